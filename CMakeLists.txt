@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(kvbench VERSION 0.1.0 LANGUAGES CXX)
+
+option(KVBENCH_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# Only the CPU kernels gain from more optimisation; elsewhere it just lengthens the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+include(cmake/dependencies.cmake)
+add_subdirectory(lib)
+add_subdirectory(apps/kvbench)
+
+if(KVBENCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,22 @@
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(Torch REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(Python3 COMPONENTS Interpreter)
+# Without Highway the reference kernels serve.
+find_package(hwy CONFIG QUIET)
+
+# Makes the target kvbench::NAME of a library that may come without a CMake package.
+function(kvbench_find_library name header)
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${name}_LIBRARY ${name} REQUIRED)
+  add_library(kvbench::${name} UNKNOWN IMPORTED)
+  set_target_properties(kvbench::${name} PROPERTIES
+    IMPORTED_LOCATION ${${name}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
+endfunction()
+
+kvbench_find_library(sentencepiece sentencepiece_processor.h)
+kvbench_find_library(pcre2-8 pcre2.h)
+kvbench_find_library(utf8proc utf8proc.h)

@@ -1,0 +1,28 @@
+# Each folder is a module that may use only the modules and packages that it lists. Modules are
+# linked as objects, since presses and tasks register themselves and an archive would drop them.
+function(kvbench_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;PACKAGES")
+  list(TRANSFORM arg_USES PREPEND kvbench_)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  set(objects kvbench_${name}_objects)
+  add_library(${objects} OBJECT ${sources})
+  target_include_directories(${objects} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${objects} PUBLIC ${arg_USES} ${arg_PACKAGES})
+  add_library(kvbench_${name} INTERFACE)
+  target_link_libraries(kvbench_${name} INTERFACE ${objects} $<TARGET_OBJECTS:${objects}>)
+endfunction()
+
+kvbench_module(base PACKAGES fmt::fmt nlohmann_json::nlohmann_json kvbench::utf8proc)
+kvbench_module(kernels USES base PACKAGES torch OpenMP::OpenMP_CXX)
+kvbench_module(text USES base PACKAGES kvbench::sentencepiece kvbench::pcre2-8)
+kvbench_module(model USES kernels text)
+kvbench_module(cache USES kernels)
+kvbench_module(presses USES cache model)
+kvbench_module(engine USES presses)
+kvbench_module(tasks USES text)
+kvbench_module(results USES base)
+kvbench_module(run USES engine tasks results)
+
+add_library(kvbench_lib INTERFACE)
+add_library(kvbench::lib ALIAS kvbench_lib)
+target_link_libraries(kvbench_lib INTERFACE kvbench_run)

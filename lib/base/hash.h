@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace kvbench {
+
+// A 64-bit hash of a sequence of fields, for fingerprints and seeds. Its values are stored in
+// results, so they never change: FNV-1a, with each text and list preceded by its length.
+class Hasher {
+ public:
+  Hasher& add(uint64_t number);
+  Hasher& add(std::string_view text);
+  Hasher& add(std::span<const int32_t> numbers);
+
+  [[nodiscard]] uint64_t value() const { return state_; }
+  [[nodiscard]] std::string hex() const;
+
+ private:
+  void add_bytes(uint64_t bits, size_t count);
+
+  uint64_t state_ = 0xcbf29ce484222325;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "engine/job.h"
+
+namespace kvbench {
+
+class Model;
+
+struct EngineOptions {
+  bool share = true;            // false gives each cell its own prefill and a compacted cache
+  int64_t prefill_chunk = 512;  // rows a call of the model
+  int64_t memory_limit = int64_t{4} << 30U;  // bytes of cache that a wave of cells may hold
+  uint64_t seed = 42;
+  Sampling sampling{};
+  bool kl = false;
+  bool attention_loss = false;
+  bool details = false;
+};
+
+// Prefills each context once and decodes its cells in batches.
+class Engine {
+ public:
+  // The model must outlive the engine.
+  Engine(const Model& model, const EngineOptions& options);
+  ~Engine();
+
+  // Runs the job, but may hold back a few cells to batch them with those of later jobs.
+  // A cell's failure is its outcome. Throws Interrupted, and whatever on_outcome throws.
+  void submit(Job job);
+  // Finishes all that was held back.
+  void flush();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace kvbench {
+
+class Bundle;
+class Model;
+
+struct ModelOptions {
+  std::string device = "auto";  // auto, cpu, cuda or cuda:N
+  std::string dtype = "auto";   // auto, float32 or bfloat16
+  int64_t threads = 0;          // 0 for every core
+};
+
+// Replaces "auto" and 0 by what this machine will use. Throws InputError if it has no such device.
+ModelOptions resolve_options(const ModelOptions& options);
+
+// Loads the weights and checks them against the bundle's probe. Throws InputError.
+std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options);
+
+}  // namespace kvbench

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "presses/budget.h"
+
+// The presses as the command line and the config see them, free of tensors.
+namespace kvbench {
+
+class Press;
+struct Manifest;
+
+// A press with its parameters set.
+struct ConfiguredPress {
+  std::shared_ptr<const Press> press;
+  std::string spec;          // canonical: no blanks, only parameters off their defaults
+  uint64_t revision = 0;     // changes when this press or one inside it is corrected
+  bool takes_budget = true;  // false if it sets its own ratio, which makes it one cell
+  bool evicts_while_decoding = false;
+  bool renumbers_positions = false;     // so it may run past the model's context limit
+  std::vector<std::string> warnings{};  // about the press itself, to be shown once
+};
+
+// `spec` is a call such as "adakv(snapkv(window_size=32))", or an object with "name" and
+// parameters. Throws InputError.
+ConfiguredPress configure_press(const Json& spec);
+ConfiguredPress parse_press(std::string_view call);
+
+// Throws InputError if the press can run on no sample with this model and budget.
+void check_press(const ConfiguredPress& press, const Manifest& model, const Budget& budget);
+
+// An array, by name, of {name, summary, source, takes_budget, departures: [text],
+// parameters: [{name, accepts, default, required, help}]}.
+Json describe_presses();
+
+}  // namespace kvbench

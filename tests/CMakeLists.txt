@@ -1,0 +1,23 @@
+find_package(doctest REQUIRED)
+
+add_library(test_main OBJECT support/main.cpp)
+target_link_libraries(test_main PUBLIC doctest::doctest)
+target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+# Builds tests/NAME/*.cpp into the program test_NAME, against a module.
+function(kvbench_tests name module)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE test_main kvbench_${module})
+  target_compile_options(test_${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND test_${name})
+  # Paths come from the environment, so that objects do not depend on where the checkout lies.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+    "KVBENCH_HOME=${PROJECT_SOURCE_DIR};KVBENCH_TEST_MODELS=${CMAKE_CURRENT_BINARY_DIR}/models")
+endfunction()
+
+foreach(name base kernels text model cache presses engine tasks results)
+  kvbench_tests(${name} ${name})
+endforeach()
+kvbench_tests(study run)
