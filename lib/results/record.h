@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+// One line of predictions.jsonl. docs/results.md describes every field.
+namespace kvbench {
+
+inline constexpr int64_t kResultsFormat = 1;
+inline constexpr std::string_view kRecordFile = "predictions.jsonl";
+inline constexpr std::string_view kResultsFile = "results.json";
+
+inline constexpr std::string_view kBaselinePress = "none";
+inline constexpr std::string_view kNoContextPress = "no_context";
+inline constexpr std::string_view kPerplexityMetric = "perplexity";
+
+// A press and its budget on one set of samples: what an element of `cells` is about.
+struct CellInfo {
+  std::string model;
+  std::string task;
+  std::string subtask;
+  std::string variant;
+  std::optional<int64_t> context_length;  // as asked
+  std::string protocol;
+  std::string cell_id;
+  std::string press;
+  std::string label;                        // for tables; the press if empty
+  std::optional<double> compression_ratio;  // as asked: 0 for none
+  std::optional<int64_t> token_budget;      // neither is set if the press sets its own ratio
+  std::string metric;                       // scores are percent, except for kPerplexityMetric
+  bool higher_is_better = true;
+
+  bool operator==(const CellInfo&) const = default;
+};
+
+struct Record {
+  CellInfo cell;
+  std::string fingerprint;
+  std::string build;
+  std::string context_id;  // samples of a task that share a context share it, and no others
+  std::string sample_id;   // the same in every cell and protocol
+  int64_t repeat = 0;
+  std::string prompt_hash;  // of the sample's prompt tokens: the same in every cell of a protocol
+
+  std::string error;  // if there is one, the status is "error" and nothing below is kept
+
+  std::string prediction;
+  std::vector<std::string> answers;
+  double score = 0;           // percent, or the sample's own perplexity
+  int64_t scored_tokens = 0;  // the weight of a perplexity
+  // Both are written into `metrics`. `depth` is a percentage of the context, and `cache_heads`
+  // the number of heads a layer has in `kept_share`.
+  std::map<std::string, double> metrics;
+  std::map<std::string, std::vector<double>> layer_metrics;
+  std::vector<std::string> warnings;  // free of the sample's own numbers, so they can be counted
+  int64_t context_tokens = 0;
+  int64_t truncated_tokens = 0;  // cut from the context
+  int64_t new_tokens = 0;
+  std::string finish_reason;
+  std::optional<double> measured_ratio;
+  std::string kept_hash;
+  int64_t cache_bytes = 0;
+  int64_t peak_cache_bytes = 0;
+  int64_t final_cache_bytes = 0;
+  int64_t full_cache_bytes = 0;
+
+  [[nodiscard]] bool ok() const { return error.empty(); }
+  bool operator==(const Record&) const = default;
+};
+
+// Names a cell within a folder: task, subtask, context length, protocol and cell id. The model and
+// the variant are left to the fingerprint, so that changing them is noticed.
+std::string cell_key(const CellInfo& cell);
+
+// Adds the fields that identify the cell to an object.
+void add_cell_fields(const CellInfo& cell, Json& object);
+
+// Without the final newline. A score that is not finite is written as an error.
+std::string to_json_line(const Record& record);
+
+}  // namespace kvbench

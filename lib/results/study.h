@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "results/descriptor.h"
+#include "results/record.h"
+
+// A results folder in memory: the numbers of every line that counts, without the texts.
+namespace kvbench {
+
+// One line. Ids are hashed; a hash is 0 if the line has none.
+struct Observation {
+  uint64_t context = 0;
+  uint64_t sample = 0;
+  int64_t repeat = 0;
+  uint64_t prompt = 0;
+  uint64_t kept = 0;
+  LinePlace line{};
+  uint32_t row = 0;  // in the cell's columns
+  bool ok = true;
+  bool cut_off = false;  // by max_new_tokens
+};
+
+struct CellResults {
+  CellInfo info;
+  int64_t planned = 0;                // lines that the last config asks for
+  int64_t errors = 0;                 // lines
+  std::string first_error;            // first in the alphabet, whatever the order of lines
+  std::vector<Observation> scored;    // the other lines, by context, sample and repeat
+  std::filesystem::path record_file;  // empty if another tool made the results
+  std::string run;                    // tells apart runs that must not be mixed; see combine.h
+  // Each numeric field and metric, by Observation::row. NaN where a line lacks it.
+  std::map<std::string, std::vector<double>, std::less<>> columns;
+  std::map<std::string, std::vector<double>> layer_means;
+  std::map<std::string, int64_t> warnings;  // how many lines have each
+
+  // NaN if the line lacks it.
+  [[nodiscard]] double value(std::string_view column, const Observation& line) const;
+  [[nodiscard]] bool lacks_lines() const {
+    return static_cast<int64_t>(scored.size()) + errors < planned;
+  }
+};
+
+struct Study {
+  std::string name;  // the folder, as the user wrote it
+  bool complete = true;
+  std::vector<CellResults> cells;
+  std::vector<std::string> warnings;
+  // What the config says of how prompts are made and answered, as JSON text by key.
+  std::map<std::string, std::string> settings;
+};
+
+// A cell that a config asks for, and how many lines (samples times repeats) it will have.
+struct PlannedCell {
+  CellInfo info;
+  int64_t lines = 0;
+};
+
+// Gathers records into cells. Of two with the same cell, sample and repeat, the later counts.
+class StudyBuilder {
+ public:
+  // Superseded lines are read again from this file; it is empty if there can be none.
+  explicit StudyBuilder(std::filesystem::path record_file) : record_file_(std::move(record_file)) {}
+
+  void add(const Record& record, LinePlace line = {});
+  // The cells, by name. The result does not depend on the order of the lines that count.
+  [[nodiscard]] std::vector<CellResults> finish() &&;
+
+ private:
+  struct LayerSums {
+    std::vector<double> sums;
+    int64_t lines = 0;
+  };
+  struct Draft {
+    CellResults cell;
+    std::vector<Observation> lines;
+    std::map<uint32_t, std::string> errors;  // by row
+    std::map<std::string, LayerSums> layers;
+  };
+
+  static void tally(const Record& record, int sign, Draft& draft);
+  CellResults finish(Draft& draft) const;
+
+  std::filesystem::path record_file_;
+  std::unordered_map<std::string, Draft> drafts_;
+};
+
+}  // namespace kvbench
