@@ -1,0 +1,115 @@
+"""Conda environments, made once for each content of their file."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from .system import ROOT, SetupError, cache_dir, isolated_variables, make_once, path_from, run, say
+
+CHANNEL = "conda-forge"
+RATTLER = "py-rattler==0.25.0"  # the last release for Python 3.8
+PLATFORMS = {
+    ("Linux", "x86_64"): "linux-64",
+    ("Linux", "aarch64"): "linux-aarch64",
+    ("Darwin", "x86_64"): "osx-64",
+    ("Darwin", "arm64"): "osx-arm64",
+}
+
+
+class Packages(NamedTuple):
+    conda: list[str]
+    pip: list[str]
+
+    def digest(self) -> str:
+        return hashlib.sha256(repr([sorted(self.conda), sorted(self.pip)]).encode()).hexdigest()[
+            :12
+        ]
+
+
+def this_platform() -> str:
+    host = os.uname()
+    if (host.sysname, host.machine) not in PLATFORMS:
+        raise SetupError(f"there is no pinned environment for {host.sysname} on {host.machine}")
+    return PLATFORMS[host.sysname, host.machine]
+
+
+def read_packages(file: Path, platform: str) -> Packages:
+    """Reads the few forms of YAML that our environment files use."""
+    packages = Packages([], [])
+    section = ""
+    pip_indent = None
+    for line in file.read_text(encoding="utf-8-sig").splitlines():
+        key = re.match(r"(\w+):", line)
+        item = re.match(r"( *)- +([^#]*[^#\s])\s*(?:# *\[([\w-]+)\])?", line)
+        section = key[1] if key else section
+        if not item or section != "dependencies":
+            continue
+        indent, spec, selector = item.groups()
+        if spec == "pip:":
+            pip_indent = len(indent)
+        elif selector in (None, platform, platform.split("-")[0]):
+            under_pip = pip_indent is not None and len(indent) > pip_indent
+            (packages.pip if under_pip else packages.conda).append(spec)
+    return packages
+
+
+def pip_install(python: str | Path, *arguments: str | Path) -> None:
+    run("pip install", [python, "-m", "pip", "install", *arguments], isolated_variables())
+
+
+def _install_rattler(folder: Path) -> None:
+    import importlib.util  # only this rare path pays for the import
+
+    if importlib.util.find_spec("pip"):
+        pip_install(sys.executable, "--target", folder, RATTLER)
+    elif importlib.util.find_spec("ensurepip"):
+        run("making a venv for pip", [sys.executable, "-m", "venv", folder / "venv"])
+        pip_install(folder / "venv/bin/python", "--target", folder, RATTLER)
+    else:
+        raise SetupError(f"{sys.executable} has no pip: install pip, micromamba, mamba or conda")
+
+
+def _install_conda_packages(prefix: Path, specs: list[str]) -> None:
+    tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    say(f"installing packages into {prefix} with {Path(tool).name if tool else 'py-rattler'}")
+    if tool:
+        create = [tool, "create", "--yes", "--prefix", str(prefix), "--override-channels"]
+        run("creating the environment", [*create, "--channel", CHANNEL, *specs])
+        return
+    rattler = make_once(prefix.with_name(RATTLER.replace("==", "-")), _install_rattler)
+    script = Path(__file__).with_name("rattler_create.py")
+    variables = {**os.environ, "PYTHONPATH": str(rattler)}
+    run("creating the environment", [sys.executable, script, prefix, CHANNEL, *specs], variables)
+
+
+def ensure_environment(file: Path, name: str) -> Path:
+    """Returns the prefix that holds the packages of `file`."""
+    platform = this_platform()
+    packages = read_packages(file, platform)
+
+    def create(prefix: Path) -> None:
+        _install_conda_packages(prefix, packages.conda)
+        if packages.pip:
+            pip_install(prefix / "bin/python", *packages.pip)
+
+    return make_once(cache_dir() / "envs" / f"{name}-{platform}-{packages.digest()}", create)
+
+
+def main_environment() -> Path:
+    """The prefix of environment.yml, unless $KVBENCH_ENV names one of the user's own."""
+    return path_from("KVBENCH_ENV") or ensure_environment(ROOT / "environment.yml", "main")
+
+
+def program_variables(prefix: Path) -> dict[str, str]:
+    """The variables that the kvbench binary runs with."""
+    python = os.environ.get("KVBENCH_PYTHON")
+    if python:
+        return {**os.environ, "KVBENCH_HOME": str(ROOT)}
+    own = {"KVBENCH_HOME": str(ROOT), "KVBENCH_PYTHON": str(prefix / "bin/python")}
+    return {**isolated_variables(), **own}
