@@ -13,6 +13,8 @@ function(kvbench_module name)
 endfunction()
 
 kvbench_module(base PACKAGES fmt::fmt nlohmann_json::nlohmann_json kvbench::utf8proc)
+set_source_files_properties(base/paths.cpp PROPERTIES
+  COMPILE_DEFINITIONS KVBENCH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 kvbench_module(kernels USES base PACKAGES torch OpenMP::OpenMP_CXX)
 kvbench_module(text USES base PACKAGES kvbench::sentencepiece kvbench::pcre2-8)
 kvbench_module(model USES kernels text)
@@ -22,6 +24,21 @@ kvbench_module(engine USES presses)
 kvbench_module(tasks USES text)
 kvbench_module(results USES base)
 kvbench_module(run USES engine tasks results)
+
+target_precompile_headers(kvbench_cache_objects PRIVATE kernels/tensor.h)
+foreach(name presses engine)
+  target_precompile_headers(kvbench_${name}_objects REUSE_FROM kvbench_cache_objects)
+endforeach()
+
+set_source_files_properties(kernels/cpu/rows.cpp kernels/cpu/attention.cpp kernels/cpu/tile.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
+if(hwy_FOUND)
+  target_link_libraries(kvbench_kernels_objects PUBLIC hwy::hwy)
+  target_compile_definitions(kvbench_kernels_objects PUBLIC KVBENCH_HIGHWAY)
+else()
+  set_source_files_properties(kernels/cpu/attention.cpp kernels/cpu/tile.cpp
+    PROPERTIES HEADER_FILE_ONLY ON)
+endif()
 
 add_library(kvbench_lib INTERFACE)
 add_library(kvbench::lib ALIAS kvbench_lib)

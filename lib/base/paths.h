@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+
+namespace kvbench {
+
+// The folder that holds configs/, datasets/ and apps/export: $KVBENCH_HOME, else the nearest such
+// folder above the executable, else the source tree that it was built from.
+std::filesystem::path project_home();
+
+// $KVBENCH_CACHE, else $XDG_CACHE_HOME/kvbench, else ~/.cache/kvbench. It may not exist yet.
+std::filesystem::path cache_folder();
+
+// A path that a user wrote in a file in `folder`: relative to that, and "~/" is their home.
+std::filesystem::path resolve_path(const std::filesystem::path& folder,
+                                   const std::filesystem::path& written);
+
+}  // namespace kvbench
