@@ -17,6 +17,9 @@ set_source_files_properties(base/paths.cpp PROPERTIES
   COMPILE_DEFINITIONS KVBENCH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 kvbench_module(kernels USES base PACKAGES torch OpenMP::OpenMP_CXX)
 kvbench_module(text USES base PACKAGES kvbench::sentencepiece kvbench::pcre2-8)
+set_source_files_properties(text/bpe.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(model/source_exporter.cpp PROPERTIES
+  COMPILE_DEFINITIONS KVBENCH_BUILD_PYTHON="${Python3_EXECUTABLE}")
 kvbench_module(model USES kernels text)
 kvbench_module(cache USES kernels)
 kvbench_module(presses USES cache model)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 
@@ -8,6 +9,8 @@
 #include "text/tokenizer.h"
 
 namespace kvbench {
+
+constexpr int64_t kBundleFormatVersion = 1;
 
 // Everything in a model's .pt file but the weights, so it opens quickly. Copies share a tokenizer.
 class Bundle {

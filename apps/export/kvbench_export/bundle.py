@@ -1,0 +1,102 @@
+"""Puts a model's module, manifest, tokenizer and probes into one file."""
+
+import hashlib
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from .checkpoint import Checkpoint
+from .errors import ModelError, OutputError, one_line
+from .folder import Source, read_config, stop_ids
+from .llama import Llama
+from .reference import Reference
+from .text import Text, load_text
+
+FORMAT_VERSION = 1
+_PROBE_PROMPT = "The lighthouse keeper counted 42 ships, and wrote each name in a small blue"
+_PROBE_BEST = 16
+_PROBE_SPREAD = 48
+
+
+def export(source: Source, output: Path) -> None:
+    transformers.logging.set_verbosity_error()
+    settings = read_config(source.folder)
+    checkpoint = Checkpoint(source.folder)
+    text = load_text(source.folder)
+    reference = Reference(settings, checkpoint)
+    documents = {
+        "manifest.json": _manifest(source, reference, _digest(settings, checkpoint)),
+        "framing.json": text.framings(),
+        "probes.json": {"tokenizer": text.probes(), "logits": _logits_probe(reference, text)},
+    }
+    files = {name: json.dumps(document).encode() for name, document in documents.items()}
+    module = Llama(reference.config, checkpoint, tied=reference.tied)
+    save(module, files | text.files, output)
+
+
+def save(module: nn.Module, files: dict[str, bytes], output: Path) -> None:
+    """Scripts the module and writes it with its extra files, whole or not at all."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r".*torch\.jit\..*deprecated")
+        scripted = torch.jit.script(module)
+        try:
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as folder:
+                partial = Path(folder) / "bundle.pt"
+                torch.jit.save(scripted, partial, _extra_files=files)
+                with partial.open("rb") as file:
+                    os.fsync(file.fileno())
+                partial.replace(output)
+        except (OSError, RuntimeError) as error:
+            raise OutputError(f"cannot write {output}: {one_line(error)}") from error
+
+
+def _digest(settings: dict[str, Any], checkpoint: Checkpoint) -> str:
+    incidental = ("transformers_version", "_name_or_path")
+    essential = {key: value for key, value in settings.items() if key not in incidental}
+    identity = json.dumps([essential, checkpoint.digest()], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()
+
+
+def _manifest(source: Source, reference: Reference, digest: str) -> dict[str, Any]:
+    config = reference.config
+    rope = {"frequencies": reference.rope_frequencies, "amplitude": reference.rope_amplitude}
+    return {
+        "format_version": FORMAT_VERSION,
+        "source": source.name,
+        "revision": source.revision,
+        "digest": digest,
+        "architecture": config.model_type,
+        "hidden_size": config.hidden_size,
+        "query_heads": config.num_attention_heads,
+        "kv_heads": config.num_key_value_heads,
+        "head_dim": config.head_dim,
+        "vocab_size": config.vocab_size,
+        "context_limit": config.max_position_embeddings,
+        "stop_ids": stop_ids(source.folder, config.eos_token_id),
+        "layers": [
+            {"rope": rope, "attention_scale": scale, "sliding_window": 0}
+            for scale in reference.attention_scales
+        ],
+    }
+
+
+def _logits_probe(reference: Reference, text: Text) -> dict[str, Any]:
+    vocab_size = reference.config.vocab_size
+    prompt = text.encode(text.framings()["plain"]["head"] + _PROBE_PROMPT)
+    prompt = prompt[: reference.config.max_position_embeddings]
+    if not prompt or max(prompt) >= vocab_size:
+        raise ModelError(f"the tokenizer does not fit the model's vocabulary of {vocab_size} ids")
+    logits = reference.last_logits(prompt)
+    if not logits.isfinite().all():
+        raise ModelError("the weights give logits that are not finite")
+    best = logits.topk(min(_PROBE_BEST, vocab_size)).indices.tolist()
+    spread = range(0, vocab_size, max(1, vocab_size // _PROBE_SPREAD))
+    ids = list(dict.fromkeys([*best, *spread]))
+    return {"prompt": prompt, "ids": ids, "logits": logits[ids].tolist()}

@@ -1,0 +1,62 @@
+"""Reads a folder's weights one tensor at a time."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from .errors import ModelError, blame
+from .folder import weight_files
+
+_FLOAT_TYPES = ("F32", "F16", "BF16")
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self._files: dict[str, Path] = {}
+        for name in weight_files(folder):
+            path = folder / name
+            if not path.is_file():
+                raise ModelError(f"the weight file {name} is missing")
+            with blame(f"{name} is truncated or damaged"), safe_open(path, "pt") as file:
+                self._files.update(dict.fromkeys(file.keys(), path))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    def check(self, expected: Mapping[str, torch.Size]) -> None:
+        for name, shape in expected.items():
+            if name not in self:
+                raise ModelError(f"the weights lack the tensor {name}")
+            with safe_open(self._files[name], "pt") as file:
+                stored = file.get_slice(name)
+                dtype, stored_shape = stored.get_dtype(), stored.get_shape()
+            if dtype not in _FLOAT_TYPES:
+                raise ModelError(f"the tensor {name} has the unsupported type {dtype}")
+            if stored_shape != list(shape):
+                raise ModelError(
+                    f"the tensor {name} has the shape {stored_shape},"
+                    f" but config.json implies {list(shape)}"
+                )
+
+    def read(self, *names: str) -> Tensor:
+        """The tensors joined along their rows, in memory of their own."""
+        return torch.cat([self.mapped(name) for name in names])
+
+    def mapped(self, name: str) -> Tensor:
+        """A view of the file. Each has a mapping of its own, so its pages are freed with it."""
+        with safe_open(self._files[name], "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        return tensor
+
+    def digest(self) -> str:
+        """Identifies the tensors, however they are sharded."""
+        digest = hashlib.sha256()
+        for name in sorted(self._files):
+            tensor = self.mapped(name)
+            digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()

@@ -1,0 +1,58 @@
+"""The exporter's command line. Exit status: 0 done, 2 a bad model, 3 a failure, 130 interrupted."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .errors import ModelError, OutputError
+from .folder import Source, read_config, weight_files
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _export(options.model, options.revision, options.output)
+    except ModelError as error:
+        status, message = 2, f"{options.model}: {error}"
+    except OutputError as error:
+        status, message = 3, str(error)
+    except ModuleNotFoundError as error:
+        status, message = 3, f"exporting needs the package {error.name} in {sys.executable}"
+    except KeyboardInterrupt:
+        status, message = 130, "interrupted"
+    else:
+        return 0
+    print(message, file=sys.stdout if options.errors_to_stdout else sys.stderr)
+    return status
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="Export a model as a kvbench bundle.")
+    parser.add_argument("model", help="a Hugging Face folder or a hub name")
+    parser.add_argument("--revision", help="a branch, tag or commit of a hub model")
+    parser.add_argument("--output", type=Path, required=True, help="the bundle to write")
+    parser.add_argument(
+        "--errors-to-stdout",
+        action="store_true",
+        help="for a calling program: keeps the message apart from the download's progress",
+    )
+    return parser.parse_args(arguments)
+
+
+def _export(model: str, revision: str | None, output: Path) -> None:
+    # These imports take seconds, so each waits until the checks before it have passed.
+    if Path(model).is_dir():
+        folder = Path(model).resolve()
+        read_config(folder)
+        weight_files(folder)
+        source = Source(folder, folder.name)
+    else:
+        from .hub import download
+
+        source = download(model, revision)
+    from .bundle import export
+
+    export(source, output)

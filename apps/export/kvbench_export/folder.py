@@ -1,0 +1,67 @@
+"""The files of a model folder. Needs no torch, so that a bad model is refused at once."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import ModelError, blame
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+WEIGHT_INDEX = "model.safetensors.index.json"
+MODEL_TYPES = ("llama",)
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    name: str
+    revision: str = ""
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with blame(f"cannot read {path.name}"):
+        value = json.loads(path.read_bytes())
+    if not isinstance(value, dict):
+        raise ModelError(f"{path.name} does not hold a JSON object")
+    return value
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Returns config.json, if it is that of a kind of model that can be exported."""
+    if not (folder / CONFIG).is_file():
+        raise ModelError(f"it has no {CONFIG}, so it is not a Hugging Face model")
+    config = read_json(folder / CONFIG)
+    model_type = config.get("model_type")
+    if model_type not in MODEL_TYPES:
+        raise ModelError(
+            f"the architecture {json.dumps(model_type)} is not supported"
+            f" (supported: {', '.join(MODEL_TYPES)})"
+        )
+    if config.get("quantization_config"):
+        raise ModelError("quantised weights are not supported; use the unquantised model")
+    return config
+
+
+def weight_files(folder: Path) -> list[str]:
+    if (folder / WEIGHTS).is_file():
+        return [WEIGHTS]
+    if not (folder / WEIGHT_INDEX).is_file():
+        raise ModelError(f"it has no {WEIGHTS} or {WEIGHT_INDEX}; other formats are not supported")
+    shards = read_json(folder / WEIGHT_INDEX).get("weight_map")
+    if not isinstance(shards, dict) or not all(isinstance(name, str) for name in shards.values()):
+        raise ModelError(f'{WEIGHT_INDEX} has no "weight_map" from tensors to files')
+    return sorted(set(shards.values()))
+
+
+def stop_ids(folder: Path, default: object) -> list[int]:
+    """The end tokens of the generation config, or else `default`, the model config's."""
+    path = folder / "generation_config.json"
+    ids = read_json(path).get("eos_token_id") if path.is_file() else None
+    if ids is None:
+        ids = [] if default is None else default
+    listed = ids if isinstance(ids, list) else [ids]
+    if not all(type(token) is int for token in listed):
+        raise ModelError(f"eos_token_id must be an id or a list of ids, got {json.dumps(ids)}")
+    return listed

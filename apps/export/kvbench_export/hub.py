@@ -1,0 +1,66 @@
+"""Downloads a model through the hub's own client, which reads its usual variables."""
+
+import sys
+from pathlib import Path
+
+import httpx
+from huggingface_hub import errors, hf_hub_download, snapshot_download
+from huggingface_hub.utils import logging
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from .errors import ModelError, one_line
+from .folder import CONFIG, WEIGHT_INDEX, WEIGHTS, Source, read_config, weight_files
+
+_FILES = [
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    WEIGHTS,
+    WEIGHT_INDEX,
+]
+_LOG_IN = "set HF_TOKEN or run `hf auth login`"
+
+
+def download(name: str, revision: str | None) -> Source:
+    logging.set_verbosity(logging.CRITICAL)
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    try:
+        return _download(name, revision)
+    except (OSError, httpx.HTTPError, errors.HFValidationError) as error:
+        raise ModelError(_explain(error, revision)) from error
+
+
+def _download(name: str, revision: str | None) -> Source:
+    # The config comes first, so that no weights are fetched for an unsupported model.
+    folder = Path(hf_hub_download(name, CONFIG, revision=revision)).parent
+    read_config(folder)
+    commit = folder.name
+    snapshot_download(name, revision=commit, allow_patterns=_FILES)
+    for shard in weight_files(folder):
+        hf_hub_download(name, shard, revision=commit)
+    return Source(folder, name, commit)
+
+
+def _explain(error: Exception, revision: str | None) -> str:
+    # The client reports most refusals as a file that is missing from its cache.
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+    match cause:
+        case errors.GatedRepoError():
+            return f"the model is gated; ask for access on its hub page, then {_LOG_IN}"
+        case errors.RevisionNotFoundError():
+            return f'the hub has no revision "{revision}" of this model'
+        case errors.RepositoryNotFoundError() | errors.HFValidationError():
+            return f"no such file, folder or hub model; if it is private, {_LOG_IN}"
+        case errors.RemoteEntryNotFoundError():
+            return f"the hub has no {Path(cause.response.url.path).name} for this model"
+        case errors.HfHubHTTPError():
+            return f"the hub refused the download with HTTP status {cause.response.status_code}"
+        case errors.OfflineModeIsEnabled() | None:
+            return "it is not a file or folder, has not been downloaded, and HF_HUB_OFFLINE is set"
+        case _:
+            return f"cannot download it from the hub: {one_line(cause)}"

@@ -1,0 +1,168 @@
+#include "model/bundle.h"
+
+#include <c10/util/Exception.h>
+#include <caffe2/serialize/inline_container.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/json_input.h"
+#include "text/tokenizer_files.h"
+
+namespace kvbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The extra files of a TorchScript archive.
+class ExtraFiles {
+ public:
+  explicit ExtraFiles(const fs::path& path) : reader_(path.string()) {}
+
+  bool has(const std::string& name) { return reader_.hasRecord("extra/" + name); }
+
+  std::string read(const std::string& name) {
+    if (!has(name)) throw InputError("it is not a kvbench bundle: it has no {}", name);
+    const size_t size = reader_.getRecordSize("extra/" + name);
+    if (size > kLargestFile) throw InputError("{} is over {} MiB", name, kLargestFile / kMiB);
+    std::string bytes(size, '\0');
+    reader_.getRecord("extra/" + name, bytes.data(), size);
+    return bytes;
+  }
+
+  // What `convert` makes of a JSON file.
+  template <typename Convert>
+  auto read_as(const std::string& name, const Convert& convert) {
+    const Json document = parse_json(read(name), name);
+    try {
+      return convert(document);
+    } catch (const Json::exception& error) {
+      const std::string_view message = error.what();  // "[json.exception.KIND] cause"
+      throw InputError("{}: {}", name, message.substr(message.find(' ') + 1));
+    }
+  }
+
+ private:
+  caffe2::serialize::PyTorchStreamReader reader_;
+};
+
+int64_t count_in(const Json& object, const char* key, int64_t least = 1) {
+  const Json& value = object.at(key);
+  if (!value.is_number_integer() || value < least || value > INT32_MAX) {
+    throw InputError("manifest.json: {} must be an integer from {} to {}, got {}", key, least,
+                     INT32_MAX, excerpt(value));
+  }
+  return value.get<int64_t>();
+}
+
+LayerSpec read_layer(const Json& json, int64_t head_dim) {
+  const Json& rope = json.at("rope");
+  LayerSpec layer{
+      .rope = {rope.at("frequencies").get<std::vector<float>>(), rope.at("amplitude").get<float>()},
+      .attention_scale = json.at("attention_scale").get<float>(),
+      .sliding_window = count_in(json, "sliding_window", 0)};
+  if (2 * std::ssize(layer.rope.frequencies) > head_dim) {
+    throw InputError("manifest.json: {} RoPE frequencies are too many for a head_dim of {}",
+                     layer.rope.frequencies.size(), head_dim);
+  }
+  return layer;
+}
+
+Manifest read_manifest(const Json& json) {
+  if (const Json& version = json.at("format_version"); version != kBundleFormatVersion) {
+    throw InputError("the bundle has format version {}, and this build reads {}; export it again",
+                     excerpt(version), kBundleFormatVersion);
+  }
+  Manifest manifest{.source = json.at("source").get<std::string>(),
+                    .revision = json.at("revision").get<std::string>(),
+                    .digest = json.at("digest").get<std::string>(),
+                    .architecture = json.at("architecture").get<std::string>(),
+                    .hidden_size = count_in(json, "hidden_size"),
+                    .query_heads = count_in(json, "query_heads"),
+                    .kv_heads = count_in(json, "kv_heads"),
+                    .head_dim = count_in(json, "head_dim"),
+                    .vocab_size = count_in(json, "vocab_size"),
+                    .context_limit = count_in(json, "context_limit"),
+                    .stop_ids = json.at("stop_ids").get<Tokens>()};
+  if (manifest.query_heads % manifest.kv_heads != 0) {
+    throw InputError("manifest.json: query_heads is not a multiple of kv_heads");
+  }
+  for (const Json& layer : json.at("layers")) {
+    manifest.layers.push_back(read_layer(layer, manifest.head_dim));
+  }
+  if (manifest.layers.empty()) throw InputError("manifest.json: there are no layers");
+  return manifest;
+}
+
+Framing read_framing(const Json& json) {
+  return {json.at("head").get<std::string>(), json.at("tail").get<std::string>(),
+          json.at("trims").get<bool>()};
+}
+
+ChatFormat read_chat_format(const Json& json) {
+  ChatFormat format{.plain = read_framing(json.at("plain"))};
+  if (json.contains("chat")) format.chat = read_framing(json.at("chat"));
+  if (json.contains("thinking")) format.thinking = read_framing(json.at("thinking"));
+  return format;
+}
+
+std::unique_ptr<Tokenizer> read_tokenizer(ExtraFiles& files) {
+  if (!files.has("tokenizer.model")) return parse_tokenizer_json(files.read("tokenizer.json"));
+  return parse_sentencepiece(files.read("tokenizer.model"), files.read("sentencepiece.json"));
+}
+
+void check_tokenizer(const Tokenizer& tokenizer, const Json& probes) {
+  for (const Json& probe : probes) {
+    const Json& text = probe.at("text");
+    if (tokenizer.encode(text.get<std::string>()) != probe.at("ids").get<Tokens>()) {
+      throw InputError("the tokenizer does not give the model's own ids for {}", excerpt(text));
+    }
+  }
+}
+
+LogitsProbe read_logits_probe(const Json& json, int64_t vocab_size) {
+  LogitsProbe probe{json.at("prompt").get<Tokens>(), json.at("ids").get<Tokens>(),
+                    json.at("logits").get<std::vector<float>>()};
+  const auto fits = [&](const Tokens& ids) {
+    return !ids.empty() &&
+           std::ranges::all_of(ids, [&](Token id) { return id >= 0 && id < vocab_size; });
+  };
+  if (!fits(probe.prompt) || !fits(probe.ids) || probe.ids.size() != probe.logits.size()) {
+    throw InputError("probes.json: the logits probe does not fit the model");
+  }
+  return probe;
+}
+
+void check_readable(const fs::path& path) {
+  if (access(path.c_str(), R_OK) != 0) throw InputError("cannot read: {}", std::strerror(errno));
+  if (!fs::is_regular_file(path)) throw InputError("it is not a regular file");
+}
+
+}  // namespace
+
+Bundle::Bundle(fs::path path) : path_(std::move(path)) {
+  try {
+    check_readable(path_);
+    ExtraFiles files(path_);
+    manifest_ = files.read_as("manifest.json", read_manifest);
+    chat_format_ = files.read_as("framing.json", read_chat_format);
+    tokenizer_ = read_tokenizer(files);
+    logits_probe_ = files.read_as("probes.json", [this](const Json& probes) {
+      check_tokenizer(*tokenizer_, probes.at("tokenizer"));
+      return read_logits_probe(probes.at("logits"), manifest_.vocab_size);
+    });
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", path_.string(), error.what());
+  } catch (const c10::Error&) {
+    throw InputError("{}: it is truncated, or is not a kvbench bundle", path_.string());
+  }
+}
+
+}  // namespace kvbench

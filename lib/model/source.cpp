@@ -1,0 +1,161 @@
+#include "model/source.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/interrupt.h"
+#include "base/paths.h"
+#include "model/bundle.h"
+#include "model/source_exporter.h"
+
+namespace kvbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_name_character(unsigned char letter) {
+  return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+}
+
+bool could_be_hub_name(std::string_view name) {
+  const auto slashes = std::ranges::count(name, '/');
+  return slashes <= 1 &&
+         std::ranges::count_if(name, is_name_character) + slashes == std::ssize(name) &&
+         name.find_first_of("./-") != 0 && !name.ends_with('/') && !name.ends_with(".pt");
+}
+
+// Changes whenever a file that the exporter could read does.
+void add_files(Hasher& hasher, const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path ending = entry.path().extension();
+    const bool matters =
+        ending == ".json" || ending == ".safetensors" || ending == ".model" || ending == ".jinja";
+    if (matters && entry.is_regular_file()) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  for (const fs::path& file : files) {
+    hasher.add(file.filename().native()).add(fs::file_size(file));
+    hasher.add(static_cast<uint64_t>(fs::last_write_time(file).time_since_epoch().count()));
+  }
+}
+
+// A model's files in the cache are STEM.lock, STEM.partial/ and STEM.VERSION.pt.
+struct CacheEntry {
+  fs::path folder = cache_folder() / "models";
+  std::string stem;
+  std::string version;
+
+  [[nodiscard]] fs::path file(std::string_view ending) const {
+    return folder / fmt::format("{}.{}", stem, ending);
+  }
+  [[nodiscard]] fs::path bundle() const { return file(version + ".pt"); }
+};
+
+CacheEntry cache_entry(const ModelSource& source) {
+  constexpr size_t kLongestLabel = 64;
+  Hasher identity;
+  Hasher version;
+  version.add(static_cast<uint64_t>(kBundleFormatVersion));
+  fs::path name = source.name;
+  if (fs::is_directory(name)) {
+    name = fs::canonical(name);
+    add_files(version, name);
+  } else {
+    identity.add(source.revision == "main" ? "" : source.revision);
+  }
+  identity.add(name.native());
+  std::string label = name.filename().string().substr(0, kLongestLabel);
+  std::ranges::replace_if(label, [](char letter) { return !is_name_character(letter); }, '_');
+  return {.stem = fmt::format("{}-{}", label, identity.hex()), .version = version.hex()};
+}
+
+// Removes older exports of the model, and what a killed export left.
+void remove_others(const CacheEntry& entry) {
+  std::error_code ignored;
+  for (const fs::directory_entry& file : fs::directory_iterator(entry.folder)) {
+    const fs::path& path = file.path();
+    if (!path.filename().native().starts_with(entry.stem + ".")) continue;
+    if (path != entry.bundle() && path != entry.file("lock")) fs::remove_all(path, ignored);
+  }
+}
+
+// Only opening a bundle shows whether its tokenizer is supported.
+void check_export(const ModelSource& source, const fs::path& path) {
+  try {
+    const Bundle bundle(path);
+  } catch (const InputError& error) {
+    const std::string_view message = error.what();  // starts with the path
+    throw InputError("{}{}", source.name, message.substr(path.native().size()));
+  }
+}
+
+FileLock lock_entry(const ModelSource& source, const CacheEntry& entry) {
+  if (auto lock = FileLock::try_acquire(entry.file("lock"))) return std::move(*lock);
+  fmt::print(stderr, "Waiting for another export of {:?}\n", source.name);
+  return FileLock::acquire(entry.file("lock"));
+}
+
+fs::path cached_bundle(const ModelSource& source) {
+  const CacheEntry entry = cache_entry(source);
+  if (fs::exists(entry.bundle())) return entry.bundle();
+  const FileLock lock = lock_entry(source, entry);
+  if (fs::exists(entry.bundle())) return entry.bundle();
+
+  remove_others(entry);
+  const fs::path partial = entry.file("partial") / "bundle.pt";
+  make_folders(partial.parent_path());
+  fmt::print(stderr, "Exporting {:?} for its first use\n", source.name);
+  try {
+    run_exporter(source, partial);
+    check_export(source, partial);
+    fs::rename(partial, entry.bundle());
+  } catch (...) {
+    remove_others(entry);
+    throw;
+  }
+  remove_others(entry);
+  return entry.bundle();
+}
+
+void copy_into(const fs::path& path, AtomicFile& output) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  std::string buffer(4 * kMiB, '\0');
+  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
+    check_interrupt();
+    output.write({buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get())});
+  }
+  if (!file || std::ferror(file.get()) != 0) throw RunError("{}: cannot read", path.string());
+}
+
+}  // namespace
+
+fs::path resolve_bundle(const ModelSource& source) {
+  if (source.name.empty()) throw InputError("the model's name is empty");
+  try {
+    if (fs::is_directory(source.name)) return cached_bundle(source);
+    if (fs::exists(source.name)) return source.name;
+    if (could_be_hub_name(source.name)) return cached_bundle(source);
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("{}: {}", error.path1().string(), error.code().message());
+  }
+  throw InputError("{}: no such bundle or model folder", source.name);
+}
+
+void export_bundle(const ModelSource& source, const fs::path& output) {
+  AtomicFile file(output);  // first, so that a bad path is refused before the long work
+  const Bundle bundle(resolve_bundle(source));
+  copy_into(bundle.path(), file);
+  file.commit();
+}
+
+}  // namespace kvbench

@@ -1,0 +1,107 @@
+"""What Hugging Face's tokenizers, sentencepiece and transformers make of texts, for tests/text."""
+
+import json
+import random
+
+import sentencepiece
+import tiny_tokenizers
+import transformers
+
+PIPELINES = {
+    "smollm": tiny_tokenizers.smollm,
+    "llama3": tiny_tokenizers.llama3,
+    "llama2": tiny_tokenizers.llama2,
+    "llama2_legacy": tiny_tokenizers.llama2_legacy,
+    "nfc": tiny_tokenizers.nfc_with_added_tokens,
+    "fused_unknowns": lambda: tiny_tokenizers.metaspace_with_unknowns(fuse_unk=True),
+    "single_unknowns": lambda: tiny_tokenizers.metaspace_with_unknowns(fuse_unk=False),
+}
+FRAGMENTS = [
+    *" \t\n\r\x0b\x0c\x1c\x00\x85\xa0\u1680\u180e\u2003\u200b\u2028\u3000\ufeff\ufffd\u2581",
+    *["  ", "   ", "\r\n", "\n\n", " the", "the", "ing", " a", "'s", "'S", "'\u017f", "'LL", "'"],
+    *["1", "19", "1905", "\u00bd", "\u0663", "\u2167", ".", ",", "!?", "<", ">", "<0x41>"],
+    *["\u00e9t\u00e9", "e\u0301te\u0301", "a\u0323\u0307", "\u1100\u1161\u11a8", "\u212b"],
+]
+# Latin, marks, Greek and Cyrillic, Devanagari, signs, kana, Han, Hangul, emoji, private use.
+BLOCKS = [
+    (0x00, 0x80),
+    (0x80, 0x250),
+    (0x300, 0x370),
+    (0x370, 0x530),
+    (0x900, 0x980),
+    (0x2000, 0x20D0),
+    (0x3000, 0x3100),
+    (0x4E00, 0x9FA6),
+    (0xAC00, 0xD7A4),
+    (0x1F300, 0x1F700),
+    (0x10FF00, 0x110000),
+]
+
+
+def texts(added=()):
+    draw = random.Random(7)
+    fragments = FRAGMENTS + list(added) * 2
+
+    def part():
+        if draw.random() < 0.6:
+            return draw.choice(fragments)
+        block = draw.choice(BLOCKS)
+        return "".join(chr(draw.randrange(*block)) for _ in range(draw.randint(1, 4)))
+
+    mixed = ["".join(part() for _ in range(draw.randint(1, 14))) for _ in range(400)]
+    prose = [path.read_text(encoding="utf-8")[-15_000:] for path in tiny_tokenizers.prose_files()]
+    return ["", *fragments, *mixed, *prose, "there" * 2000, " " * 5000 + "x", "1905" * 1000]
+
+
+def cases(encode, decode, ids, added=()):
+    encoded = [(text, encode(text)) for text in texts(added)]
+    draw = random.Random(8)
+    sequences = [draw.choices(ids, k=draw.randint(1, 10)) for _ in range(400)]
+    sequences += [tokens[:60] for _, tokens in encoded]
+    return {"encode": encoded, "decode": [(tokens, decode(tokens)) for tokens in sequences]}
+
+
+def tokenizer_json_cases(tokenizer):
+    added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
+    ids = range(tokenizer.get_vocab_size() + 2)
+    return cases(lambda text: tokenizer.encode(text).ids, tokenizer.decode, ids, added)
+
+
+def sentencepiece_cases(model):
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    return cases(processor.encode, processor.decode, range(3, processor.vocab_size()))
+
+
+def framing_cases(folder):
+    """The two segments of a prompt, cut from a rendered chat in which a marker ends the context."""
+    tokenizer = transformers.TokenizersBackend.from_pretrained(folder)
+    marker, question, prefix = "\ue000", "Who keeps the light? ", "It is"
+    result = []
+    for context in ("The keeper", " \n\x1f\u3000 padded \n", "ends in ##", "", " "):
+        for thinking in (False, True):
+            for visible in (False, True):
+                content = context + question + marker if visible else context + marker + question
+                rendered = tokenizer.apply_chat_template(
+                    [{"role": "user", "content": content + marker}],
+                    add_generation_prompt=True,
+                    tokenize=False,
+                    enable_thinking=thinking,
+                )
+                first, *rest = rendered.split(marker)
+                segments = [first, "".join(rest) + prefix]
+                ids = [tokenizer.encode(text, add_special_tokens=False) for text in segments]
+                result.append([context, question, prefix, thinking, visible, *ids])
+    return result
+
+
+def write_cases(models):
+    folder = models / "tokenizers"
+    folder.mkdir(exist_ok=True)
+    for name, make in PIPELINES.items():
+        tokenizer = make()
+        tokenizer.save(str(folder / f"{name}.json"), pretty=False)
+        (folder / f"{name}.cases.json").write_text(json.dumps(tokenizer_json_cases(tokenizer)))
+    model = (models / "tiny_spm" / "tokenizer.model").read_bytes()
+    (folder / "sentencepiece.cases.json").write_text(json.dumps(sentencepiece_cases(model)))
+    for name in ("tiny", "tiny_llama3"):
+        (models / f"{name}.framing.json").write_text(json.dumps(framing_cases(models / name)))
