@@ -25,8 +25,14 @@ kvbench_module(cache USES kernels)
 kvbench_module(presses USES cache model)
 kvbench_module(engine USES presses)
 kvbench_module(tasks USES text)
-kvbench_module(results USES base)
-kvbench_module(run USES engine tasks results)
+kvbench_module(results USES base
+  PACKAGES simdjson::simdjson yaml-cpp::yaml-cpp kvbench::boost_math)
+kvbench_module(run USES engine tasks results PACKAGES indicators::indicators)
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS *.h *.cpp)
+add_custom_command(OUTPUT build_id.cpp DEPENDS ${all_sources}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+          -DOUTPUT=build_id.cpp -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+target_sources(kvbench_run_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 
 target_precompile_headers(kvbench_cache_objects PRIVATE kernels/tensor.h)
 foreach(name presses engine)

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace kvbench {
 
@@ -12,7 +13,10 @@ struct LinePlace {
   int64_t size = 0;
 };
 
-// An open file. Child processes do not inherit it, so none can outlive a run and keep its lock.
+// What errno says.
+std::string last_system_error();
+
+// An open file that is read and written byte for byte.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -29,6 +33,8 @@ class Descriptor {
   [[nodiscard]] int64_t size() const;
   // Shorter than asked only at the end of the file.
   [[nodiscard]] std::string read(LinePlace place) const;
+  // False if not all was written, and then errno tells why.
+  [[nodiscard]] bool write(std::string_view bytes) const;
 
  private:
   std::filesystem::path path_;

@@ -36,6 +36,10 @@ struct CellInfo {
   std::string metric;                       // scores are percent, except for kPerplexityMetric
   bool higher_is_better = true;
 
+  // The two cells that every press is read against, rather than compared with.
+  [[nodiscard]] bool is_reference() const {
+    return press == kBaselinePress || press == kNoContextPress;
+  }
   bool operator==(const CellInfo&) const = default;
 };
 
@@ -74,8 +78,10 @@ struct Record {
   bool operator==(const Record&) const = default;
 };
 
-// Names a cell within a folder: task, subtask, context length, protocol and cell id. The model and
-// the variant are left to the fingerprint, so that changing them is noticed.
+// Names a cell's prompts within a folder: task, subtask, context length and protocol. The model
+// and the variant are left to the fingerprint, so that changing them is noticed.
+std::string sample_set_key(const CellInfo& cell);
+// The same, and the cell's id.
 std::string cell_key(const CellInfo& cell);
 
 // Adds the fields that identify the cell to an object.

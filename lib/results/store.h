@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/files.h"
 #include "results/descriptor.h"
 #include "results/record.h"
 
@@ -20,6 +21,9 @@ class Store {
   // Creates the folder and locks it. Throws InputError if another run holds it or its record is
   // damaged. `fresh` first moves the old results into a new subfolder, previous-N.
   Store(std::filesystem::path folder, bool fresh);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
 
   // The last line for this cell (see cell_key), sample and repeat, error or not.
   [[nodiscard]] std::optional<Record> find(const CellInfo& cell, std::string_view sample_id,
@@ -36,10 +40,11 @@ class Store {
  private:
   void move_old_results_aside();
   void index_and_repair();
+  void set_aside(LinePlace torn);
   void append_bytes(std::string_view bytes);
 
   std::filesystem::path folder_;
-  Descriptor lock_;
+  FileLock lock_;
   Descriptor file_;
   std::unordered_map<uint64_t, LinePlace> lines_;  // by a hash of cell, sample and repeat
   std::vector<std::string> notices_;

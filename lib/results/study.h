@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -22,8 +23,7 @@ struct Observation {
   uint64_t prompt = 0;
   uint64_t kept = 0;
   LinePlace line{};
-  uint32_t row = 0;  // in the cell's columns
-  bool ok = true;
+  uint32_t row = 0;      // in the cell's columns
   bool cut_off = false;  // by max_new_tokens
 };
 
@@ -35,17 +35,20 @@ struct CellResults {
   std::vector<Observation> scored;    // the other lines, by context, sample and repeat
   std::filesystem::path record_file;  // empty if another tool made the results
   std::string run;                    // tells apart runs that must not be mixed; see combine.h
-  // Each numeric field and metric, by Observation::row. NaN where a line lacks it.
+  // Each numeric field and metric, by Observation::row.
   std::map<std::string, std::vector<double>, std::less<>> columns;
   std::map<std::string, std::vector<double>> layer_means;
   std::map<std::string, int64_t> warnings;  // how many lines have each
 
-  // NaN if the line lacks it.
-  [[nodiscard]] double value(std::string_view column, const Observation& line) const;
+  // Empty if no line has it.
+  [[nodiscard]] std::span<const double> column(std::string_view name) const;
   [[nodiscard]] bool lacks_lines() const {
     return static_cast<int64_t>(scored.size()) + errors < planned;
   }
 };
+
+// NaN if the line lacks it.
+double value_in(std::span<const double> column, const Observation& line);
 
 struct Study {
   std::string name;  // the folder, as the user wrote it
@@ -82,10 +85,12 @@ class StudyBuilder {
     std::vector<Observation> lines;
     std::map<uint32_t, std::string> errors;  // by row
     std::map<std::string, LayerSums> layers;
+    bool mixed = false;
   };
 
   static void tally(const Record& record, int sign, Draft& draft);
-  CellResults finish(Draft& draft) const;
+  void keep_last_lines(Draft& draft) const;
+  [[nodiscard]] CellResults finish(Draft draft) const;
 
   std::filesystem::path record_file_;
   std::unordered_map<std::string, Draft> drafts_;

@@ -1,0 +1,212 @@
+#include "results/grid.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/utf8.h"
+#include "results/escape.h"
+
+namespace kvbench {
+namespace {
+
+constexpr size_t kTerminalWidth = 100;
+constexpr std::string_view kGap = "  ";
+
+std::vector<std::string> notes_of(const Sheet& sheet, std::string_view lead_mark) {
+  const auto has_leader = [](const GridRow& row) {
+    return std::ranges::any_of(row, &GridCell::leads);
+  };
+  std::vector<std::string> notes = sheet.notes;
+  if (std::ranges::any_of(sheet.grids, [&](const Grid& grid) {
+        return std::ranges::any_of(grid.rows, has_leader);
+      })) {
+    notes.push_back(fmt::format(
+        "{} best at its budget, or not significantly worse (paired test, Holm, 5%).", lead_mark));
+  }
+  return notes;
+}
+
+GridRow header_of(const Grid& grid) {
+  GridRow row;
+  for (const std::string& name : grid.header) row.push_back({.text = name});
+  return row;
+}
+
+std::string padded(const std::string& text, size_t width, bool on_right) {
+  const std::string padding(width - std::min(width, display_width(text)), ' ');
+  return on_right ? text + padding : padding + text;
+}
+
+size_t widest(const std::vector<std::string>& texts) {
+  size_t width = 0;
+  for (const std::string& text : texts) width = std::max(width, display_width(text));
+  return width;
+}
+
+// The header, the rows and the footer of one column, all of one width.
+std::vector<std::string> text_column(const Grid& grid, size_t column) {
+  const bool is_text = column < grid.text_columns;
+  std::vector<std::string> details;
+  for (const GridRow& row : grid.rows) {
+    const GridCell& cell = row[column];
+    details.push_back(cell.leads || !cell.detail.empty()
+                          ? (cell.leads ? "*" : " ") + printable(cell.detail)
+                          : "");
+  }
+  const size_t detail_width = is_text ? 0 : widest(details);
+  std::vector<std::string> lines{printable(grid.header[column])};
+  for (size_t at = 0; at < grid.rows.size(); ++at) {
+    lines.push_back(printable(grid.rows[at][column].text) +
+                    padded(details[at], detail_width, true));
+  }
+  for (const GridRow& row : grid.footer) lines.push_back(printable(row[column].text));
+  const size_t width = widest(lines);
+  for (std::string& line : lines) line = padded(line, width, is_text);
+  return lines;
+}
+
+std::string text_panel(const Grid& grid, const std::vector<std::string>& lines) {
+  const std::string rule = std::string(display_width(lines.front()), '-') + '\n';
+  std::string text;
+  for (size_t at = 0; at < lines.size(); ++at) {
+    if (at == 1 || at == 1 + grid.rows.size()) text += rule;
+    text += lines[at].substr(0, lines[at].find_last_not_of(' ') + 1) + '\n';
+  }
+  return text + '\n';
+}
+
+std::string text_panels(const Grid& grid) {
+  std::vector<std::string> names(1 + grid.rows.size() + grid.footer.size());
+  std::vector<std::string> lines = names;
+  std::string text;
+  for (size_t column = 0; column < grid.header.size(); ++column) {
+    const std::vector<std::string> cells = text_column(grid, column);
+    const size_t width = display_width(lines[0]) + kGap.size() + display_width(cells[0]);
+    if (column > grid.text_columns && width > kTerminalWidth) {
+      text += text_panel(grid, std::exchange(lines, names));
+    }
+    for (size_t at = 0; at < lines.size(); ++at) {
+      lines[at].append(column == 0 ? "" : kGap).append(cells[at]);
+    }
+    if (column < grid.text_columns) names = lines;
+  }
+  return text + text_panel(grid, lines);
+}
+
+std::string wrapped(std::string_view paragraph) {
+  const std::string plain = printable(paragraph);
+  std::string text;
+  size_t used = 0;
+  for (const std::string_view word : split_words(plain)) {
+    if (used > 0 && used + 1 + display_width(word) > kTerminalWidth) {
+      text += '\n';
+      used = 0;
+    }
+    text.append(used > 0 ? " " : "").append(word);
+    used += (used > 0 ? 1 : 0) + display_width(word);
+  }
+  return text + '\n';
+}
+
+// How a markup language writes a row. Each pattern takes one argument.
+struct Markup {
+  std::string (*escape)(std::string_view);
+  std::string_view leader;
+  std::string_view detail;
+  std::string_view separator;
+  std::string_view row;
+
+  [[nodiscard]] std::string cell(const GridCell& cell) const {
+    std::string text = escape(cell.text);
+    if (cell.leads) text = fmt::format(fmt::runtime(leader), text);
+    if (!cell.detail.empty()) text += fmt::format(fmt::runtime(detail), escape(cell.detail));
+    return text;
+  }
+
+  [[nodiscard]] std::string rows(const std::vector<GridRow>& rows) const {
+    std::string text;
+    for (const GridRow& cells : rows) {
+      std::vector<std::string> texts;
+      for (const GridCell& one : cells) texts.push_back(cell(one));
+      text += fmt::format(fmt::runtime(row), fmt::join(texts, separator));
+    }
+    return text;
+  }
+};
+
+constexpr Markup kMarkdown{escape_markdown, "**{}**", " {}", " | ", "| {} |\n"};
+constexpr Markup kLatex{escape_latex, "\\textbf{{{}}}", " {{\\scriptsize {}}}", " & ", "{} \\\\\n"};
+constexpr Markup kHtml{escape_xml, "<b>{}</b>", " <small>{}</small>"};
+
+std::string html_rows(const Grid& grid, const std::vector<GridRow>& rows, std::string_view tag) {
+  std::string html;
+  for (const GridRow& row : rows) {
+    html += "<tr>";
+    for (size_t column = 0; column < row.size(); ++column) {
+      const GridCell& cell = row[column];
+      html += fmt::format(
+          "<{0}{1}{2}>{3}</{0}>", tag, column < grid.text_columns ? "" : " class=\"number\"",
+          cell.sort_key ? fmt::format(" data-key=\"{}\"", *cell.sort_key) : "", kHtml.cell(cell));
+    }
+    html += "</tr>\n";
+  }
+  return html;
+}
+
+}  // namespace
+
+std::string to_text(const Sheet& sheet) {
+  std::string text;
+  for (const Grid& grid : sheet.grids) text += wrapped(grid.title) + '\n' + text_panels(grid);
+  for (const std::string& note : notes_of(sheet, "*")) text += wrapped(note);
+  if (text.ends_with("\n\n")) text.pop_back();
+  return text;
+}
+
+std::string to_markdown(const Sheet& sheet) {
+  std::string text;
+  for (const Grid& grid : sheet.grids) {
+    text += "### " + escape_markdown(grid.title) + "\n\n" + kMarkdown.rows({header_of(grid)});
+    for (size_t column = 0; column < grid.header.size(); ++column) {
+      text += column < grid.text_columns ? "|:--" : "|--:";
+    }
+    text += "|\n" + kMarkdown.rows(grid.rows) + kMarkdown.rows(grid.footer) + '\n';
+  }
+  for (const std::string& note : notes_of(sheet, "Bold:")) text += escape_markdown(note) + '\n';
+  return text;
+}
+
+std::string to_latex(const Sheet& sheet) {
+  const std::string notes = fmt::format("{}", fmt::join(notes_of(sheet, "Bold:"), " "));
+  std::string text = "% Needs \\usepackage{booktabs,graphicx}\n";
+  for (const Grid& grid : sheet.grids) {
+    text += fmt::format(
+        "\\begin{{table}}[htbp]\n\\centering\n\\caption{{{}}}\n\\smallskip\n"
+        "\\resizebox{{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}}{{!}}{{%\n"
+        "\\begin{{tabular}}{{{}{}}}\n\\toprule\n{}\\midrule\n{}{}{}\\bottomrule\n"
+        "\\end{{tabular}}}}\n\\end{{table}}\n",
+        escape_latex(grid.title + ". " + notes), std::string(grid.text_columns, 'l'),
+        std::string(grid.header.size() - grid.text_columns, 'r'), kLatex.rows({header_of(grid)}),
+        kLatex.rows(grid.rows), grid.footer.empty() ? "" : "\\midrule\n", kLatex.rows(grid.footer));
+  }
+  return text;
+}
+
+std::string to_html(const Sheet& sheet) {
+  std::string html;
+  for (const Grid& grid : sheet.grids) {
+    html += fmt::format(
+        "<h3>{}</h3>\n<div class=\"scroll\"><table>\n<thead>{}</thead>\n<tbody>\n{}</tbody>\n"
+        "<tfoot>{}</tfoot>\n</table></div>\n",
+        escape_xml(grid.title), html_rows(grid, {header_of(grid)}, "th"),
+        html_rows(grid, grid.rows, "td"), html_rows(grid, grid.footer, "td"));
+  }
+  for (const std::string& note : notes_of(sheet, "Bold:")) {
+    html += "<p class=\"note\">" + escape_xml(note) + "</p>\n";
+  }
+  return html;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+// Tables of plain texts, and their forms. Each form escapes every text.
+namespace kvbench {
+
+struct GridCell {
+  std::string text;
+  std::string detail;  // follows in smaller type
+  bool leads = false;
+  std::optional<double> sort_key;
+};
+using GridRow = std::vector<GridCell>;
+
+struct Grid {
+  std::string title;
+  std::vector<std::string> header;
+  size_t text_columns = 1;  // these come first and name the row; the others hold numbers
+  std::vector<GridRow> rows;
+  std::vector<GridRow> footer;
+};
+
+struct Sheet {
+  std::vector<Grid> grids;
+  std::vector<std::string> notes;  // about all of them
+};
+
+// A grid that is wider than 100 columns continues below.
+std::string to_text(const Sheet& sheet);
+std::string to_markdown(const Sheet& sheet);
+// Needs the packages booktabs and graphicx.
+std::string to_latex(const Sheet& sheet);
+std::string to_html(const Sheet& sheet);
+
+}  // namespace kvbench

@@ -1,0 +1,137 @@
+#include "results/leaderboard.h"
+
+#include <algorithm>
+#include <set>
+
+#include "results/groups.h"
+#include "results/wording.h"
+
+namespace kvbench {
+namespace {
+
+using Entries = std::vector<Entry*>;
+
+std::optional<double> shared_mean(const Entry& entry, std::string_view column) {
+  double sum = 0;
+  double shares = 0;
+  for (size_t at = 0; at < entry.cells.size(); ++at) {
+    const std::optional<double> mean = mean_of(*entry.cells[at], column);
+    if (!mean) continue;
+    sum += entry.strata[at].share * *mean;
+    shares += entry.strata[at].share;
+  }
+  return shares > 0 ? std::optional(sum / shares) : std::nullopt;
+}
+
+Entry make_entry(const Place& place, const std::vector<const CellResults*>& cells,
+                 const Ranking& ranking) {
+  Entry entry{.place = place, .cells = cells};
+  entry.scale = scale_of(entry.info(), ranking.measure);
+  entry.higher_is_better = higher_is_better(entry.info(), ranking.measure);
+  std::map<std::string, double> siblings;
+  for (const CellResults* cell : cells) ++siblings[place_of(*cell)[ranking.balanced]];
+  for (const CellResults* cell : cells) {
+    entry.strata.push_back(stratum_of(*cell, ranking.measure));
+    entry.strata.back().share = 1 / siblings[place_of(*cell)[ranking.balanced]];
+    entry.errors += cell->errors;
+    entry.incomplete |= cell->errors > 0 || cell->lacks_lines();
+  }
+  entry.value = estimate(entry.strata, entry.scale);
+  entry.measured_ratio = shared_mean(entry, "measured_ratio");
+  entry.cache_bytes = shared_mean(entry, "cache_bytes");
+  // Other tools' results have no bytes.
+  if (entry.cache_bytes == 0) entry.cache_bytes.reset();
+  return entry;
+}
+
+void mark_missing_tasks(const Entries& panel) {
+  std::set<std::string> tasks;
+  for (const Entry* entry : panel) {
+    for (const Stratum& stratum : entry->strata) tasks.insert(stratum.name);
+  }
+  for (Entry* entry : panel) entry->incomplete |= entry->strata.size() < tasks.size();
+}
+
+// The chosen press at the entry's budget, or at its only one if it takes none.
+const Entry* reference_for(const Entry& entry, const Entries& candidates) {
+  const auto found = std::ranges::find_if(candidates, [&](const Entry* candidate) {
+    const std::string& budget = candidate->place[kRatio];
+    return budget == entry.place[kRatio] || budget.empty() || budget == kOwnRatio;
+  });
+  return found == candidates.end() || *found == &entry ? nullptr : *found;
+}
+
+void add_deltas(const Entries& panel, const std::string& against) {
+  Entries candidates = panel;
+  std::erase_if(candidates, [&](const Entry* entry) {
+    return entry->info().label != against && entry->info().press != against;
+  });
+  std::vector<Difference*> family;
+  for (Entry* entry : panel) {
+    const Entry* reference = reference_for(*entry, candidates);
+    if (reference == nullptr) continue;
+    entry->delta = paired_difference(entry->strata, reference->strata, entry->scale);
+    if (entry->delta) family.push_back(&*entry->delta);
+  }
+  adjust_p_values(family);
+}
+
+void mark_leaders(const Entries& contest) {
+  if (contest.size() < 2) return;
+  Entry* best = *std::ranges::max_element(contest, {}, [](const Entry* entry) {
+    const double mean = entry->value.value_or(Estimate{}).mean;
+    return entry->higher_is_better ? mean : -mean;
+  });
+  best->leads = true;
+  Entries rivals;
+  std::vector<double> p_values;
+  for (Entry* entry : contest) {
+    if (entry == best) continue;
+    if (const auto gap = paired_difference(entry->strata, best->strata, entry->scale)) {
+      rivals.push_back(entry);
+      p_values.push_back(gap->p_value);
+    }
+  }
+  p_values = holm_adjusted(p_values);
+  for (size_t at = 0; at < rivals.size(); ++at) rivals[at]->leads = p_values[at] >= kSignificance;
+}
+
+// A press that sets its own ratio, or that missed samples, has no fair rival.
+bool can_compete(const Entry& entry) {
+  return entry.value && !entry.incomplete && !entry.info().is_reference() &&
+         entry.place[kRatio] != kOwnRatio;
+}
+
+}  // namespace
+
+std::vector<Entry> leaderboard(const Study& study, const Ranking& ranking) {
+  Groups<Place, std::vector<const CellResults*>> cells_at;
+  for (const CellResults& cell : study.cells) {
+    cells_at[without(place_of(cell), ranking.averaged)].push_back(&cell);
+  }
+  std::vector<Entry> entries;
+  for (const auto& [place, cells] : cells_at) entries.push_back(make_entry(place, cells, ranking));
+
+  std::map<Place, Entries> panels;
+  for (Entry& entry : entries) panels[entry.panel()].push_back(&entry);
+  for (const auto& [place, panel] : panels) {
+    mark_missing_tasks(panel);
+    add_deltas(panel, ranking.against);
+    std::map<std::string, Entries> contests;
+    for (Entry* entry : panel) {
+      if (can_compete(*entry)) contests[entry->place[kRatio]].push_back(entry);
+    }
+    for (const auto& [budget, contest] : contests) mark_leaders(contest);
+  }
+  return entries;
+}
+
+void adjust_p_values(const std::vector<Difference*>& family) {
+  std::vector<double> p_values;
+  p_values.reserve(family.size());
+  for (const Difference* test : family) p_values.push_back(test->p_value);
+  p_values = holm_adjusted(p_values);
+  for (size_t at = 0; at < family.size(); ++at) family[at]->p_value = p_values[at];
+}
+
+}  // namespace kvbench

@@ -1,0 +1,70 @@
+#include "results/record.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/json.h"
+#include "results/fields.h"
+
+namespace kvbench {
+namespace {
+
+template <typename T>
+Json to_json(const T& field) {
+  return field;
+}
+
+template <typename T>
+Json to_json(const std::optional<T>& field) {
+  return field ? Json(*field) : Json();
+}
+
+Json metrics_json(const Record& record) {
+  // A model has hundreds of heads, and in full their numbers would be most of the file.
+  constexpr double kLayerPrecision = 1e4;
+  Json metrics = Json::object();
+  for (const auto& [name, value] : record.metrics) metrics[name] = value;
+  for (const auto& [name, values] : record.layer_metrics) {
+    Json& list = metrics[name] = Json::array();
+    for (const double value : values) {
+      list.push_back(std::round(value * kLayerPrecision) / kLayerPrecision);
+    }
+  }
+  return metrics;
+}
+
+}  // namespace
+
+std::string sample_set_key(const CellInfo& cell) {
+  return cell.task + '\0' + cell.subtask + '\0' + std::to_string(cell.context_length.value_or(0)) +
+         '\0' + cell.protocol + '\0';
+}
+
+std::string cell_key(const CellInfo& cell) { return sample_set_key(cell) + cell.cell_id; }
+
+void add_cell_fields(const CellInfo& cell, Json& object) {
+  visit_cell_fields(cell,
+                    [&](const char* name, const auto& field) { object[name] = to_json(field); });
+  if (cell.label.empty()) object["label"] = cell.press;
+}
+
+std::string to_json_line(const Record& record) {
+  const std::string error = record.ok() && !std::isfinite(record.score)
+                                ? fmt::format("the score is {}", record.score)
+                                : record.error;
+  const bool ok = error.empty();
+  Json line = {{"format_version", kResultsFormat}};
+  add_cell_fields(record.cell, line);
+  visit_sample_fields(record,
+                      [&](const char* name, const auto& field) { line[name] = to_json(field); });
+  line["status"] = ok ? "ok" : "error";
+  line["error"] = ok ? Json() : Json(error);
+  visit_outcome_fields(record, [&](const char* name, const auto& field) {
+    line[name] = ok ? to_json(field) : Json();
+  });
+  line["metrics"] = ok ? metrics_json(record) : Json::object();
+  return dump_json(line);
+}
+
+}  // namespace kvbench

@@ -1,0 +1,152 @@
+#include "results/results_file.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/files.h"
+#include "base/json.h"
+#include "base/json_input.h"
+#include "results/alarms.h"
+#include "results/escape.h"
+#include "results/fields.h"
+#include "results/record_parser.h"
+#include "results/record_reader.h"
+#include "results/summary.h"
+#include "results/wording.h"
+
+namespace kvbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Runs that differ in one of these answer different questions, even on different models.
+constexpr std::array kSettings{"seed",       "chat_template",      "thinking",
+                               "truncation", "max_context_length", "sampling"};
+
+Study read_record(const fs::path& folder) {
+  const fs::path file = folder / kRecordFile;
+  StudyBuilder builder(file);
+  const std::optional<TornLine> torn =
+      read_records(file, [&](const Record& record, LinePlace line) { builder.add(record, line); });
+  Study study{.name = folder.string(), .cells = std::move(builder).finish()};
+  if (torn) {
+    study.warnings.push_back(
+        fmt::format("{}:{}: the last line is torn, and was skipped", file.string(), torn->number));
+  }
+  return study;
+}
+
+// Puts the cells in the plan's order, those without a line included.
+void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& study) {
+  std::map<std::string, CellResults*> unplanned;
+  for (CellResults& cell : study.cells) unplanned[cell_key(cell.info)] = &cell;
+  std::vector<CellResults> cells;
+  for (const PlannedCell& planned : plan) {
+    const auto found = unplanned.extract(valid_utf8(cell_key(planned.info)));
+    CellResults& cell = cells.emplace_back(found ? std::move(*found.mapped()) : CellResults{});
+    if (!found) cell.info = planned.info;
+    cell.info.label = planned.info.label.empty() ? planned.info.press : planned.info.label;
+    cell.planned = planned.lines;
+  }
+  if (all_cells) {
+    for (const auto& [key, cell] : unplanned) cells.push_back(std::move(*cell));
+  } else if (!unplanned.empty()) {
+    study.warnings.push_back(fmt::format(
+        "the record also holds {} that the last config did not ask for; see table --all",
+        counted(std::ssize(unplanned), "cell")));
+  }
+  study.cells = std::move(cells);
+}
+
+Study read_study(const fs::path& folder, const RunState& state, const Json& config,
+                 bool all_cells) {
+  Study study = read_record(folder);
+  if (!state.plan.empty()) apply_plan(state.plan, all_cells, study);
+  study.complete = state.complete && std::ranges::none_of(study.cells, &CellResults::lacks_lines);
+  for (const char* key : kSettings) {
+    if (config.contains(key)) study.settings[key] = dump_json(config[key]);
+  }
+  for (const auto& warnings : {state.warnings, alarms_of(study.cells)}) {
+    study.warnings.insert(study.warnings.end(), warnings.begin(), warnings.end());
+  }
+  return study;
+}
+
+// A line for each cell keeps the file short, and its diffs readable.
+std::string results_text(const Json& head, const std::vector<CellResults>& cells) {
+  std::string text = dump_json(head, 2);
+  text.replace(text.rfind('\n'), std::string::npos, ",\n  \"cells\": [");
+  const std::vector<const CellResults*> baselines = baselines_of(cells);
+  for (size_t at = 0; at < cells.size(); ++at) {
+    text += (at == 0 ? "\n    " : ",\n    ") + dump_json(summarize(cells[at], baselines[at]));
+  }
+  return text + "\n  ]\n}\n";
+}
+
+template <typename T>
+void assign(const Json& value, T& field) {
+  value.get_to(field);
+}
+
+template <typename T>
+void assign(const Json& value, std::optional<T>& field) {
+  field = value.get<T>();
+}
+
+RunState state_in(const Json& results) {
+  check_format_version(results.at("format_version").get<int64_t>());
+  RunState state{.complete = results.at("complete").get<bool>(),
+                 .warnings = results.value("run_warnings", std::vector<std::string>{})};
+  for (const Json& cell : results.at("cells")) {
+    PlannedCell planned{.lines = cell.value("planned_lines", int64_t{0})};
+    visit_cell_fields(planned.info, [&](const char* name, auto& field) {
+      if (cell.contains(name) && !cell[name].is_null()) assign(cell[name], field);
+    });
+    if (planned.lines > 0) state.plan.push_back(std::move(planned));
+  }
+  return state;
+}
+
+}  // namespace
+
+Study write_results(const fs::path& folder, const RunState& state, const Json& config,
+                    const Json& provenance, const Json& timing) {
+  Study study = read_study(folder, state, config, /*all_cells=*/false);
+  Json head = Json::object();
+  head["format_version"] = kResultsFormat;
+  head["complete"] = study.complete;
+  head["config"] = config;
+  head["provenance"] = provenance;
+  head["timing"] = timing;
+  head["warnings"] = study.warnings;
+  head["run_warnings"] = state.warnings;
+  write_atomically(folder / kResultsFile, results_text(head, study.cells));
+  return study;
+}
+
+Study read_results(const fs::path& path, bool all_cells) {
+  const bool is_file = path.filename() == kRecordFile || path.filename() == kResultsFile;
+  fs::path folder = is_file ? path.parent_path() : path;
+  if (folder.empty()) folder = ".";
+  std::error_code fault;
+  if (!fs::exists(folder / kRecordFile, fault)) {
+    throw InputError("{}: {}", folder.string(),
+                     fs::exists(folder, fault) ? "not a results folder: it has no predictions.jsonl"
+                                               : "there is no such folder");
+  }
+  const fs::path file = folder / kResultsFile;
+  if (!fs::exists(file)) {
+    const RunState state{.warnings = {"there is no results.json to say that the run finished"}};
+    return read_study(folder, state, Json(), all_cells);
+  }
+  const Json results = read_json(file);
+  RunState state;
+  try {
+    state = state_in(results);
+  } catch (const std::exception& cause) {
+    throw InputError("{}: {}", file.string(), cause.what());
+  }
+  return read_study(folder, state, results.value("config", Json()), all_cells);
+}
+
+}  // namespace kvbench

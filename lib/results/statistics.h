@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+// Means, 95% intervals and tests. docs/results.md gives the formulas.
+namespace kvbench {
+
+inline constexpr double kSignificance = 0.05;
+
+enum class Scale : uint8_t {
+  kPercent,      // within [0, 100]
+  kPlain,        // unbounded
+  kLogarithmic,  // values are logarithms, and results are exponentiated
+};
+
+// Whether two hashes of prompts agree. An unknown one, 0, agrees with any.
+inline bool same_prompt(uint64_t one, uint64_t other) {
+  return one == other || one == 0 || other == 0;
+}
+
+struct Measurement {
+  uint64_t context = 0;  // samples that share one are not independent
+  uint64_t sample = 0;
+  uint64_t prompt = 0;  // two different ones are not paired
+  double value = 0;
+  double weight = 1;
+};
+
+// The samples of one task. A result is the mean of its strata's means, weighted by their shares.
+struct Stratum {
+  std::string name;
+  double share = 1;
+  std::vector<Measurement> samples;  // ordered by context, then sample
+};
+using Strata = std::span<const Stratum>;
+
+struct Interval {
+  double low = 0;
+  double high = 0;
+};
+
+struct Estimate {
+  double mean = 0;
+  std::optional<Interval> ci95;  // none for an unbounded value on a single context
+  int64_t samples = 0;
+};
+
+struct Difference : Estimate {
+  double p_value = 1;  // two-sided
+};
+
+// Nothing if there are no samples.
+std::optional<Estimate> estimate(Strata strata, Scale scale);
+
+// `subject` less `reference`, over the samples that both have in strata of the same name.
+std::optional<Difference> paired_difference(Strata subject, Strata reference, Scale scale);
+
+// The same between estimates from different samples (Newcombe's square-and-add interval).
+Estimate unpaired_difference(const Estimate& subject, const Estimate& reference);
+
+// Holm's step-down adjustment, in the given order.
+std::vector<double> holm_adjusted(std::span<const double> p_values);
+
+// The unbiased chance that k of the attempts hold a correct one (Chen et al., arXiv 2107.03374).
+double pass_at_k(int64_t attempts, int64_t correct, int64_t k);
+
+}  // namespace kvbench

@@ -1,0 +1,122 @@
+#include "results/store.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/hash.h"
+#include "results/escape.h"
+#include "results/record_reader.h"
+
+namespace kvbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLockFile = ".lock";
+constexpr std::string_view kTornLinesFile = "torn-lines.txt";
+// A killed process loses nothing that it wrote. This bounds what a power cut can lose.
+constexpr std::chrono::seconds kSyncInterval{5};
+
+FileLock lock_folder(const fs::path& folder) {
+  make_folders(folder);
+  std::optional<FileLock> lock = FileLock::try_acquire(folder / kLockFile);
+  if (!lock) {
+    throw InputError("{}: another run is writing to this folder; wait, or choose another --output",
+                     folder.string());
+  }
+  return std::move(*lock);
+}
+
+// Texts are hashed as they will read once they have been written.
+uint64_t line_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat) {
+  return Hasher().add(valid_utf8(cell_key(cell))).add(valid_utf8(sample_id)).add(repeat).value();
+}
+
+}  // namespace
+
+Store::Store(fs::path folder, bool fresh)
+    : folder_(std::move(folder)), lock_(lock_folder(folder_)) {
+  if (fresh) move_old_results_aside();
+  file_ = Descriptor(folder_ / kRecordFile, O_RDWR | O_CREAT | O_APPEND);
+  index_and_repair();
+}
+
+Store::~Store() { ::fsync(file_.get()); }
+
+std::optional<Record> Store::find(const CellInfo& cell, std::string_view sample_id,
+                                  int64_t repeat) const {
+  const auto line = lines_.find(line_key(cell, sample_id, repeat));
+  if (line == lines_.end()) return std::nullopt;
+  return read_record_at(file_, line->second);
+}
+
+void Store::append(const Record& record) {
+  const std::string line = to_json_line(record);
+  if (line.size() >= kLongestLine) {
+    throw RunError("{}: the line of sample {} would be longer than {} MiB", file_.path().string(),
+                   record.sample_id, kLongestLine / kMiB);
+  }
+  const LinePlace place{.offset = file_.size(), .size = static_cast<int64_t>(line.size())};
+  append_bytes(line + '\n');
+  lines_[line_key(record.cell, record.sample_id, record.repeat)] = place;
+}
+
+void Store::move_old_results_aside() {
+  // The summary goes first: without it, what is left after a kill merely reads as unfinished.
+  const std::array names{kResultsFile, kTornLinesFile, kRecordFile};
+  const auto is_there = [&](std::string_view name) { return fs::exists(folder_ / name); };
+  if (std::ranges::none_of(names, is_there)) return;
+  int number = 1;
+  while (is_there(fmt::format("previous-{}", number))) ++number;
+  const fs::path aside = folder_ / fmt::format("previous-{}", number);
+  make_folders(aside);
+  for (const std::string_view name : names) {
+    std::error_code fault;
+    if (is_there(name)) fs::rename(folder_ / name, aside / name, fault);
+    if (fault) throw InputError("{}: cannot move: {}", (folder_ / name).string(), fault.message());
+  }
+  notices_.push_back(fmt::format("the earlier results are now in {}", aside.string()));
+}
+
+void Store::index_and_repair() {
+  const std::optional<TornLine> torn =
+      read_records(file_.path(), [&](const Record& record, LinePlace place) {
+        lines_[line_key(record.cell, record.sample_id, record.repeat)] = place;
+      });
+  if (torn) {
+    set_aside(torn->place);
+    notices_.push_back(fmt::format("{}:{}: the last line was torn, and has been moved to {}",
+                                   file_.path().string(), torn->number, kTornLinesFile));
+  }
+  const int64_t size = file_.size();
+  if (size > 0 && file_.read({.offset = size - 1, .size = 1}) != "\n") append_bytes("\n");
+}
+
+void Store::set_aside(LinePlace torn) {
+  const Descriptor scraps(folder_ / kTornLinesFile, O_WRONLY | O_CREAT | O_APPEND);
+  if (!scraps.write(file_.read(torn) + '\n') || ::ftruncate(file_.get(), torn.offset) != 0) {
+    throw RunError("{}: cannot repair the last line: {}", file_.path().string(),
+                   last_system_error());
+  }
+}
+
+void Store::append_bytes(std::string_view bytes) {
+  const int64_t size = file_.size();
+  const auto now = std::chrono::steady_clock::now();
+  const bool sync = now - last_sync_ >= kSyncInterval;
+  if (sync) last_sync_ = now;
+  // Some file systems cannot sync, and say so with EINVAL.
+  if (file_.write(bytes) && (!sync || ::fsync(file_.get()) == 0 || errno == EINVAL)) return;
+  const std::string cause = last_system_error();
+  // Should this fail too, the next run finds a torn line.
+  [[maybe_unused]] const int undone = ::ftruncate(file_.get(), size);
+  throw RunError("{}: cannot write: {}. The lines so far are kept, and the same command resumes",
+                 file_.path().string(), cause);
+}
+
+}  // namespace kvbench
