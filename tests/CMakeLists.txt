@@ -21,3 +21,13 @@ foreach(name base kernels text model cache presses engine tasks results)
   kvbench_tests(${name} ${name})
 endforeach()
 kvbench_tests(study run)
+kvbench_tests(export model)
+
+set(models ${CMAKE_CURRENT_BINARY_DIR}/models)
+add_test(NAME make_models
+  COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/support/make_models.py ${models})
+add_test(NAME exporter COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/export)
+set_tests_properties(make_models PROPERTIES FIXTURES_SETUP models)
+set_tests_properties(exporter PROPERTIES ENVIRONMENT KVBENCH_TEST_MODELS=${models})
+set_tests_properties(text model presses engine tasks study export exporter
+  PROPERTIES FIXTURES_REQUIRED models)
