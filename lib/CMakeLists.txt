@@ -32,7 +32,9 @@ file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS *.h *.cpp)
 add_custom_command(OUTPUT build_id.cpp DEPENDS ${all_sources}
   COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
           -DOUTPUT=build_id.cpp -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
-target_sources(kvbench_run_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+add_library(kvbench_build_id STATIC ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+target_include_directories(kvbench_build_id PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kvbench_run INTERFACE kvbench_build_id)
 
 target_precompile_headers(kvbench_cache_objects PRIVATE kernels/tensor.h)
 foreach(name presses engine)
