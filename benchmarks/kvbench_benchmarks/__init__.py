@@ -1,0 +1,1 @@
+"""Measures kvbench: beside kvpress, against recorded outputs, and against its own targets."""

@@ -1,0 +1,31 @@
+import argparse
+
+from kvbench_launcher.system import exit_with
+
+from . import decode, memory, record, reference, sweep
+from .program import DEFAULT_MODEL
+
+
+def main() -> int:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--model", help=f"a hub name or folder (default: {DEFAULT_MODEL})")
+    common.add_argument("--bundle", help="that model, already exported, for kvbench to load")
+    common.add_argument("--threads", type=int, default=2, help="of each tool")
+    parser = argparse.ArgumentParser(
+        prog="benchmarks/run",
+        epilog="$KVBENCH_BINARY names a program to measure in place of ./kvbench. "
+        "The exit status is 1 if a target is missed or an output differs.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="NAME")
+    for module in (sweep, memory, decode, reference, record):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(
+            name, parents=[common], help=module.__doc__, description=module.__doc__
+        )
+        module.declare(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args()
+    return 0 if options.run(options) else 1
+
+
+exit_with(main)

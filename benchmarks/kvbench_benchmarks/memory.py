@@ -1,0 +1,55 @@
+"""Measures the cache bytes and resident memory of presses run alone."""
+
+from argparse import ArgumentParser, Namespace
+
+from .program import Json, Kvbench
+from .targets import gibibytes, judge
+
+NEW_TOKENS = 32
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("--length", type=int, default=4096, help="for the shares of cache bytes")
+    parser.add_argument("--long-length", type=int, default=7680, help="for the peaks")
+
+
+def _cache_share(
+    kvbench: Kvbench, sample: Json, press: str, ratio: float | None, most: float
+) -> bool:
+    answer, _ = kvbench.generate(sample, press, ratio, 1)
+    held, full = answer["cache_bytes"], answer["full_cache_bytes"]
+    subject = press + ("" if ratio is None else f" at {ratio}") + ", cache bytes"
+    figure = f"{held:,} of {full:,}, {held / full:.2%}"
+    return judge(subject, figure, f"at most {most:.0%}", held / full <= most)
+
+
+def _streamed_attention(kvbench: Kvbench, sample: Json) -> bool:
+    observed, knorm = (
+        kvbench.generate(sample, press, 0.5, NEW_TOKENS, "--ignore-eos")[1].peak_bytes
+        for press in ("observed_attention", "knorm")
+    )
+    figure = f"{gibibytes(observed)} against {gibibytes(knorm)}, {observed / knorm - 1:+.1%}"
+    subject = "observed_attention against knorm, peak resident"
+    return judge(subject, figure, "under +10%", observed < 1.1 * knorm)
+
+
+def _chunked_prefill(kvbench: Kvbench, sample: Json) -> bool:
+    press = "lagkv_stream(prefill=chunked)"
+    answer, _ = kvbench.generate(sample, press, None, NEW_TOKENS, "--ignore-eos")
+    peak, final = answer["peak_cache_bytes"], answer["final_cache_bytes"]
+    figure = f"{peak:,} against {final:,}, {peak / final - 1:+.1%}"
+    subject = f"{press}, peak against final cache bytes"
+    return judge(subject, figure, "at most +15%", peak <= 1.15 * final)
+
+
+def run(options: Namespace) -> bool:
+    kvbench = Kvbench.prepared(options)
+    print(f"At {options.length} tokens, float32", flush=True)
+    (sample,) = kvbench.ruler_samples("niah_single_2", options.length, 1)
+    met = [
+        _cache_share(kvbench, sample, "adakv(snapkv)", 0.75, most=0.27),
+        _cache_share(kvbench, sample, "quantize(bits=4)", None, most=0.20),
+    ]
+    print(f"At {options.long_length} tokens", flush=True)
+    (sample,) = kvbench.ruler_samples("niah_single_2", options.long_length, 1)
+    return all([*met, _streamed_attention(kvbench, sample), _chunked_prefill(kvbench, sample)])

@@ -1,0 +1,111 @@
+"""Runs cases through kvpress, and describes each in the format that `reference` reads."""
+
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from ..comparison import to_mask
+from ..press_spec import PressSpec, parse_press
+from ..program import Json
+from .driver import answer, load_pipeline, serve
+from .observer import Observer
+from .ties import Watch
+
+DECODE_TIME = {"cam", "decoding", "prefill_decoding", "ratio_decoding"}
+
+
+@dataclass(frozen=True)
+class Trace:
+    text: str
+    seen: Observer
+    drew: bool
+    ties: set[tuple[bool, int]]  # whether while decoding, and the layer
+
+
+def _trace(pipeline: Any, sample: Json, spec: PressSpec, case: Json, contrary: bool) -> Trace:
+    seen = Observer(pipeline)
+    ties: set[tuple[bool, int]] = set()
+    watch = Watch(lambda: ties.add((seen.decoding, seen.layer)), contrary)
+    torch.manual_seed(42)
+    with seen.attached(), watch:
+        text = answer(
+            pipeline, sample, spec, case["ratio"], 1 if contrary else case["max_new_tokens"]
+        )
+    return Trace(text, seen, watch.drew, ties)
+
+
+def _tied_layers(
+    pipeline: Any, sample: Json, spec: PressSpec, case: Json, first: Trace
+) -> list[int]:
+    """A tie at prefill counts only if breaking it the other way changes what is kept."""
+    layers = {layer for decoding, layer in first.ties if decoding}
+    if any(not decoding for decoding, _ in first.ties):
+        other = _trace(pipeline, sample, spec, case, contrary=True).seen.kept
+        layers |= {index for index, kept in enumerate(first.seen.kept) if kept != other[index]}
+    return sorted(layers)
+
+
+def _prompt_ids(pipeline: Any, sample: Json) -> Json:
+    limit = pipeline.tokenizer.model_max_length
+    ids = pipeline.preprocess(
+        sample["context"], [sample["question"]], sample["answer_prefix"], limit
+    )
+    return {
+        "context_ids": ids["context_ids"][0].tolist(),
+        "question_ids": ids["questions_ids"][0][0].tolist(),
+    }
+
+
+def _best(logits: torch.Tensor) -> list[tuple[int, float]]:
+    values, tokens = logits.topk(10)
+    return [(t, round(v, 5)) for t, v in zip(tokens.tolist(), values.tolist(), strict=True)]
+
+
+def _record_case(pipeline: Any, sample: Json, case: Json) -> Json:
+    visible = case["protocol"] == "question_visible"
+    if visible:
+        sample = sample | {"context": sample["context"] + sample["question"], "question": ""}
+    prompt = _prompt_ids(pipeline, sample)
+    spec = parse_press(case["press"])
+    trace = _trace(pipeline, sample, spec, case, contrary=False)
+    tied_layers = _tied_layers(pipeline, sample, spec, case, trace)
+    seen, length = trace.seen, len(prompt["context_ids"])
+    best = [_best(logits) for logits in seen.logits]
+    decodes = spec.name in DECODE_TIME or spec.keywords.get("decoding", False)
+    return {
+        **case,
+        **(prompt if visible else {}),
+        "text": trace.text,
+        "token_ids": [int(logits.argmax()) for logits in seen.logits],
+        "first_logits": best[0],
+        "last_logits": best[-1],
+        "min_margin": round(min(step[0][1] - step[1][1] for step in best), 5),
+        "final_lengths": seen.final_lengths if decodes else None,
+        "final_counts": seen.final_counts if decodes else None,
+        "tie_free": not (tied_layers or trace.drew),
+        "tied_layers": tied_layers,
+        "random": trace.drew,
+        "kept": [[to_mask(head, length) for head in layer] for layer in seen.kept],
+    }
+
+
+def record(request: Json) -> Json:
+    pipeline = load_pipeline(request["model"], "float32", request["threads"])
+    sample = request["sample"]
+    cases, failures = [], []
+    for case in request["cases"]:
+        print(f"kvpress: {case['press']} at {case['ratio']}", file=sys.stderr)
+        try:
+            cases.append(_record_case(pipeline, sample, case))
+        except Exception as error:  # kvpress refuses input with errors of any type
+            failures.append(case | {"error": f"{type(error).__name__}: {error}"})
+    source = {"model": request["model"], "peer": f"kvpress {version('kvpress')}"}
+    outputs = {"peer_failures": failures, "cases": cases}
+    return {**source, **sample, **_prompt_ids(pipeline, sample), **outputs}
+
+
+if __name__ == "__main__":
+    serve(record)

@@ -1,0 +1,66 @@
+"""Checks each case of a file of recorded outputs against `kvbench generate`."""
+
+import gzip
+import json
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+
+from kvbench_launcher.system import SetupError
+
+from .comparison import Verdict, compare
+from .press_spec import parse_press
+from .process import ProgramError
+from .program import Json, Kvbench
+
+REQUIRED_KEYS = ("model", "context", "question", "answer_prefix", "context_ids", "cases")
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="as written by `record`, or that gzipped")
+    parser.add_argument("--only", default="", metavar="TEXT", help="cases whose press has TEXT")
+
+
+def read_reference(file: Path) -> Json:
+    content = file.read_bytes()
+    try:
+        reference: Json = json.loads(gzip.decompress(content) if file.suffix == ".gz" else content)
+    except (ValueError, EOFError) as error:
+        raise SetupError(f"{file} is not JSON: {error}") from None
+    for key in REQUIRED_KEYS:
+        if not isinstance(reference, dict) or key not in reference:
+            raise SetupError(f"{file} is no file of recorded outputs: it lacks {key!r}")
+    return reference
+
+
+def case_name(case: Json) -> str:
+    ratio = "" if case["ratio"] is None else f" at {case['ratio']}"
+    protocol = "" if case["protocol"] == "question_hidden" else f", {case['protocol']}"
+    return f"{case['press']}{ratio}{protocol}"
+
+
+def check_case(kvbench: Kvbench, reference: Json, case: Json) -> Verdict:
+    cell = case["press"], case["ratio"], case["max_new_tokens"]
+    try:
+        actual, _ = kvbench.generate(reference, *cell, "--protocol", case["protocol"])
+    except ProgramError as error:
+        return Verdict(mismatches=[str(error)])
+    return compare(reference, case, actual)
+
+
+def run(options: Namespace) -> bool:
+    reference = read_reference(options.file)
+    kvbench = Kvbench.prepared(options, reference["model"])
+    known = kvbench.press_names()
+    tally: Counter[str] = Counter()
+    for case in (case for case in reference["cases"] if options.only in case["press"]):
+        if lacking := parse_press(case["press"]).names() - known:
+            result, detail = "skipped", f"kvbench has no {', '.join(sorted(lacking))}"
+        elif (verdict := check_case(kvbench, reference, case)).mismatches:
+            result, detail = "FAILED", "".join(f"\n    {line}" for line in verdict.mismatches[:6])
+        else:
+            result, detail = "ok", ", ".join(dict.fromkeys(verdict.compared))
+        print(f"{result:8}{case_name(case)}: {detail}", flush=True)
+        tally[result] += 1
+    print(f"{tally['ok']} passed, {tally['FAILED']} failed, {tally['skipped']} skipped")
+    return tally["ok"] > 0 and tally["FAILED"] == 0
