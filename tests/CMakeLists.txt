@@ -31,3 +31,9 @@ set_tests_properties(make_models PROPERTIES FIXTURES_SETUP models)
 set_tests_properties(exporter PROPERTIES ENVIRONMENT KVBENCH_TEST_MODELS=${models})
 set_tests_properties(text model presses engine tasks study export exporter
   PROPERTIES FIXTURES_REQUIRED models)
+
+foreach(name tooling real_model)
+  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${name})
+endforeach()
+set_tests_properties(real_model PROPERTIES
+  SKIP_RETURN_CODE 77 ENVIRONMENT KVBENCH_BINARY=$<TARGET_FILE:kvbench>)

@@ -1,0 +1,29 @@
+"""kvbench against the outputs of other implementations on a real model. See README.md here."""
+
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+
+from kvbench_benchmarks.program import Kvbench
+from kvbench_benchmarks.reference import case_name, check_case, read_reference
+
+RECORDED = read_reference(Path(__file__).with_name("recorded.json.gz"))
+
+
+@pytest.fixture(scope="module")
+def kvbench():
+    # Fetched apart from kvbench, so that a broken exporter fails and is never skipped.
+    model = RECORDED["model"]
+    try:
+        for name in ("config.json", "model.safetensors"):
+            hf_hub_download(model, name)
+    except Exception as error:  # the hub client and its HTTP library have no common base
+        reason = (str(error) or type(error).__name__).splitlines()[0]
+        pytest.skip(f"the real-model tests need {model}, which cannot be fetched: {reason}")
+    return Kvbench(model)
+
+
+@pytest.mark.parametrize("case", RECORDED["cases"], ids=case_name)
+def test_generate_agrees_with_the_recorded_output(kvbench, case):
+    assert check_case(kvbench, RECORDED, case).mismatches == []
