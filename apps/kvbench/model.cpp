@@ -1,0 +1,64 @@
+// The commands that need a model but not its weights.
+#include <fmt/ranges.h>
+
+#include "base/files.h"
+#include "base/utf8.h"
+#include "command.h"
+#include "model/bundle.h"
+#include "model_options.h"
+
+namespace kvbench {
+namespace {
+
+struct Export {
+  ModelSource model;
+  std::string output;
+
+  void declare(Options& options) {
+    declare_model(options, "MODEL", model);
+    options.add("--output", output, "The bundle to write.");
+    options.require();
+  }
+
+  [[nodiscard]] int run() const {
+    export_bundle(model, output);
+    return kDone;
+  }
+};
+
+// A carriage return has a token too, so UTF-8 loses only its byte-order mark.
+std::string read_with_line_ends(const std::string& file) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  const std::string bytes = read_bytes(file);
+  if (find_invalid_utf8(bytes) && std::filesystem::is_regular_file(file)) return read_text(file);
+  check_utf8(bytes, file);
+  return bytes.substr(bytes.starts_with(kMark) ? kMark.size() : 0);
+}
+
+struct Tokenize {
+  ModelSource model;
+  std::string file;
+
+  void declare(Options& options) {
+    declare_model(options, "--model", model);
+    options.add("--file", file, "The text.");
+    options.require();
+  }
+
+  [[nodiscard]] int run() const {
+    const std::string text = read_with_line_ends(file);
+    const Bundle bundle(resolve_bundle(model));
+    print_data(fmt::format("[{}]\n", fmt::join(bundle.tokenizer().encode(text), ", ")));
+    return kDone;
+  }
+};
+
+const RegisterCommand<Export> kExport{
+    "export", "Writes a model as one TorchScript bundle.",
+    "kvbench export HuggingFaceTB/SmolLM2-135M-Instruct --output smol.pt"};
+const RegisterCommand<Tokenize> kTokenize{
+    "tokenize", "Prints a text's token ids, with no special token added.",
+    "kvbench tokenize --model HuggingFaceTB/SmolLM2-135M-Instruct --file README.md"};
+
+}  // namespace
+}  // namespace kvbench

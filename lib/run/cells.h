@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "base/params.h"
+#include "engine/job.h"
+
+// From a config's list of presses to the cells of its study.
+namespace kvbench {
+
+constexpr size_t kMostCells = 4096;
+
+struct Budgets {
+  std::vector<double> ratios;
+  std::vector<int64_t> tokens;
+
+  [[nodiscard]] bool empty() const { return ratios.empty() && tokens.empty(); }
+};
+
+// An element of `presses`, with one value for each of its sweeps.
+struct PressChoice {
+  std::string place;  // in the config: "presses[2]"
+  std::string spec;   // the press's, or the name of the control no_context
+  ConfiguredPress press;
+  std::string label;
+  Budgets budgets;  // its own, if any
+};
+
+struct StudyCell {
+  std::string id;  // "knorm@0.5", "h2o@64tokens", or the press alone if it takes no budget
+  std::string place;
+  std::string spec;
+  std::string label;
+  Cell cell;
+
+  [[nodiscard]] bool is_baseline() const;
+  [[nodiscard]] bool is_no_context() const;
+  [[nodiscard]] bool is_pressed() const { return !is_baseline() && !is_no_context(); }
+};
+
+// These throw InputErrors that start with the place.
+std::vector<PressChoice> read_presses(const Json& presses);
+// The uncompressed cell comes first. A cell that is asked for twice is there once.
+std::vector<StudyCell> plan_cells(const std::vector<PressChoice>& presses, const Budgets& budgets);
+
+// A list from which read_presses gives the same choices.
+Json write_presses(const std::vector<PressChoice>& presses);
+Json press_schema();
+
+void declare_budgets(Params& params, Budgets& budgets);
+
+}  // namespace kvbench

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace kvbench {
+
+struct ExplainRequest {
+  std::filesystem::path folder;
+  std::string sample;
+  std::string cell;
+  // Needed only if the folder has the sample under several.
+  std::optional<std::string> task;
+  std::optional<std::string> protocol;
+};
+
+struct ScoredAnswer {
+  std::string text;
+  double score = 0;
+};
+
+// What a cell dropped of a sample, and what that did to the answer.
+struct Explanation {
+  std::string question;
+  std::vector<std::string> answers;
+  std::vector<std::string> pieces;    // the bytes of each token of the context
+  std::vector<double> kept_share;     // for each token, of all heads in all layers
+  std::vector<int32_t> evidence;      // positions
+  std::vector<double> evidence_kept;  // by layer; empty without evidence
+  ScoredAnswer uncompressed;
+  ScoredAnswer pressed;
+  std::optional<ScoredAnswer> restored;  // with the evidence put back, if there is any
+  std::vector<std::string> warnings;
+};
+
+// Runs the recorded sample again, by the folder's own config. Throws InputError if the folder lacks
+// it, or if the model or the data have changed since.
+Explanation explain(const ExplainRequest& request);
+
+std::string to_text(const Explanation& explanation);
+Json to_json(const Explanation& explanation);
+
+}  // namespace kvbench

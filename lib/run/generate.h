@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/json_fwd.h"
+#include "engine/job.h"
+#include "model/load.h"
+#include "model/source.h"
+#include "tasks/sample.h"
+#include "text/chat.h"
+
+namespace kvbench {
+
+// One question, answered by one cell alone on a compacted cache.
+struct GenerateRequest {
+  ModelSource model;
+  ModelOptions machine;
+  Sample sample;
+  Cell cell;
+  Protocol protocol = Protocol::kQuestionHidden;
+  bool chat_template = true;
+  int64_t seed = 42;
+};
+
+struct Generation {
+  Prompt prompt;
+  Outcome outcome;  // with its details, and every warning
+  std::string text;
+};
+
+// Throws InputError unless the budget suits the press.
+Cell make_cell(std::string_view press, const Budget& budget);
+
+// Throws InputError before weights are loaded if it can, and RunError if the cell fails.
+Generation generate(const GenerateRequest& request);
+
+Json to_json(const Generation& generation);
+
+}  // namespace kvbench

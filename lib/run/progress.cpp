@@ -1,0 +1,49 @@
+#include "run/progress.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <indicators/progress_bar.hpp>
+#include <iostream>
+
+namespace kvbench {
+namespace {
+
+constexpr std::chrono::seconds kBetweenLines{15};
+constexpr size_t kBarWidth = 30;
+
+}  // namespace
+
+Progress::Progress(int64_t total) : total_(total) {
+  if (isatty(STDERR_FILENO) == 0) return;
+  namespace option = indicators::option;
+  bar_ = std::make_unique<indicators::ProgressBar>(
+      option::BarWidth{kBarWidth}, option::MaxProgress{static_cast<size_t>(total)},
+      option::ShowElapsedTime{true}, option::ShowRemainingTime{true}, option::Stream{std::cerr});
+  show();
+}
+
+Progress::~Progress() {
+  // A finished bar ends its own line.
+  if (bar_ && done_ < total_) std::fputs("\n", stderr);
+}
+
+void Progress::advance() {
+  ++done_;
+  if (bar_ || done_ == total_ || Clock::now() - last_shown_ >= kBetweenLines) show();
+}
+
+void Progress::show() {
+  last_shown_ = Clock::now();
+  const std::string count = fmt::format("{}/{} answers", done_, total_);
+  if (bar_) {
+    bar_->set_option(indicators::option::PostfixText{count});
+    bar_->set_progress(static_cast<size_t>(done_));
+    return;
+  }
+  const std::chrono::duration<double> elapsed = last_shown_ - start_;
+  std::fputs(fmt::format("{} in {:.0f} s\n", count, elapsed.count()).c_str(), stderr);
+}
+
+}  // namespace kvbench

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+namespace indicators {
+class ProgressBar;
+}
+
+namespace kvbench {
+
+// Shows on standard error how many answers are done: a bar on a terminal, else occasional lines.
+class Progress {
+ public:
+  explicit Progress(int64_t total);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  void advance();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void show();
+
+  int64_t total_;
+  int64_t done_ = 0;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_shown_ = start_;
+  std::unique_ptr<indicators::ProgressBar> bar_;  // only on a terminal
+};
+
+}  // namespace kvbench

@@ -1,0 +1,146 @@
+#include "run/runner.h"
+
+#include <chrono>
+#include <exception>
+#include <filesystem>
+
+#include "base/errors.h"
+#include "base/hash.h"
+#include "base/interrupt.h"
+#include "base/json.h"
+#include "base/json_input.h"
+#include "results/results_file.h"
+#include "run/build_id.h"
+#include "run/survey.h"
+#include "run/sweep.h"
+
+namespace kvbench {
+namespace {
+
+// Adds the time of its life to a total.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double& seconds) : seconds_(&seconds) {}
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  ~Stopwatch() { *seconds_ += std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double* seconds_;
+  Clock::time_point start_ = Clock::now();
+};
+
+// Summed over the runs on a folder. One that was killed adds neither its time nor its answers.
+struct Timing {
+  double load_seconds = 0;
+  double sweep_seconds = 0;
+  SweepCounts counts;
+};
+
+Timing earlier_timing(const std::filesystem::path& folder) {
+  try {
+    const Json timing = read_json(folder / kResultsFile).at("timing");
+    return {.load_seconds = timing.at("load_seconds").get<double>(),
+            .sweep_seconds = timing.at("sweep_seconds").get<double>(),
+            .counts = {.answers = timing.at("answers").get<int64_t>()}};
+  } catch (const std::exception&) {
+    return {};  // results.json is derived, so one that is absent or damaged is just written anew
+  }
+}
+
+Json describe_data(const Plan& plan, const Survey& survey) {
+  Json data = Json::array();
+  for (size_t task = 0; task < plan.config().tasks.size(); ++task) {
+    Hasher digest;
+    int64_t prompts = 0;
+    for (size_t group = 0; group < plan.groups().size(); ++group) {
+      if (plan.groups()[group].task != task) continue;
+      prompts += plan.groups()[group].count;
+      for (const TrialDigest& trial : survey.trials[group]) {
+        digest.add(trial.prompt).add(trial.scoring);
+      }
+    }
+    data.push_back({{"task", plan.config().tasks[task].name()},
+                    {"prompts", prompts},
+                    {"digest", digest.hex()}});
+  }
+  return data;
+}
+
+Json describe_provenance(const Plan& plan, const Survey& survey) {
+  const Manifest& model = plan.bundle().manifest();
+  const ModelOptions& machine = plan.config().machine;
+  return {{"build", build_id()},
+          {"model",
+           {{"source", model.source},
+            {"revision", model.revision},
+            {"digest", model.digest},
+            {"architecture", model.architecture}}},
+          {"data", describe_data(plan, survey)},
+          {"device",
+           {{"name", machine.device}, {"dtype", machine.dtype}, {"threads", machine.threads}}}};
+}
+
+void load_and_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog, Store& store,
+                    Timing& timing) {
+  std::shared_ptr<const Model> model;
+  {
+    const Stopwatch loading(timing.load_seconds);
+    model = load_model(plan.bundle(), plan.config().machine);
+  }
+  check_interrupt();
+  const Stopwatch sweeping(timing.sweep_seconds);
+  run_sweep(plan, survey, backlog, *model, store, timing.counts);
+}
+
+RunResult run_plan(const Plan& plan, const RunOptions& options) {
+  const Survey survey = survey_plan(plan);
+  Store store(plan.config().output, options.fresh);
+  for (const std::string& notice : store.notices()) options.note(notice);
+  const Backlog backlog = find_backlog(plan, survey, store);
+  options.note(fmt::format("{}: {} of {} answers are done", store.folder().string(), backlog.stored,
+                           backlog.stored + backlog.missing));
+
+  RunState state{.plan = survey.cells, .warnings = survey.warnings};
+  if (backlog.of_other_builds > 0) {
+    state.warnings.push_back(
+        fmt::format("{} answers were made by another build of kvbench; --fresh makes them again",
+                    backlog.of_other_builds));
+  }
+  Timing timing = earlier_timing(store.folder());
+  const auto save = [&] {
+    return write_results(store.folder(), state, resolved_config(plan.config()),
+                         describe_provenance(plan, survey),
+                         {{"load_seconds", timing.load_seconds},
+                          {"sweep_seconds", timing.sweep_seconds},
+                          {"answers", timing.counts.answers}});
+  };
+  if (backlog.missing > 0) {
+    save();
+    try {
+      load_and_sweep(plan, survey, backlog, store, timing);
+    } catch (const std::exception&) {
+      save();
+      if (timing.counts.answers > 0) options.note("saved; the same command carries on from here");
+      throw;
+    }
+  }
+  state.complete = true;
+  return {.study = save(), .errors = timing.counts.errors};
+}
+
+}  // namespace
+
+RunResult run_study(Config config, const RunOptions& options) {
+  try {
+    config.machine = resolve_options(config.machine);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", config.file, error.what());
+  }
+  const Bundle bundle(resolve_bundle(config.model));
+  return run_plan(Plan(config, bundle), options);
+}
+
+}  // namespace kvbench

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "results/store.h"
+#include "results/study.h"
+#include "run/fingerprint.h"
+#include "run/plan.h"
+
+// What a study asks for, and how much of it a results folder has.
+namespace kvbench {
+
+struct Survey {
+  std::vector<std::vector<TrialDigest>> trials;  // by group and member
+  std::vector<PlannedCell> cells;
+  std::vector<std::string> warnings;
+};
+
+// Makes and checks every sample, a group at a time. Throws InputError and Interrupted.
+Survey survey_plan(const Plan& plan);
+
+// The cells, as indices into the config's, whose line is absent, an error or short of a diagnostic.
+// Throws InputError if a stored line was made from something else.
+std::vector<size_t> missing_cells(const Plan& plan, const Group& group, const TrialDigest& trial,
+                                  int64_t repeat, const Store& store);
+
+struct Backlog {
+  std::vector<size_t> groups;  // those that lack a line
+  int64_t missing = 0;         // lines
+  int64_t stored = 0;
+  int64_t of_other_builds = 0;
+};
+
+// Throws as missing_cells does.
+Backlog find_backlog(const Plan& plan, const Survey& survey, const Store& store);
+
+}  // namespace kvbench
