@@ -6,6 +6,11 @@
 
 namespace kvbench {
 
+// Truncated in double as in kvpress, so the share 1 - 0.9 of 1000 is 99.
+inline int64_t share_of(int64_t count, double share) {
+  return static_cast<int64_t>(static_cast<double>(count) * share);
+}
+
 // How much a cell may keep: a ratio, a count, or neither for a press that sets its own.
 struct Budget {
   std::optional<double> ratio{};    // the share evicted
@@ -14,9 +19,7 @@ struct Budget {
   // Entries a head may hold. A count may exceed the context, which leaves room while decoding.
   [[nodiscard]] int64_t capacity(int64_t context_tokens) const {
     if (tokens) return *tokens;
-    // Truncated in double as in kvpress, so 1000 tokens at 0.9 keep 99.
-    const double kept = static_cast<double>(context_tokens) * (1 - ratio.value_or(0));
-    return std::max<int64_t>(1, static_cast<int64_t>(kept));
+    return std::max<int64_t>(1, share_of(context_tokens, 1 - ratio.value_or(0)));
   }
 
   // Entries a head keeps of the context.

@@ -1,0 +1,71 @@
+#include "presses/core/cold_options.h"
+#include "presses/core/smoothing.h"
+
+namespace kvbench {
+namespace {
+
+struct ColdPrompt : Scorer, ColdOptions {
+  int64_t window_size = 16;
+  int64_t kernel_size = 5;
+
+  void declare(PressParams& params) override {
+    ColdOptions::declare(params);
+    params.add("window_size", window_size, at_least(1),
+               "For heavy_hitter: the last tokens, which vote and are protected.");
+    params.add("kernel_size", kernel_size, between(1, 4095), "Odd width of its smoothing.");
+  }
+
+  void validate() const override { require_odd_kernel(kernel_size); }
+  [[nodiscard]] bool reads_queries() const override { return strategy == "heavy_hitter"; }
+
+  [[nodiscard]] int64_t protected_recent() const {
+    if (strategy == "recent_global") return 0;
+    return strategy == "heavy_hitter" ? window_size : n_recent;
+  }
+
+  void check_budget(int64_t budget) const {
+    require_room(name(), budget, protected_recent(), strategy == "recent_global");
+  }
+
+  void check(const Manifest& /*model*/, const Budget& budget) const override {
+    if (budget.tokens) check_budget(*budget.tokens);
+  }
+
+  Selection select(LayerView& layer, const Budget& budget) const override {
+    const int64_t count = budget.kept(layer.tokens());
+    if (count < layer.tokens()) check_budget(count);
+    return Scorer::select(layer, budget);
+  }
+
+  [[nodiscard]] Tensor priorities(LayerView& layer) const {
+    if (strategy == "l2") return layer.keys().norm(2, -1).neg();
+    if (strategy == "heavy_hitter") {
+      const Tensor votes = layer.window_attention(window_size).flatten(1, 2).mean(1);
+      return smooth(votes, kernel_size, Edges::kLeftOut);
+    }
+    if (strategy == "random") {
+      Random random = layer.random(*this);
+      return draw_uniform(random, layer.tokens()).unsqueeze(0).to(layer.device());
+    }
+    const Tensor index = layer.indices().unsqueeze(0).to(at::kDouble);
+    return strategy == "keep_it_odd" ? index.add(index.remainder(2), layer.tokens()) : index;
+  }
+
+  Scores score(LayerView& layer) const override {
+    if (strategy == "full") {
+      throw RunError("{}: the strategy full needs a budget of all {} tokens", name(),
+                     layer.tokens());
+    }
+    return {.values = priorities(layer), .sinks = n_sink, .recent = protected_recent()};
+  }
+};
+
+const RegisterPress<ColdPrompt> kEntry{
+    {.name = "cold_prompt",
+     .summary = "Cold Compress's prompt compressors. l2 and heavy_hitter choose for each head.",
+     .source = "AnswerDotAI/cold-compress",
+     .departures = {"A ratio is taken of the sample's own context, and not rounded to 8.",
+                    "A budget below the protected tokens is refused."}}};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "presses/core/scorer.h"
+
+namespace kvbench {
+
+// A press that needs nothing of a layer but one scorer's ranking. Such a press can also run on a
+// cache while decoding.
+class Allocator : public Press {
+ public:
+  ScorerPtr press;
+};
+
+}  // namespace kvbench

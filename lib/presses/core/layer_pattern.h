@@ -1,0 +1,25 @@
+#pragma once
+
+#include "presses/core/registry.h"
+
+namespace kvbench {
+
+// How a short list is spread over the layers.
+struct LayerPattern {
+  std::string expand = "blocks";
+
+  void declare(PressParams& params) {
+    params.add("expand", expand, {"blocks", "cycle"}, "a, b becomes a, a, b, b or a, b, a, b.");
+  }
+
+  static void require_divisor(std::string_view press, int64_t items, int64_t layers) {
+    if (layers % items == 0) return;
+    throw InputError("{}: a list of {} does not divide the model's {} layers", press, items, layers);
+  }
+
+  [[nodiscard]] int64_t item_for(int64_t layer, int64_t layers, int64_t items) const {
+    return expand == "cycle" ? layer % items : layer * items / layers;
+  }
+};
+
+}  // namespace kvbench

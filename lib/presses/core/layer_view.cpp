@@ -1,0 +1,149 @@
+#include "presses/core/layer_view.h"
+
+#include <cmath>
+
+#include "base/hash.h"
+#include "presses/core/scorer.h"
+
+namespace kvbench {
+
+LayerView::LayerView(const LayerPlace& place, LayerTensors tensors)
+    : place_(place),
+      tensors_(std::move(tensors)),
+      heads_(tensors_.keys.size(0)),
+      tokens_(tensors_.keys.size(1)) {}
+
+LayerView::LayerView(std::vector<LayerView> heads)
+    : place_(heads.at(0).place_),
+      tensors_(heads[0].tensors_),
+      heads_(std::ssize(heads)),
+      tokens_(std::ranges::max_element(heads, {}, &LayerView::tokens)->tokens()),
+      uneven_heads_(std::move(heads)) {}
+
+Tensor LayerView::indices() const { return at::arange(tokens_, at::device(device())); }
+
+Tensor LayerView::all_tokens() const {
+  return at::ones({heads_, tokens_}, at::device(device()).dtype(at::kBool));
+}
+
+const Tensor& LayerView::keys() {
+  if (!float_keys_.defined()) float_keys_ = tensors_.keys.to(at::kFloat);
+  return float_keys_;
+}
+
+const Tensor& LayerView::values() {
+  if (!float_values_.defined()) float_values_ = tensors_.values.to(at::kFloat);
+  return float_values_;
+}
+
+Tensor LayerView::by_group(const Tensor& by_row) const {
+  return by_row.unflatten(1, {heads_, -1}).movedim(0, 2);
+}
+
+Tensor LayerView::queries() const { return by_group(tensors_.queries); }
+
+Tensor LayerView::raw_queries() const { return by_group(tensors_.raw_queries).to(at::kFloat); }
+
+Tensor LayerView::query_positions(int64_t rows) const {
+  return at::arange(next_position() - rows, next_position(), tensors_.positions.options());
+}
+
+Tensor LayerView::window_attention(int64_t rows) {
+  rows = std::min(rows, tensors_.queries.size(0));
+  Tensor& weights = windows_[rows];
+  if (weights.defined()) return weights;
+  const Tensor logits = queries()
+                            .slice(2, -rows)
+                            .flatten(1, 2)
+                            .bmm(keys().transpose(1, 2))
+                            .div_(std::sqrt(keys().size(2)))
+                            .unflatten(1, {-1, rows});
+  // Only the last entries can lie in a query's future.
+  const Tensor newest = tensors_.positions.slice(1, -rows).view({heads_, 1, 1, -1});
+  logits.slice(3, -rows).masked_fill_(newest.gt(query_positions(rows).unsqueeze(1)), -kInfinity);
+  weights = logits.softmax(-1);
+  return weights;
+}
+
+Queries LayerView::observers(int64_t window) const {
+  const int64_t rows = tensors_.observing;
+  return {tensors_.queries.slice(0, -rows), query_positions(rows), place_.spec->attention_scale,
+          window};
+}
+
+AttentionJob LayerView::whole_layer() const {
+  return {.cache = KeyValues::dense(tensors_.keys, tensors_.values, tensors_.positions),
+          .readers = {{0, tensors_.observing}}};
+}
+
+const Attention& LayerView::attention() {
+  if (attention_) return *attention_;
+  const Queries queries = observers(place_.spec->sliding_window);
+  AttentionJob job = whole_layer();
+  if (wants_statistics_) {
+    column_sums_ = queries.vectors.new_zeros({heads_ * tokens_, queries.vectors.size(1) / heads_});
+    job.column_sums = column_sums_;
+  }
+  Attention attention(queries, wants_statistics_);
+  attend(queries, {&job, 1}, attention);
+  return attention_.emplace(std::move(attention));
+}
+
+void LayerView::compute_statistics() {
+  wants_statistics_ = true;
+  if (!column_sums_.defined()) attention_.reset();
+  attention();
+}
+
+Tensor LayerView::column_sums() {
+  compute_statistics();
+  return column_sums_.unflatten(0, {heads_, tokens_}).transpose(1, 2);
+}
+
+Tensor LayerView::column_means() { return column_sums().mean(1).div(indices().flip(0).add(1)); }
+
+Tensor LayerView::log_sum_exp() { return by_group(attention().log_sum_exp); }
+
+Tensor LayerView::row_entropy() {
+  compute_statistics();
+  return by_group(attention().entropy);
+}
+
+Tensor LayerView::mass_within(const Tensor& marked, int64_t window) {
+  const int64_t own_window = place_.spec->sliding_window;
+  const Queries queries = observers(own_window > 0 ? std::min(window, own_window) : window);
+  AttentionJob job = whole_layer();
+  job.readers[0].visible = marked.contiguous();
+  Attention part(queries);
+  attend(queries, {&job, 1}, part);
+  return by_group(part.log_sum_exp).sub(log_sum_exp()).exp();
+}
+
+const Ranking& LayerView::ranking(const Scorer& scorer) {
+  if (const auto known = rankings_.find(scorer.spec()); known != rankings_.end()) {
+    return known->second;
+  }
+  if (!uneven_heads_.empty()) {
+    std::vector<Ranking> heads;
+    for (LayerView& head : uneven_heads_) heads.push_back(head.ranking(scorer));
+    return rankings_.emplace(scorer.spec(), Ranking(heads)).first->second;
+  }
+  const Scores scores = scorer.score(*this);
+  if (scores.values.isnan().any().item<bool>()) {
+    throw RunError("{}: a score in layer {} is NaN", scorer.name(), place_.index);
+  }
+  return rankings_.emplace(scorer.spec(), Ranking(scores, heads_)).first->second;
+}
+
+Random LayerView::random(const Press& press) const {
+  return Random(
+      Hasher().add(place_.seed).add(press.spec()).add(place_.index).add(next_position()).value());
+}
+
+Tensor draw_uniform(Random& random, int64_t count) {
+  std::vector<double> draws(count);
+  for (double& draw : draws) draw = random.uniform();
+  return to_tensor(draws);
+}
+
+}  // namespace kvbench

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/random.h"
+#include "kernels/attention.h"
+#include "model/manifest.h"
+#include "presses/core/ranking.h"
+
+namespace kvbench {
+
+class Press;
+class Scorer;
+class Tokenizer;
+
+// Which layer of which context a view shows. The pointers outlive every answer to that context.
+struct LayerPlace {
+  int64_t index = 0;
+  int64_t layers = 1;
+  const LayerSpec* spec = nullptr;
+  const Tokenizer* tokenizer = nullptr;
+  uint64_t seed = 0;           // of the study and the context
+  int64_t context_tokens = 0;  // more than the view holds, if a press feeds its context
+};
+
+// Entries are in order of position. At prefill every token has a query; while decoding, the last
+// few have.
+struct LayerTensors {
+  Tensor keys;       // [heads, tokens, head_dim], after RoPE, contiguous
+  Tensor values;     // the same
+  Tensor positions;  // int32 [heads, tokens]
+  Tensor queries{};      // float32 [rows, query heads, head_dim], after RoPE, contiguous
+  Tensor raw_queries{};  // before RoPE
+  int64_t next_position = 0;  // the rows end just before it
+  int64_t observing = 0;      // the last rows, whose attention the statistics cover
+  std::span<const Token> token_ids{};  // at prefill
+};
+
+// One layer as presses see it. Each statistic and ranking is computed once, on first use, and
+// shared by all cells. G is the number of query heads for each KV head.
+class LayerView {
+ public:
+  LayerView(const LayerPlace& place, LayerTensors tensors);
+  // A layer whose heads differ in length, from a view of each. It offers only rankings.
+  explicit LayerView(std::vector<LayerView> heads);
+
+  [[nodiscard]] const LayerPlace& place() const { return place_; }
+  [[nodiscard]] int64_t heads() const { return heads_; }
+  [[nodiscard]] int64_t tokens() const { return tokens_; }
+  [[nodiscard]] int64_t next_position() const { return tensors_.next_position; }
+  [[nodiscard]] std::span<const Token> token_ids() const { return tensors_.token_ids; }
+  [[nodiscard]] at::Device device() const { return tensors_.keys.device(); }
+  // 0, 1, ... tokens - 1
+  [[nodiscard]] Tensor indices() const;
+  // bool [heads, tokens], all true
+  [[nodiscard]] Tensor all_tokens() const;
+
+  // float32 [heads, tokens, head_dim]
+  const Tensor& keys();
+  const Tensor& values();
+  // float32 [heads, G, rows, head_dim]
+  [[nodiscard]] Tensor queries() const;
+  [[nodiscard]] Tensor raw_queries() const;
+
+  // The weights of the last `rows` queries, or all if fewer, at scale 1/sqrt(head_dim):
+  // [heads, G, rows, tokens].
+  Tensor window_attention(int64_t rows);
+  // The model's own attention. Statistics come with it if they are known to be wanted by then.
+  const Attention& attention();
+  // [heads, G, tokens]: each key's weights, summed over the queries.
+  Tensor column_sums();
+  // [heads, tokens]: the mean weight, over the group and over the queries that can see the key.
+  Tensor column_means();
+  // [heads, G, rows]
+  Tensor log_sum_exp();
+  Tensor row_entropy();
+  // [heads, G, rows]: the weight of the keys that bool [heads, tokens] marks, within each query's
+  // last `window` positions.
+  Tensor mass_within(const Tensor& marked, int64_t window);
+  // Column sums are as good as free within the attention pass, and double its cost after it.
+  void expect_statistics() { wants_statistics_ = true; }
+  [[nodiscard]] bool wants_statistics() const { return wants_statistics_; }
+
+  // Throws RunError if a score is NaN.
+  const Ranking& ranking(const Scorer& scorer);
+  // Draws that depend on the seed, context, press, layer and position, and on nothing else.
+  [[nodiscard]] Random random(const Press& press) const;
+
+ private:
+  [[nodiscard]] Tensor by_group(const Tensor& by_row) const;
+  [[nodiscard]] Tensor query_positions(int64_t rows) const;
+  [[nodiscard]] Queries observers(int64_t window) const;
+  [[nodiscard]] AttentionJob whole_layer() const;
+  void compute_statistics();
+
+  LayerPlace place_;
+  LayerTensors tensors_;
+  int64_t heads_ = 0;
+  int64_t tokens_ = 0;
+  std::vector<LayerView> uneven_heads_;
+
+  Tensor float_keys_;
+  Tensor float_values_;
+  std::map<int64_t, Tensor> windows_;
+  bool wants_statistics_ = false;
+  std::optional<Attention> attention_;
+  Tensor column_sums_;
+  std::map<std::string, Ranking> rankings_;
+};
+
+// count draws in [0, 1), as float64 on the CPU.
+Tensor draw_uniform(Random& random, int64_t count);
+
+}  // namespace kvbench

@@ -1,0 +1,44 @@
+#include "presses/core/scorer.h"
+
+namespace kvbench {
+
+void Press::check(const Manifest& model, const Budget& budget) const {
+  for (const Press* inner : inner_) inner->check(model, budget);
+}
+
+PressTraits Press::traits() const {
+  PressTraits merged{.takes_budget = inner_.empty()};
+  for (const Press* inner : inner_) {
+    const PressTraits traits = inner->traits();
+    merged.takes_budget |= traits.takes_budget;
+    merged.spans_layers |= traits.spans_layers;
+    merged.evicts_while_decoding |= traits.evicts_while_decoding;
+    merged.renumbers_positions |= traits.renumbers_positions;
+    merged.feeds_context |= traits.feeds_context;
+    merged.quantizes |= traits.quantizes;
+  }
+  return merged;
+}
+
+Feed Press::feed(const Manifest& model, int64_t context_tokens, const Budget& budget) const {
+  return inner_.at(0)->feed(model, context_tokens, budget);
+}
+
+Selection Scorer::select(LayerView& layer, const Budget& budget) const {
+  const int64_t count = budget.kept(layer.tokens());
+  // As in kvpress, a press with nothing to evict is skipped, its length checks included.
+  if (count == layer.tokens()) return keep_all(layer);
+  const Ranking& ranking = layer.ranking(*this);
+  return {.kept = ranking.ranks.lt(count),
+          .ranks = ranking.ranks,
+          .warnings = ranking.warnings(count)};
+}
+
+void Scorer::require_more_than(const LayerView& layer, int64_t value,
+                               std::string_view parameter) const {
+  if (layer.tokens() > value) return;
+  throw RunError("{}: needs more tokens than its {} of {}, and there are {}", name(), parameter,
+                 value, layer.tokens());
+}
+
+}  // namespace kvbench

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/errors.h"
+#include "model/manifest.h"
+#include "presses/budget.h"
+#include "presses/core/decode_policy.h"
+#include "presses/core/layer_view.h"
+
+namespace kvbench {
+
+class PressParams;
+
+// What a press decides for one layer.
+struct Selection {
+  Tensor kept;     // bool [heads, tokens]; a multiple of the heads gives each copies of its own
+  Tensor ranks{};  // [heads, tokens], if the press orders the entries: 0 is a head's best
+  std::function<std::unique_ptr<DecodePolicy>()> policy{};
+  Tensor state{};  // float32 [heads, tokens, width], handed over to the policy with the entries
+  std::optional<StorageFormat> storage{};
+  Metrics metrics{};
+  std::vector<std::string> warnings{};
+};
+
+inline Selection keep_all(const LayerView& layer) { return {.kept = layer.all_tokens()}; }
+
+struct PressTraits {
+  bool takes_budget = true;
+  bool spans_layers = false;  // Press::reconcile has the last word
+  bool evicts_while_decoding = false;
+  bool renumbers_positions = false;
+  bool feeds_context = false;  // see Press::feed
+  bool quantizes = false;
+};
+
+// A context that evicts during its own prefill: the first tokens are prefilled and selected from,
+// and the rest reach the decode policy in steps.
+struct Feed {
+  int64_t prefilled = 0;
+  int64_t step = 1;
+};
+
+// A compression method with its parameters. It holds no budget and no state, so one object serves
+// every cell and sample. Faults of a sample are thrown as RunError and become that cell's error.
+class Press {
+ public:
+  virtual ~Press() = default;
+
+  virtual void declare(PressParams& /*params*/) {}
+  // Throws InputError if the parameters do not fit each other.
+  virtual void validate() const {}
+  // Throws InputError if they do not fit the model or the budget. By default asks inner presses.
+  virtual void check(const Manifest& model, const Budget& budget) const;
+  // By default, whatever holds for some inner press.
+  [[nodiscard]] virtual PressTraits traits() const;
+
+  [[nodiscard]] virtual Selection select(LayerView& layer, const Budget& budget) const = 0;
+  // Revises the selections once all layers have been seen.
+  virtual void reconcile(std::span<Selection> /*layers*/, const Budget& /*budget*/) const {}
+  // Asked only of a press that feeds its context.
+  [[nodiscard]] virtual Feed feed(const Manifest& model, int64_t context_tokens,
+                                  const Budget& budget) const;
+
+  // The canonical call.
+  [[nodiscard]] const std::string& spec() const { return spec_; }
+  [[nodiscard]] std::string name() const { return spec_.substr(0, spec_.find('(')); }
+  [[nodiscard]] const std::vector<const Press*>& inner_presses() const { return inner_; }
+
+ private:
+  friend class PressParams;
+
+  std::string spec_;
+  std::vector<const Press*> inner_;
+};
+
+using PressPtr = std::shared_ptr<const Press>;
+
+}  // namespace kvbench

@@ -1,0 +1,46 @@
+#include "presses/core/ranking.h"
+
+namespace kvbench {
+
+Tensor rank_descending(const Tensor& scores) {
+  const Tensor order = scores.argsort(/*stable=*/true, -1, /*descending=*/true);
+  const Tensor places = at::arange(scores.size(-1), order.options()).expand_as(order);
+  return at::empty_like(order).scatter_(-1, order, places);
+}
+
+Ranking::Ranking(const Scores& scores, int64_t heads) {
+  constexpr double kLargestScore = std::numeric_limits<float>::max();
+  const int64_t tokens = scores.values.size(1);
+  const int64_t sinks = std::min(scores.sinks, tokens);
+  const int64_t recent = std::min(scores.recent, tokens - sinks);
+  pinned = sinks + recent;
+  priority = scores.values.to(at::kDouble).clamp(-kLargestScore, kLargestScore);
+  // `count` descending values between `level` and `level` - 1 times the largest score.
+  const auto descending = [&](int64_t count, double level) {
+    return at::arange(count, priority.options()).mul(-0x1p-32).add(level).mul(kLargestScore);
+  };
+  priority.narrow(1, 0, sinks).copy_(descending(sinks, 3));
+  priority.narrow(1, tokens - recent, recent).copy_(descending(recent, 2).flip(0));
+  ranks = rank_descending(priority).expand({heads, tokens});
+  priority = priority.expand({heads, tokens});
+}
+
+Ranking::Ranking(const std::vector<Ranking>& heads) {
+  int64_t tokens = 0;
+  for (const Ranking& head : heads) tokens = std::max(tokens, head.priority.size(1));
+  priority = heads.at(0).priority.new_full({std::ssize(heads), tokens}, -kInfinity);
+  for (int64_t head = 0; head < std::ssize(heads); ++head) {
+    const Tensor& part = heads[head].priority;
+    priority[head].narrow(0, 0, part.size(1)).copy_(part[0]);
+    pinned = std::max(pinned, heads[head].pinned);
+  }
+  ranks = rank_descending(priority);
+}
+
+std::vector<std::string> Ranking::warnings(int64_t kept) const {
+  if (pinned <= kept) return {};
+  return {"the budget is smaller than the tokens that the press pins; it kept its sinks, then "
+          "the newest"};
+}
+
+}  // namespace kvbench

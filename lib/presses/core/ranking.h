@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/tensor.h"
+
+namespace kvbench {
+
+// The highest are kept. The first `sinks` and the last `recent` tokens are pinned: they outrank
+// the rest whatever their values.
+struct Scores {
+  Tensor values;  // float32 or wider, [heads, tokens] or [1, tokens] for all heads alike
+  int64_t sinks = 0;
+  int64_t recent = 0;
+};
+
+// The place of each score along the last dimension, 0 for the highest. Ties favour the lower index.
+Tensor rank_descending(const Tensor& scores);
+
+// Scores in order. One sort serves every budget.
+struct Ranking {
+  Ranking(const Scores& scores, int64_t heads);
+  // Joins single heads of different lengths. What lies past a head's end has priority -infinity.
+  explicit Ranking(const std::vector<Ranking>& heads);
+
+  [[nodiscard]] std::vector<std::string> warnings(int64_t kept) const;
+
+  Tensor priority;  // float64 [heads, tokens], comparable across heads: sinks, the newest, scores
+  Tensor ranks;     // [heads, tokens]
+  int64_t pinned = 0;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+
+#include "base/params.h"
+#include "presses/core/scorer.h"
+
+namespace kvbench {
+
+// Parameters that may themselves be presses.
+class PressParams : public Params {
+ public:
+  // A field that is null when added must be given, unless it is `optional`.
+  void add_press(std::string_view name, PressPtr& field, std::string_view help,
+                 bool optional = false);
+  void add_scorer(std::string_view name, ScorerPtr& field, std::string_view help);
+  void add_presses(std::string_view name, std::vector<PressPtr>& field, std::string_view help);
+  // Either one of `words` or a scorer; neither by default.
+  void add_word_or_scorer(std::string_view name, std::string& word, const Choices& words,
+                          ScorerPtr& scorer, std::string_view help);
+  // Either one of `words`, or a list. A word is stored as a list of one.
+  using WordOrList = std::vector<std::variant<std::string, double>>;
+  void add_word_or_list(std::string_view name, WordOrList& field, const Choices& words,
+                        std::string_view items, std::string_view help);
+
+  // Sets the parameters of `press`, which declared them, and names it.
+  void configure(Press& press, const std::string& name, const Json& arguments);
+
+ private:
+  std::vector<std::function<std::vector<const Press*>()>> inner_;
+};
+
+struct PressInfo {
+  std::string name;
+  std::string summary;
+  std::string source;
+  std::vector<std::string> departures{};  // from kvpress, or else from the source
+  std::string warning{};                  // shown whenever the press is used
+  int64_t revision = 1;                   // raise it when a correction changes results
+  std::function<std::unique_ptr<Press>()> create{};
+};
+
+std::map<std::string, PressInfo>& press_registry();
+
+// Builds a press from a call, such as "snapkv(window_size=32)", or an object with "name".
+PressPtr make_press(const Json& spec);
+PressPtr make_press_from_call(std::string_view call);
+ScorerPtr make_scorer_from_call(std::string_view call);
+
+// A press's file ends with a constant of this type.
+template <typename T>
+struct RegisterPress {
+  explicit RegisterPress(PressInfo info) {
+    info.create = [] { return std::make_unique<T>(); };
+    const std::string name = info.name;
+    press_registry().emplace(name, std::move(info));
+  }
+};
+
+}  // namespace kvbench

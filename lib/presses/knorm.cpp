@@ -1,0 +1,15 @@
+#include "presses/core/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct KeyNorm : Scorer {
+  Scores score(LayerView& layer) const override { return {layer.keys().norm(2, -1).neg()}; }
+};
+
+const RegisterPress<KeyNorm> kEntry{{.name = "knorm",
+                                     .summary = "Keeps the tokens with the shortest keys.",
+                                     .source = "arXiv 2406.11430"}};
+
+}  // namespace
+}  // namespace kvbench

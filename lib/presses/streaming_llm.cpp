@@ -1,0 +1,25 @@
+#include "presses/core/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct StreamingLlm : Scorer {
+  int64_t n_sink = 4;
+
+  void declare(PressParams& params) override {
+    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
+  }
+
+  Scores score(LayerView& layer) const override {
+    require_more_than(layer, n_sink, "n_sink");
+    return {.values = layer.indices().unsqueeze(0).to(at::kDouble), .sinks = n_sink};
+  }
+};
+
+const RegisterPress<StreamingLlm> kEntry{
+    {.name = "streaming_llm",
+     .summary = "Keeps the first few tokens and the newest, at their original positions.",
+     .source = "arXiv 2309.17453"}};
+
+}  // namespace
+}  // namespace kvbench
