@@ -29,8 +29,8 @@ class BpeTokenizer : public Tokenizer {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken& token : spec.added_tokens) {
-      if (token.normalized) token.content = normalize(token.content);
       set_entry(token.id, {token.content, token.special});
+      if (token.normalized) token.content = normalize(token.content);
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
     raw_tokens_ = AddedTokenFinder(std::move(raw));

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Scores of one prediction against its reference answers, in percent.
+namespace kvbench {
+
+using Answers = std::span<const std::string>;
+using Metric = double (*)(std::string_view prediction, Answers answers);
+
+// The share of the answers that occur in the prediction, ignoring case.
+double string_match_all(std::string_view prediction, Answers answers);
+// Whether any of them does.
+double string_match_part(std::string_view prediction, Answers answers);
+// Whether the prediction equals any answer, but for case, ASCII punctuation, articles and spacing.
+double exact_match(std::string_view prediction, Answers answers);
+// The best F1 between the words of the prediction and of an answer, normalised in the same way.
+double qa_f1(std::string_view prediction, Answers answers);
+
+std::vector<std::string> metric_names();
+// An unknown name is an InputError that suggests the nearest.
+Metric find_metric(std::string_view name);
+
+// RULER's score: string_match_part for the qa subtasks, else string_match_all, after the trimmed
+// prediction's control characters are deleted (variant kvpress) or become newlines (official).
+double ruler_score(std::string_view subtask, std::string_view variant, std::string_view prediction,
+                   Answers answers);
+
+}  // namespace kvbench

@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/interrupt.h"
+#include "tasks/metrics.h"
+#include "tasks/options.h"
+#include "tasks/ruler/generator.h"
+#include "tasks/series.h"
+
+namespace kvbench::ruler {
+namespace {
+
+constexpr int64_t kDefaultSamples = 500;
+constexpr int64_t kMostSamples = 100'000;
+
+std::vector<std::string> subtask_names() {
+  std::vector<std::string> names;
+  for (const Recipe& recipe : recipes()) names.push_back(recipe.name);
+  return names;
+}
+
+const Recipe& find_recipe(const std::string& subtask) {
+  return *std::ranges::find(recipes(), subtask, &Recipe::name);
+}
+
+int64_t samples_held(const Recipe& recipe) {
+  if (recipe.text("family") != "qa") return kMostSamples;
+  return std::ssize(qa_corpus(recipe.text("dataset")).questions);
+}
+
+std::unique_ptr<Generator> make_generator(const GeneratorSetting& setting) {
+  const std::string& family = setting.recipe.text("family");
+  if (family == "niah") return make_niah(setting);
+  if (family == "vt") return make_vt(setting);
+  if (family == "cwe") return make_cwe(setting);
+  if (family == "fwe") return make_fwe(setting);
+  return make_qa(setting);
+}
+
+// As kvpress cuts RULER's prompts: nothing is trimmed.
+void split_prompt(const std::string& prompt, const Recipe& recipe, Sample& sample) {
+  size_t question = 0;
+  for (const std::string& marker : recipe.question_markers) {
+    const size_t last = prompt.rfind(marker);
+    if (last != std::string::npos) question = std::max(question, last);
+  }
+  const size_t answer = prompt.find(recipe.text("answer_marker"), question);
+  sample.context = prompt.substr(0, question);
+  sample.question = prompt.substr(question, answer - question);
+  sample.answer_prefix = prompt.substr(answer);
+}
+
+// The samples of one subtask at one length.
+class Series {
+ public:
+  Series(const Recipe& recipe, int64_t length, int64_t samples, const AnswerOptions& answer,
+         const TaskSetting& setting)
+      : count(samples),
+        recipe_(&recipe),
+        length_(length),
+        answer_(&answer),
+        setting_(setting),
+        // The length has no part in the seed, so that all lengths ask the same questions.
+        seed_(Hasher().add(setting.seed).add(recipe.name).value()),
+        generator_(make_generator({recipe, *setting.tokenizer, length, seed_})) {}
+
+  SampleKey key(int64_t number) const { return numbered_key(recipe_->name, length_, number); }
+
+  Sample at(int64_t number) const {
+    const auto tokens = [&](int64_t filler) { return total_tokens(make(number, filler)); };
+    return make(number, fit_filler(generator_->least_filler(number), length_, tokens));
+  }
+
+  // The series' own length if all its samples fit, and else what the longest of them needs.
+  int64_t length_needed() const {
+    int64_t needed = length_;
+    for (int64_t number = 0; number < count; ++number) {
+      check_interrupt();
+      const Sample shortest = make(number, generator_->least_filler(number));
+      if (most_tokens(shortest) > needed) needed = std::max(needed, total_tokens(shortest));
+    }
+    return needed;
+  }
+
+  int64_t count;
+
+ private:
+  Sample make(int64_t number, int64_t filler) const {
+    const Random random(Hasher().add(seed_).add(number).value());
+    Draft draft = generator_->draft(number, filler, random);
+    Sample sample{.key = key(number),
+                  .answers = std::move(draft.answers),
+                  .evidence = std::move(draft.evidence),
+                  .max_new_tokens = recipe_->count("tokens_to_generate"),
+                  .metrics = std::move(draft.metrics)};
+    split_prompt(draft.prompt, *recipe_, sample);
+    answer_->apply(sample);
+    return sample;
+  }
+
+  int64_t total_tokens(const Sample& sample) const {
+    const auto tokens = [&](const std::string& text) {
+      return std::ssize(setting_.tokenizer->encode(text));
+    };
+    return setting_.framing_tokens + tokens(sample.context) + tokens(sample.question) +
+           tokens(sample.answer_prefix) + sample.max_new_tokens;
+  }
+
+  // A bound that needs no tokenizer: a token a byte, and a space that one may put before a text.
+  int64_t most_tokens(const Sample& sample) const {
+    const auto tokens = [](const std::string& text) { return std::ssize(text) + 1; };
+    return setting_.framing_tokens + tokens(sample.context) + tokens(sample.question) +
+           tokens(sample.answer_prefix) + sample.max_new_tokens;
+  }
+
+  const Recipe* recipe_;
+  int64_t length_;
+  const AnswerOptions* answer_;
+  TaskSetting setting_;
+  uint64_t seed_;
+  std::unique_ptr<Generator> generator_;
+};
+
+class RulerSamples : public Samples {
+ public:
+  explicit RulerSamples(std::vector<Series> series) : series_(std::move(series)) {}
+
+  int64_t size() const override { return count_samples(series_); }
+
+  SampleKey key(int64_t index) const override {
+    const auto [series, number] = locate_sample(series_, index);
+    return series.key(number);
+  }
+
+  Sample at(int64_t index) const override {
+    const auto [series, number] = locate_sample(series_, index);
+    return series.at(number);
+  }
+
+ private:
+  std::vector<Series> series_;
+};
+
+class Ruler : public Task {
+ public:
+  void declare(Params& params) override {
+    params.add("subtasks", subtasks_, subtask_names(), "Which of the 13 subtasks to run.");
+    params.add("context_lengths", context_lengths_, between(1, kMostTokens),
+               "Tokens of the whole prompt, its chat framing and the longest answer together.");
+    params.add("samples", samples_, between(1, kMostSamples),
+               "For each subtask and length. By default 500, and for qa_2 the 103 that it has.");
+    declare_variant(params, variant_, "Whose clean-up of predictions precedes scoring.");
+    answer_.declare(params);
+  }
+
+  void prepare(const std::filesystem::path& /*folder*/) override {
+    check_distinct("subtasks", subtasks_);
+    check_distinct("context_lengths", context_lengths_);
+    answer_.check();
+    for (const std::string& subtask : subtasks_) {
+      const int64_t held = samples_held(find_recipe(subtask));
+      if (samples_ > held) {
+        throw InputError("samples is {}, but {} holds only {} questions", *samples_, subtask, held);
+      }
+    }
+  }
+
+  TaskTraits traits() const override { return {.variant = variant_, .metric = "string_match"}; }
+
+  std::unique_ptr<Samples> samples(const TaskSetting& setting) const override {
+    check_within_limit("ruler", context_lengths_, setting);
+    std::vector<Series> all;
+    for (const int64_t length : context_lengths_) {
+      check_length(length, setting);
+      for (const std::string& subtask : subtasks_) all.push_back(series(subtask, length, setting));
+    }
+    return std::make_unique<RulerSamples>(std::move(all));
+  }
+
+  double score(const Sample& sample, const Prediction& prediction) const override {
+    return ruler_score(sample.key.subtask, variant_, prediction.text, sample.answers);
+  }
+
+ private:
+  Series series(const std::string& subtask, int64_t length, const TaskSetting& setting) const {
+    const Recipe& recipe = find_recipe(subtask);
+    const int64_t count = samples_.value_or(std::min(kDefaultSamples, samples_held(recipe)));
+    return {recipe, length, count, answer_, setting};
+  }
+
+  // A longer prompt can need more again, since cwe changes its form with the length.
+  int64_t least_length(const std::string& subtask, int64_t from, const TaskSetting& setting) const {
+    while (true) {
+      const int64_t needed = series(subtask, from, setting).length_needed();
+      if (needed == from) return needed;
+      from = needed;
+    }
+  }
+
+  void check_length(int64_t length, const TaskSetting& setting) const {
+    std::vector<std::string> faults;
+    for (const std::string& subtask : subtasks_) {
+      const int64_t least = least_length(subtask, length, setting);
+      if (least > length) faults.push_back(fmt::format("{} needs at least {}", subtask, least));
+    }
+    if (faults.empty()) return;
+    throw InputError("ruler: context length {} is too short for the prompt and its answer: {}",
+                     length, join(faults, ", "));
+  }
+
+  std::vector<std::string> subtasks_ = subtask_names();
+  std::vector<int64_t> context_lengths_{4096};
+  std::optional<int64_t> samples_;
+  std::string variant_ = "kvpress";
+  AnswerOptions answer_;
+};
+
+const RegisterTask<Ruler> kEntry{
+    "ruler", "RULER's 13 generated tests of retrieval, tracing, counting and question answering."};
+
+}  // namespace
+}  // namespace kvbench::ruler

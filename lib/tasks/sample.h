@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/tokens.h"
+
+namespace kvbench {
+
+// What identifies a sample. It is known without generating the sample.
+struct SampleKey {
+  std::string id;          // unique in its task and stable: "niah_single_1-4096-7"
+  std::string context_id;  // equal for the samples that share a context
+  std::string subtask;
+  int64_t context_length = 0;  // as the config asked; 0 if the task has no such parameter
+
+  bool operator==(const SampleKey&) const = default;
+};
+
+struct Sample {
+  SampleKey key;
+  std::string context;
+  std::string question;
+  std::string answer_prefix;
+  std::vector<std::string> answers;
+  // Pieces of the context that hold the answer. Every occurrence of a piece counts.
+  std::vector<std::string> evidence;
+  int64_t max_new_tokens = 1;
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+  std::map<std::string, double> metrics;  // facts for the record, such as depth
+
+  // A sample with a continuation has no text and no framing: its context is these tokens, BOS
+  // included, and the likelihood of the continuation is measured in place of an answer.
+  Tokens context_tokens;
+  Tokens continuation;
+
+  bool operator==(const Sample&) const = default;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "base/params.h"
+#include "tasks/sample.h"
+#include "text/tokenizer.h"
+
+namespace kvbench {
+
+// What a task must know of the model and the study to make its samples.
+struct TaskSetting {
+  const Tokenizer* tokenizer = nullptr;  // outlives the samples
+  int64_t framing_tokens = 0;            // all that a prompt gains beside its text, BOS included
+  int64_t context_limit = std::numeric_limits<int64_t>::max();
+  std::optional<Token> bos;  // if the model's prompts start with one
+  uint64_t seed = 0;
+};
+
+// A task's samples, made on demand. A sample depends neither on how many were asked for nor on
+// the order of calls. Those that share a context have consecutive indices.
+class Samples {
+ public:
+  virtual ~Samples() = default;
+
+  [[nodiscard]] virtual int64_t size() const = 0;
+  [[nodiscard]] virtual SampleKey key(int64_t index) const = 0;  // cheap
+  [[nodiscard]] virtual Sample at(int64_t index) const = 0;
+};
+
+// What one cell made of one sample.
+struct Prediction {
+  std::string_view text;
+  double negative_log_likelihood = 0;  // summed over all but the continuation's first token
+};
+
+// How a task's prompts are framed and its scores are read.
+struct TaskTraits {
+  std::string variant;
+  std::string metric;
+  bool higher_is_better = true;
+  bool chat_template = true;         // the default, which a config may override
+  std::string truncation = "error";  // the same: end, middle or error
+};
+
+// A task is one file that derives from this and defines a RegisterTask.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  virtual void declare(Params& params) = 0;
+  // Called once the parameters are set. Checks all that needs no model. Paths are relative to
+  // `folder`, and are made absolute so that the resolved config is valid anywhere.
+  virtual void prepare(const std::filesystem::path& folder) = 0;
+
+  [[nodiscard]] virtual TaskTraits traits() const = 0;
+  // Throws InputError now if any of the samples could not be made. The task must outlive them.
+  [[nodiscard]] virtual std::unique_ptr<Samples> samples(const TaskSetting& setting) const = 0;
+  // In percent, unless the metric is perplexity.
+  [[nodiscard]] virtual double score(const Sample& sample, const Prediction& prediction) const = 0;
+};
+
+struct TaskType {
+  std::string name;
+  std::string summary;
+  std::unique_ptr<Task> (*make)();  // with default parameters, to declare them for help
+};
+
+// By name.
+const std::vector<TaskType>& task_types();
+// An unknown name is an InputError that suggests the nearest.
+const TaskType& task_type(std::string_view name);
+void register_task(TaskType type);
+
+template <typename T>
+struct RegisterTask {
+  RegisterTask(const char* name, const char* summary) noexcept {
+    register_task({name, summary, []() -> std::unique_ptr<Task> { return std::make_unique<T>(); }});
+  }
+};
+
+// A task with its parameters set and checked. Copies share it.
+class ConfiguredTask {
+ public:
+  // `config` is an object with `name` and parameters, or just the name. `folder` is the config's.
+  ConfiguredTask(const Json& config, const std::filesystem::path& folder);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  // The name and every parameter, valid as a config.
+  [[nodiscard]] Json resolved() const;
+
+  const Task* operator->() const { return task_.get(); }
+  const Task& operator*() const { return *task_; }
+
+ private:
+  std::string name_;
+  std::shared_ptr<Task> task_;
+  Params params_;
+};
+
+// A JSON Schema of what ConfiguredTask accepts.
+Json task_schema();
+
+}  // namespace kvbench
