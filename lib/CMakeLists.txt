@@ -9,7 +9,9 @@ function(kvbench_module name)
   target_include_directories(${objects} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${objects} PUBLIC ${arg_USES} ${arg_PACKAGES})
   add_library(kvbench_${name} INTERFACE)
-  target_link_libraries(kvbench_${name} INTERFACE ${objects} $<TARGET_OBJECTS:${objects}>)
+  # CMake lists a precompiled header among the objects.
+  target_link_libraries(kvbench_${name} INTERFACE
+    ${objects} "$<FILTER:$<TARGET_OBJECTS:${objects}>,EXCLUDE,[.][gp]ch$>")
 endfunction()
 
 kvbench_module(base PACKAGES fmt::fmt nlohmann_json::nlohmann_json kvbench::utf8proc)
@@ -18,7 +20,7 @@ set_source_files_properties(base/paths.cpp PROPERTIES
 kvbench_module(kernels USES base PACKAGES torch OpenMP::OpenMP_CXX)
 kvbench_module(text USES base PACKAGES kvbench::sentencepiece kvbench::pcre2-8)
 set_source_files_properties(text/bpe.cpp PROPERTIES COMPILE_OPTIONS -O2)
-set_source_files_properties(model/source_exporter.cpp PROPERTIES
+set_source_files_properties(base/python.cpp PROPERTIES
   COMPILE_DEFINITIONS KVBENCH_BUILD_PYTHON="${Python3_EXECUTABLE}")
 kvbench_module(model USES kernels text)
 kvbench_module(cache USES kernels)

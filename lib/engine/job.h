@@ -60,6 +60,7 @@ struct Outcome {
   std::string finish_reason;           // eos, stop, length or continuation
   double negative_log_likelihood = 0;  // summed over the continuation
   double measured_ratio = 0;
+  bool evicted_while_decoding = false;
   std::string kept_hash;
   CacheBytes bytes;
   std::map<std::string, double> metrics;  // kl, top1_flips, attention_loss, evidence_kept

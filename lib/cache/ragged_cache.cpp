@@ -1,0 +1,204 @@
+#include "cache/ragged_cache.h"
+
+#include <numeric>
+
+namespace kvbench {
+namespace {
+
+// A head grows by a sixteenth, which bounds both the waste and the copying.
+int64_t spare_slots(int64_t length) { return std::max<int64_t>(16, length / 16); }
+
+std::vector<int64_t> marked_slots(const bool* marks, HeadSpan head) {
+  std::vector<int64_t> slots;
+  for (int64_t index = 0; index < head.length; ++index) {
+    if (marks[index]) slots.push_back(head.start + index);
+  }
+  return slots;
+}
+
+}  // namespace
+
+RaggedCache::RaggedCache(const KeyValues& entries)
+    : keys_(std::make_unique<ExactStore>(entries.keys)),
+      values_(std::make_unique<ExactStore>(entries.values)),
+      positions_(entries.positions),
+      heads_(entries.heads) {}
+
+RaggedCache RaggedCache::gathered(const SlotLists& slots, Indices capacities) const {
+  RaggedCache result;
+  std::vector<int64_t> from;
+  std::vector<int64_t> to;
+  int64_t start = 0;
+  for (size_t head = 0; head < slots.size(); ++head) {
+    result.heads_.push_back({start, std::ssize(slots[head])});
+    from.insert(from.end(), slots[head].begin(), slots[head].end());
+    to.resize(from.size());
+    std::iota(to.end() - std::ssize(slots[head]), to.end(), start);
+    start += capacities.empty() ? std::ssize(slots[head]) : capacities[head];
+  }
+  result.keys_ = keys_->rearranged(from, to, start);
+  result.values_ = values_->rearranged(from, to, start);
+  result.positions_ = rearrange(positions_, from, to, start);
+  if (state_.defined()) result.state_ = rearrange(state_, from, to, start);
+  result.growth_limit_ = growth_limit_;
+  return result;
+}
+
+RaggedCache RaggedCache::compacted(const Tensor& kept, const Tensor& state) const {
+  TORCH_CHECK(kept.size(0) % head_count() == 0 && kept.size(1) == longest_head(), "a kept set of ",
+              kept.sizes(), " does not fit the cache");
+  const Tensor marks = kept.cpu().contiguous();
+  const int64_t copies = kept.size(0) / head_count();
+  SlotLists slots;
+  for (int64_t head = 0; head < kept.size(0); ++head) {
+    slots.push_back(
+        marked_slots(marks.data_ptr<bool>() + head * kept.size(1), heads_[head / copies]));
+  }
+  RaggedCache result = gathered(slots, {});
+  if (state.defined()) {
+    result.state_ = state.flatten(0, 1).index_select(0, kept.flatten().nonzero().squeeze(1));
+  }
+  return result;
+}
+
+int64_t RaggedCache::bytes_for(int64_t entries) const {
+  const Tensor keys = keys_->read();
+  return entries * entry_bytes(keys.size(1), keys.element_size()) + head_count() * kHeadBytes;
+}
+
+int64_t RaggedCache::capacity(int64_t head) const {
+  return (head + 1 < head_count() ? heads_[head + 1].start : slots()) - heads_[head].start;
+}
+
+void RaggedCache::reserve(Indices lengths) {
+  bool fits = true;
+  for (int64_t head = 0; head < head_count(); ++head) fits &= lengths[head] <= capacity(head);
+  if (fits) return;
+  SlotLists slots;
+  std::vector<int64_t> capacities;
+  for (int64_t head = 0; head < head_count(); ++head) {
+    const HeadSpan span = heads_[head];
+    slots.emplace_back(span.length);
+    std::iota(slots.back().begin(), slots.back().end(), span.start);
+    const int64_t roomy = std::min(growth_limit_, span.length + spare_slots(span.length));
+    capacities.push_back(std::max(lengths[head], roomy));
+  }
+  *this = gathered(slots, capacities);
+}
+
+void RaggedCache::write(const NewEntries& entries, Indices first_indices) {
+  std::vector<int64_t> lengths;
+  for (int64_t head = 0; head < head_count(); ++head) {
+    TORCH_CHECK(first_indices[head] <= heads_[head].length, "a write would leave a gap");
+    const int64_t end = first_indices[head] == kSkip ? 0 : first_indices[head] + entries.count;
+    lengths.push_back(std::max(heads_[head].length, end));
+  }
+  reserve(lengths);
+
+  const int64_t kv_heads = entries.keys.size(1);
+  std::vector<int64_t> from;
+  std::vector<int64_t> to;
+  std::vector<int64_t> token_of;
+  for (int64_t head = 0; head < head_count(); ++head) {
+    heads_[head].length = lengths[head];
+    if (first_indices[head] == kSkip) continue;
+    for (int64_t token = 0; token < entries.count; ++token) {
+      from.push_back((entries.first_row + token) * kv_heads + head * kv_heads / head_count());
+      to.push_back(heads_[head].start + first_indices[head] + token);
+      token_of.push_back(token);
+    }
+  }
+  keys_->write(entries.keys.flatten(0, 1), from, to);
+  values_->write(entries.values.flatten(0, 1), from, to);
+  std::vector<int32_t> positions(entries.count);
+  std::iota(positions.begin(), positions.end(), entries.first_position);
+  copy_rows(to_tensor(positions, positions_.device()), token_of, positions_, to);
+  if (state_.defined()) {
+    copy_rows(state_.new_zeros({entries.count, state_.size(1)}), token_of, state_, to);
+  }
+}
+
+void RaggedCache::append(const NewEntries& entries) {
+  std::vector<int64_t> ends(heads_.size());
+  std::ranges::transform(heads_, ends.begin(), &HeadSpan::length);
+  write(entries, ends);
+}
+
+void RaggedCache::place(const NewEntries& token, Indices indices) {
+  TORCH_CHECK(token.count == 1 && indices.size() == heads_.size(), "place takes one token");
+  write(token, indices);
+}
+
+void RaggedCache::remove(Indices indices) {
+  std::vector<int64_t> from;
+  std::vector<int64_t> to;
+  for (int64_t head = 0; head < head_count(); ++head) {
+    HeadSpan& span = heads_[head];
+    TORCH_CHECK(indices[head] >= 0 && indices[head] < span.length, "no such entry to remove");
+    from.push_back(span.start + --span.length);
+    to.push_back(span.start + indices[head]);
+  }
+  keys_->move(from, to);
+  values_->move(from, to);
+  copy_rows(positions_, from, positions_, to);
+  if (state_.defined()) copy_rows(state_, from, state_, to);
+}
+
+void RaggedCache::retain(const Tensor& kept) {
+  TORCH_CHECK(kept.numel() == slots(), "retain takes one flag for each slot");
+  const Tensor marks = kept.cpu().contiguous();
+  SlotLists slots;
+  for (const HeadSpan& head : heads_) {
+    slots.push_back(marked_slots(marks.data_ptr<bool>() + head.start, head));
+  }
+  *this = gathered(slots, {});
+}
+
+void RaggedCache::quantize(const StorageFormat& format) {
+  keys_ = make_quantized_store(keys_->read(), format.keys);
+  values_ = make_quantized_store(values_->read(), format.values);
+  settle();
+}
+
+void RaggedCache::settle() {
+  keys_->settle(heads_, positions_);
+  values_->settle(heads_, positions_);
+}
+
+KeyValues RaggedCache::read() const { return {keys_->read(), values_->read(), positions_, heads_}; }
+
+int64_t RaggedCache::longest_head() const {
+  return std::ranges::max(heads_, {}, &HeadSpan::length).length;
+}
+
+Tensor RaggedCache::of_head(const Tensor& by_slot, int64_t head) const {
+  return by_slot.narrow(0, heads_[head].start, heads_[head].length);
+}
+
+Tensor RaggedCache::by_head(const Tensor& by_slot) const {
+  for (int64_t head = 1; head < head_count(); ++head) {
+    TORCH_CHECK(heads_[head].length == heads_[0].length && capacity(head) == capacity(0),
+                "the heads differ in length");
+  }
+  return by_slot.unflatten(0, {head_count(), capacity(0)}).narrow(1, 0, heads_[0].length);
+}
+
+Tensor RaggedCache::held(int64_t limit) const {
+  const Tensor marks = at::zeros({head_count(), limit}, at::kBool);
+  const std::vector<int32_t> position = to_vector<int32_t>(positions_);
+  bool* row = marks.data_ptr<bool>();
+  for (const HeadSpan& head : heads_) {
+    for (int64_t slot = head.start; slot < head.start + head.length; ++slot) {
+      if (position[slot] < limit) row[position[slot]] = true;
+    }
+    row += limit;
+  }
+  return marks.to(positions_.device());
+}
+
+int64_t RaggedCache::bytes() const {
+  return keys_->bytes() + values_->bytes() + allocated_bytes(positions_) + allocated_bytes(state_) +
+         head_count() * kHeadBytes;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "cache/quantized_store.h"
+#include "cache/row_store.h"
+
+namespace kvbench {
+
+// Consecutive tokens of one sequence, as a run of rows in a batch's keys and values.
+struct NewEntries {
+  Tensor keys;    // [batch rows, kv heads, head_dim], contiguous
+  Tensor values;  // the same
+  int64_t first_row = 0;
+  int64_t count = 0;
+  int64_t first_position = 0;
+};
+
+struct StorageFormat {
+  Quantization keys;
+  Quantization values;
+};
+
+// One layer's keys and values for one sequence. Each head owns a range of slots and fills it from
+// the start; an entry's position is stored beside it. An *index* counts from a head's start, a
+// *slot* from the buffer's. With more heads than the model has KV heads, each is held in copies.
+class RaggedCache {
+ public:
+  // Takes the tensors over without a copy.
+  explicit RaggedCache(const KeyValues& entries);
+
+  // A copy, allocated to size, of the entries that `kept` marks: bool [heads or a multiple,
+  // length]. `state`, if defined, is [as many heads, length, width]. All heads are equally long.
+  [[nodiscard]] RaggedCache compacted(const Tensor& kept, const Tensor& state = {}) const;
+  // What bytes() would be for a compacted copy with that many entries and no state.
+  [[nodiscard]] int64_t bytes_for(int64_t entries) const;
+  // A key, a value and a position.
+  static constexpr int64_t entry_bytes(int64_t head_dim, int64_t element_bytes) {
+    return 2 * head_dim * element_bytes + int64_t{sizeof(int32_t)};
+  }
+  static constexpr int64_t kHeadBytes = sizeof(HeadSpan);
+
+  void append(const NewEntries& entries);
+  // Puts one token at an index of each head: over an entry, at the end, or with kSkip nowhere.
+  void place(const NewEntries& token, Indices indices);
+  static constexpr int64_t kSkip = -1;
+  // Evicts one index of each head. The head's last entry takes its place, and no other moves.
+  void remove(Indices indices);
+  // Keeps the entries that bool [slots] marks, in their order, and frees the rest.
+  void retain(const Tensor& kept);
+  // Spare slots are never reserved beyond this many a head.
+  void limit_growth(int64_t entries) { growth_limit_ = entries; }
+
+  // From now on entries are quantised when they settle.
+  void quantize(const StorageFormat& format);
+  // Call after each pass's attention.
+  void settle();
+
+  [[nodiscard]] KeyValues read() const;
+  [[nodiscard]] const std::vector<HeadSpan>& heads() const { return heads_; }
+  [[nodiscard]] int64_t head_count() const { return std::ssize(heads_); }
+  [[nodiscard]] int64_t slots() const { return positions_.numel(); }
+  [[nodiscard]] int64_t longest_head() const;
+  [[nodiscard]] const Tensor& positions() const { return positions_; }
+  // float32 [slots, width], for a decode policy. It moves with its entry, and starts at zero.
+  [[nodiscard]] const Tensor& state() const { return state_; }
+  void set_state(Tensor state) { state_ = std::move(state); }
+
+  // Views of a tensor with a row for each slot: [length, ...], and for equal heads
+  // [heads, length, ...].
+  [[nodiscard]] Tensor of_head(const Tensor& by_slot, int64_t head) const;
+  [[nodiscard]] Tensor by_head(const Tensor& by_slot) const;
+  // bool [heads, limit]: which of the positions below `limit` each head holds.
+  [[nodiscard]] Tensor held(int64_t limit) const;
+
+  // Every allocation: spare slots, positions, state and scales included.
+  [[nodiscard]] int64_t bytes() const;
+
+ private:
+  RaggedCache() = default;
+
+  using SlotLists = std::vector<std::vector<int64_t>>;
+  // A cache whose heads hold the listed slots, each with room for `capacities` entries.
+  [[nodiscard]] RaggedCache gathered(const SlotLists& slots, Indices capacities) const;
+  [[nodiscard]] int64_t capacity(int64_t head) const;
+  void reserve(Indices lengths);
+  void write(const NewEntries& entries, Indices first_indices);
+
+  std::unique_ptr<RowStore> keys_;
+  std::unique_ptr<RowStore> values_;
+  Tensor positions_;  // int32 [slots]
+  Tensor state_;
+  std::vector<HeadSpan> heads_;
+  int64_t growth_limit_ = std::numeric_limits<int64_t>::max();
+};
+
+}  // namespace kvbench

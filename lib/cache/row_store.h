@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "kernels/attention.h"
+#include "kernels/rows.h"
+
+namespace kvbench {
+
+// One row for each slot of a cache: its keys, or its values.
+class RowStore {
+ public:
+  virtual ~RowStore() = default;
+
+  // [slots, head_dim]
+  [[nodiscard]] virtual Tensor read() const = 0;
+  virtual void write(const Tensor& rows, Indices from, Indices slots) = 0;
+  virtual void move(Indices from, Indices to) = 0;
+  // A store of `slots` rows that holds the rows `from` at `to`.
+  [[nodiscard]] virtual std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
+                                                             int64_t slots) const = 0;
+  // Called once the rows last written have been attended to, so that they may lose precision.
+  virtual void settle(std::span<const HeadSpan> /*heads*/, const Tensor& /*positions*/) {}
+  [[nodiscard]] virtual int64_t bytes() const = 0;
+};
+
+// A zeroed tensor of `slots` rows that holds the rows `from` of `rows` at `to`.
+inline Tensor rearrange(const Tensor& rows, Indices from, Indices to, int64_t slots) {
+  std::vector<int64_t> shape = rows.sizes().vec();
+  shape[0] = slots;
+  Tensor result = rows.new_zeros(shape);
+  copy_rows(rows, from, result, to);
+  return result;
+}
+
+class ExactStore final : public RowStore {
+ public:
+  explicit ExactStore(Tensor rows) : rows_(std::move(rows)) {}
+
+  [[nodiscard]] Tensor read() const override { return rows_; }
+  void write(const Tensor& rows, Indices from, Indices slots) override {
+    copy_rows(rows, from, rows_, slots);
+  }
+  void move(Indices from, Indices to) override { copy_rows(rows_, from, rows_, to); }
+  [[nodiscard]] std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
+                                                     int64_t slots) const override {
+    return std::make_unique<ExactStore>(rearrange(rows_, from, to, slots));
+  }
+  [[nodiscard]] int64_t bytes() const override { return allocated_bytes(rows_); }
+
+ private:
+  Tensor rows_;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,71 @@
+#include "engine/compression.h"
+
+#include "base/hash.h"
+#include "engine/failure.h"
+
+namespace kvbench {
+namespace {
+
+// Keeps as many entries in each head, with the positions first among them.
+void restore(Selection& selection, const std::vector<int32_t>& positions) {
+  const Tensor& kept = selection.kept;
+  const int64_t tokens = kept.size(1);
+  // A press that ranks nothing is taken to value the first few tokens, and then the newest.
+  constexpr int64_t kSinks = 4;
+  const Tensor age = at::arange(tokens, at::device(kept.device())).flip(0);
+  const Tensor ranks =
+      selection.ranks.defined() ? selection.ranks : age.masked_fill(age.ge(tokens - kSinks), 0);
+  const Tensor wanted = to_tensor(positions, kept.device()).to(at::kLong);
+  const Tensor worth = kept.mul(tokens).sub(ranks);
+  worth.index_fill_(1, wanted.masked_select(wanted.lt(tokens)), 2 * tokens);
+  selection.kept = rank_descending(worth).lt(kept.sum(1, /*keepdim=*/true));
+}
+
+}  // namespace
+
+Compression::Compression(Cell cell, std::vector<int32_t> restored)
+    : cell_(std::move(cell)),
+      restored_(std::move(restored)),
+      spans_layers_(cell_.press.press->traits().spans_layers) {}
+
+void Compression::finalize(Selection& selection) const {
+  if (!restored_.empty()) restore(selection, restored_);
+  selection.kept = selection.kept.contiguous();
+  selection.ranks.reset();
+}
+
+void Compression::observe(LayerView& layer) {
+  unless_failed(error_, [&] {
+    const Press& press = *cell_.press.press;
+    selections_.push_back(press.select(layer, cell_.budget));
+    if (!spans_layers_) {
+      finalize(selections_.back());
+    } else if (std::ssize(selections_) == layer.place().layers) {
+      press.reconcile(selections_, cell_.budget);
+      for (Selection& selection : selections_) finalize(selection);
+    }
+  });
+}
+
+std::optional<uint64_t> Compression::signature() const {
+  if (std::ranges::any_of(selections_, needs_own_entries)) return std::nullopt;
+  Hasher hasher;
+  hasher.add(spans_layers_ ? 1 : 0);  // which changes the peak of memory
+  for (const Selection& selection : selections_) hasher.add(flags_of(selection.kept));
+  return hasher.value();
+}
+
+int64_t Compression::private_entries() const {
+  int64_t entries = 0;
+  for (const Selection& selection : selections_) {
+    if (needs_own_entries(selection)) entries += selection.kept.count_nonzero().item<int64_t>();
+  }
+  return entries;
+}
+
+std::string flags_of(const Tensor& mask) {
+  const Tensor flags = mask.cpu().contiguous();
+  return {static_cast<const char*>(flags.const_data_ptr()), static_cast<size_t>(flags.numel())};
+}
+
+}  // namespace kvbench

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/job.h"
+#include "presses/core/press.h"
+
+namespace kvbench {
+
+// What one cell's press decides for one context, layer by layer.
+class Compression {
+ public:
+  // `restored` positions are put back into every kept set, in place of the least valued.
+  Compression(Cell cell, std::vector<int32_t> restored);
+
+  // Call with each layer in turn. After a failure these do nothing, and error() says why.
+  void observe(LayerView& layer);
+  [[nodiscard]] const std::string& error() const { return error_; }
+
+  [[nodiscard]] bool spans_layers() const { return spans_layers_; }
+  // Final as soon as observed, or if the press spans layers, once all have been.
+  [[nodiscard]] const std::vector<Selection>& selections() const { return selections_; }
+  // Equal for cells that are bound to give the same answer; none if that cannot be told.
+  [[nodiscard]] std::optional<uint64_t> signature() const;
+  // The entries that the cell must copy, even when it shares the prefill.
+  [[nodiscard]] int64_t private_entries() const;
+
+ private:
+  void finalize(Selection& selection) const;
+
+  Cell cell_;
+  std::vector<int32_t> restored_;
+  bool spans_layers_;
+  std::vector<Selection> selections_;
+  std::string error_;
+};
+
+// Whether a cell must own its entries, because it will change them.
+inline bool needs_own_entries(const Selection& selection) {
+  return selection.policy || selection.storage;
+}
+
+// The bytes of a bool tensor, for hashing.
+std::string flags_of(const Tensor& mask);
+
+}  // namespace kvbench

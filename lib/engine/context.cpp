@@ -1,0 +1,143 @@
+#include "engine/context.h"
+
+#include "base/hash.h"
+
+namespace kvbench {
+namespace {
+
+Compression start_compression(const Query& query, const Cell& cell) {
+  return {cell, query.restore_evidence ? query.evidence : std::vector<int32_t>{}};
+}
+
+bool feeds_context(const Cell& cell) { return cell.press.press->traits().feeds_context; }
+
+}  // namespace
+
+const Cell& uncompressed_cell() {
+  static const Cell kCell{parse_press("none"), {}};
+  return kCell;
+}
+
+int64_t planned_tokens(const Query& query) {
+  return std::ssize(query.question) +
+         (query.continuation.empty() ? query.max_new_tokens : std::ssize(query.continuation));
+}
+
+Context::Context(const Model& model, const Job& job, const EngineOptions& options, bool baseline)
+    : model_(model), job_(job), options_(options) {
+  if (!options.share) return;
+  bool wants_output = false;
+  for (const Query& query : job.queries) {
+    const auto add = [&](const Cell& cell) {
+      compressions_.try_emplace(key_of(query, cell), start_compression(query, cell));
+    };
+    wants_output |= query.question.empty();
+    if (baseline) add(uncompressed_cell());
+    for (const Cell& cell : query.cells) {
+      if (!feeds_context(cell)) add(cell);
+    }
+  }
+  if (compressions_.empty()) return;
+  output_ = prefill(model, job.context, prefill_options(wants_output),
+                    [&](LayerView& layer, std::shared_ptr<const RaggedCache> full) {
+                      for (auto& entry : compressions_) entry.second.observe(layer);
+                      full_.push_back(std::move(full));
+                    });
+}
+
+Context::Key Context::key_of(const Query& query, const Cell& cell) {
+  return {cell.press.spec, cell.budget.ratio, cell.budget.tokens,
+          query.restore_evidence ? &query : nullptr};
+}
+
+PrefillOptions Context::prefill_options(bool wants_output) const {
+  return {.chunk = options_.prefill_chunk,
+          .seed = Hasher().add(options_.seed).add(job_.context).value(),
+          .context_tokens = std::ssize(job_.context),
+          .wants_output = wants_output};
+}
+
+const Compression* Context::shared(const Query& query, const Cell& cell) const {
+  const auto found = compressions_.find(key_of(query, cell));
+  return found == compressions_.end() ? nullptr : &found->second;
+}
+
+Outcome Context::notes(const Compression& compression) {
+  Outcome outcome{.error = compression.error()};
+  if (!outcome.error.empty()) return outcome;
+  for (const Selection& selection : compression.selections()) {
+    for (const auto& [name, value] : selection.metrics)
+      outcome.layer_metrics[name].push_back(value);
+    for (const std::string& warning : selection.warnings) {
+      if (std::ranges::count(outcome.warnings, warning) == 0) outcome.warnings.push_back(warning);
+    }
+  }
+  return outcome;
+}
+
+void Context::hold(FullLayers& full, const Compression& compression, Holding holding,
+                   int64_t planned_tokens, std::vector<LayerState>& layers) const {
+  for (size_t index = layers.size(); index < full.size(); ++index) {
+    layers.emplace_back(std::move(full[index]), compression.selections()[index],
+                        model_.manifest().layers[index], holding, planned_tokens);
+  }
+}
+
+SequenceCache Context::cache_of(std::vector<LayerState> layers, const Compression& compression,
+                                int64_t prefilled) const {
+  return {std::move(layers),
+          {prefilled, std::ssize(job_.context), model_.manifest().kv_heads,
+           compression.spans_layers()}};
+}
+
+Context::Opened Context::open(const Query& query, const Cell& cell, bool as_shadow) const {
+  const Compression* compression = shared(query, cell);
+  if (compression == nullptr) {
+    return open_alone(query, cell, as_shadow ? Holding::kShadow : Holding::kCompacted);
+  }
+  if (!compression->error().empty()) return {.notes = notes(*compression)};
+  FullLayers full = full_;
+  std::vector<LayerState> layers;
+  hold(full, *compression, as_shadow ? Holding::kShadow : Holding::kView, planned_tokens(query),
+       layers);
+  return {OpenContext{cache_of(std::move(layers), *compression, std::ssize(job_.context)), output_},
+          notes(*compression)};
+}
+
+Context::Opened Context::open_alone(const Query& query, const Cell& cell, Holding holding) const {
+  const std::span<const Token> tokens = job_.context;
+  Feed feed{.prefilled = std::ssize(tokens)};
+  if (feeds_context(cell)) {
+    feed = cell.press.press->feed(model_.manifest(), std::ssize(tokens), cell.budget);
+    feed.prefilled = std::min(feed.prefilled, std::ssize(tokens));
+  }
+  const std::span<const Token> unfed = tokens.subspan(feed.prefilled);
+  Compression compression = start_compression(query, cell);
+  FullLayers full;
+  std::vector<LayerState> layers;
+  const auto compress = [&](LayerView& layer, std::shared_ptr<const RaggedCache> entries) {
+    compression.observe(layer);
+    if (!compression.error().empty()) return;
+    full.push_back(std::move(entries));
+    if (compression.spans_layers() && std::ssize(full) < model_.layers()) return;
+    hold(full, compression, holding, std::ssize(unfed) + planned_tokens(query), layers);
+  };
+  const Tensor output = prefill(model_, tokens.first(feed.prefilled),
+                                prefill_options(query.question.empty() && unfed.empty()), compress);
+  if (!compression.error().empty()) return {.notes = notes(compression)};
+  return {OpenContext{cache_of(std::move(layers), compression, feed.prefilled), output, unfed,
+                      feed.step},
+          notes(compression)};
+}
+
+int64_t Context::bytes_of(int64_t entries) const {
+  const auto element = static_cast<int64_t>(model_.options().dtype().itemsize());
+  return entries * RaggedCache::entry_bytes(model_.manifest().head_dim, element);
+}
+
+int64_t Context::full_bytes() const {
+  const int64_t heads = model_.layers() * model_.manifest().kv_heads;
+  return bytes_of(heads * std::ssize(job_.context)) + heads * RaggedCache::kHeadBytes;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,137 @@
+#include "engine/layer_state.h"
+
+#include "engine/compression.h"
+#include "model/rope.h"
+
+namespace kvbench {
+namespace {
+
+RaggedCache without_entries(const RaggedCache& like) {
+  const KeyValues entries = like.read();
+  const auto none = [](const Tensor& rows) { return at::empty_like(rows.slice(0, 0, 0)); };
+  return RaggedCache({none(entries.keys), none(entries.values), none(entries.positions),
+                      std::vector<HeadSpan>(entries.heads.size())});
+}
+
+}  // namespace
+
+LayerState::LayerState(std::shared_ptr<const RaggedCache> full, const Selection& selection,
+                       const LayerSpec& spec, Holding holding, int64_t planned_tokens)
+    : rope_(&spec.rope),
+      own_(needs_own_entries(selection) ? full->compacted(selection.kept, selection.state)
+                                        : without_entries(*full)),
+      source_bytes_(full->bytes()) {
+  if (!needs_own_entries(selection)) {
+    context_entries_ = selection.kept.count_nonzero().item<int64_t>();
+    is_copy_ = context_entries_ < full->slots();
+    if (is_copy_ && holding == Holding::kCompacted) {
+      context_ = std::make_shared<RaggedCache>(full->compacted(selection.kept));
+    } else {
+      context_ = std::move(full);
+      if (is_copy_) visible_ = selection.kept;
+    }
+    context_bytes_ = visible_.defined() ? context_->bytes_for(context_entries_) : context_->bytes();
+    return;
+  }
+  if (selection.policy) {
+    policy_ = selection.policy();
+    policy_->start(own_, planned_tokens);
+    needs_ = policy_->needs();
+  }
+  if (holding == Holding::kShadow) {
+    needs_.renumbering = false;
+    return;
+  }
+  if (needs_.renumbering) {
+    const Tensor keys = own_.read().keys.unsqueeze(1);
+    keys.copy_(Rotation(*rope_, own_.positions()).undo(keys));
+  }
+  if (selection.storage) own_.quantize(*selection.storage);
+}
+
+void LayerState::admit(const Pass& pass, const Tensor& raw_keys) {
+  if (!policy_) {
+    own_.append(pass.entries);
+  } else if (needs_.renumbering) {
+    Pass unrotated = pass;
+    unrotated.entries.keys = raw_keys.contiguous();
+    policy_->admit(own_, unrotated);
+  } else {
+    policy_->admit(own_, pass);
+  }
+  most_own_entries_ = std::max(most_own_entries_, own_.longest_head());
+  pass_bytes_ = bytes();
+}
+
+KeyValues LayerState::own_entries(const Pass& pass) const {
+  KeyValues entries = own_.read();
+  if (!needs_.renumbering) return entries;
+  const Tensor ranks = entries.positions.new_zeros({own_.slots()});
+  own_.by_head(ranks).copy_(rank_descending(own_.by_head(entries.positions).neg()));
+  entries.keys = Rotation(*rope_, ranks).apply(entries.keys.unsqueeze(1)).squeeze(1);
+  const int64_t length = own_.longest_head();
+  const Rotation newest(*rope_, at::arange(length - pass.entries.count, length, ranks.options()));
+  pass.queries.copy_(newest.apply(pass.raw_queries));
+  return entries;
+}
+
+void LayerState::update(const Pass& pass) {
+  if (policy_) policy_->update(own_, pass);
+  own_.settle();
+}
+
+Tensor LayerState::scaled_by_head(const Tensor& weights, const Tensor& factors) const {
+  Tensor scaled = weights.clone();
+  for (int64_t head = 0; head < heads(); ++head) own_.of_head(scaled, head).mul_(factors[head]);
+  return scaled;
+}
+
+Tensor LayerState::held(int64_t limit) const {
+  const Tensor marks = own_.held(limit);
+  if (visible_.defined()) {
+    marks.slice(1, 0, visible_.size(1)).logical_or_(visible_);
+  } else if (context_) {
+    marks.logical_or_(context_->held(limit));
+  }
+  return marks;
+}
+
+int64_t LayerState::entries() const {
+  int64_t count = context_entries_;
+  for (const HeadSpan& head : own_.heads()) count += head.length;
+  return count;
+}
+
+int64_t LayerState::bytes() const {
+  return context_bytes_ + (own_.slots() > 0 ? own_.bytes() : 0) + (policy_ ? policy_->bytes() : 0);
+}
+
+Attention attend_layer(std::span<LayerState* const> layers, std::span<Pass> passes,
+                       const Queries& queries) {
+  std::vector<const RaggedCache*> contexts;
+  std::vector<AttentionJob> context_jobs;
+  std::vector<AttentionJob> own_jobs;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const LayerState& layer = *layers[i];
+    const Reader rows{passes[i].entries.first_row, passes[i].entries.count};
+    AttentionJob& own = own_jobs.emplace_back(layer.own_entries(passes[i]), std::vector{rows});
+    if (layer.needs().weights) {
+      own.column_sums = queries.vectors.new_zeros(
+          {own.cache.keys.size(0), queries.vectors.size(1) / layer.heads()});
+      passes[i].weights = own.column_sums;
+    }
+    if (layer.context() == nullptr) continue;
+    const auto job = std::ranges::find(contexts, layer.context()) - contexts.begin();
+    if (job == std::ssize(contexts)) {
+      contexts.push_back(layer.context());
+      context_jobs.push_back({.cache = layer.context()->read()});
+    }
+    context_jobs[job].readers.push_back({rows.first_row, rows.rows, layer.visible()});
+  }
+  Attention attention(queries);
+  attend(queries, context_jobs, attention);
+  attend(queries, own_jobs, attention);
+  return attention;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "presses/core/press.h"
+
+namespace kvbench {
+
+// How a sequence holds a context that it only reads.
+enum class Holding : uint8_t {
+  kView,       // as a mask over the shared cache
+  kCompacted,  // as a copy of what is kept, so that the full cache can be freed
+  kShadow,     // as a view, with storage types and renumbering ignored; see attention_loss
+};
+
+// One layer of one sequence: the context that it only reads, and the entries that it owns.
+// A sequence whose press changes entries later owns them all.
+class LayerState {
+ public:
+  LayerState(std::shared_ptr<const RaggedCache> full, const Selection& selection,
+             const LayerSpec& spec, Holding holding, int64_t planned_tokens);
+
+  [[nodiscard]] DecodePolicy::Needs needs() const { return needs_; }
+  [[nodiscard]] const DecodePolicy* policy() const { return policy_.get(); }
+
+  // Before attention: takes the pass's entries in. `raw_keys` are the batch's keys before RoPE.
+  void admit(const Pass& pass, const Tensor& raw_keys);
+  // The pass reads context() through visible(), and what own_entries() gives.
+  [[nodiscard]] const RaggedCache* context() const { return context_.get(); }
+  [[nodiscard]] const Tensor& visible() const { return visible_; }
+  // Under renumbering, this also rewrites the pass's queries.
+  [[nodiscard]] KeyValues own_entries(const Pass& pass) const;
+  // After attention.
+  void update(const Pass& pass);
+
+  // Weights [slots, group] of the own entries, times factors [heads, group].
+  [[nodiscard]] Tensor scaled_by_head(const Tensor& weights, const Tensor& factors) const;
+  // bool [heads, limit]: the positions below `limit` that are held.
+  [[nodiscard]] Tensor held(int64_t limit) const;
+  [[nodiscard]] int64_t heads() const { return own_.head_count(); }
+  [[nodiscard]] int64_t entries() const;
+  [[nodiscard]] int64_t most_own_entries() const { return most_own_entries_; }
+
+  // What the layer would hold alone: now, at most during the last pass, and before the press.
+  [[nodiscard]] int64_t bytes() const;
+  [[nodiscard]] int64_t pass_bytes() const { return pass_bytes_; }
+  [[nodiscard]] int64_t source_bytes() const { return source_bytes_; }
+  // False if, alone, it would use the prefill's tensors as they are.
+  [[nodiscard]] bool is_copy() const { return is_copy_; }
+
+ private:
+  const RopeSpec* rope_;
+  RaggedCache own_;
+  std::shared_ptr<const RaggedCache> context_;
+  Tensor visible_;
+  std::unique_ptr<DecodePolicy> policy_;
+  DecodePolicy::Needs needs_;
+  bool is_copy_ = true;
+  int64_t context_entries_ = 0;
+  int64_t context_bytes_ = 0;
+  int64_t source_bytes_;
+  int64_t pass_bytes_ = 0;
+  int64_t most_own_entries_ = 0;
+};
+
+// One layer's attention for passes that have been admitted. Sequences that read one context do so
+// together. A pass's first row in `queries` is that of its entries. Fills in each pass's weights.
+Attention attend_layer(std::span<LayerState* const> layers, std::span<Pass> passes,
+                       const Queries& queries);
+
+}  // namespace kvbench

@@ -1,0 +1,47 @@
+#include "engine/prefill.h"
+
+#include "base/interrupt.h"
+#include "model/rope.h"
+
+namespace kvbench {
+
+Tensor prefill(const Model& model, std::span<const Token> tokens, const PrefillOptions& options,
+               const LayerVisitor& visit) {
+  const int64_t count = std::ssize(tokens);
+  const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
+  LayerRotations rotations(positions);
+  Tensor hidden = model.embed(tokens);
+  bool wants_statistics = false;
+  for (int64_t index = 0; index < model.layers(); ++index) {
+    check_interrupt();
+    const LayerSpec& spec = model.manifest().layers[index];
+    const Rotation& rotation = rotations.of(spec.rope);
+    const Projection projected = model.project(index, hidden, options.chunk);
+    const LayerTensors tensors{
+        .keys = rotation.apply(projected.keys).transpose(0, 1).contiguous(),
+        .values = projected.values.transpose(0, 1).clone(at::MemoryFormat::Contiguous),
+        .positions = positions.repeat({projected.keys.size(1), 1}),
+        .queries = rotation.apply(projected.queries).to(at::kFloat),
+        .raw_queries = projected.queries,
+        .next_position = count,
+        .observing = count,
+        .token_ids = tokens};
+    LayerView layer(
+        {index, model.layers(), &spec, &model.tokenizer(), options.seed, options.context_tokens},
+        tensors);
+    // What presses asked of one layer they will ask of the next.
+    if (wants_statistics) layer.expect_statistics();
+    visit(layer, std::make_shared<RaggedCache>(
+                     KeyValues::dense(tensors.keys, tensors.values, tensors.positions)));
+    wants_statistics = layer.wants_statistics();
+
+    if (index + 1 < model.layers()) {
+      hidden = model.finish(index, hidden, layer.attention().output, options.chunk);
+    } else if (options.wants_output) {
+      return model.finish(index, hidden.slice(0, -1), layer.attention().output.slice(0, -1), 1);
+    }
+  }
+  return {};
+}
+
+}  // namespace kvbench

@@ -1,0 +1,164 @@
+// Cuts attention jobs into tiles and spreads them over the threads.
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <hwy/targets.h>
+
+#include <atomic>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/tile.h"
+
+namespace kvbench::cpu {
+namespace {
+
+// ATEN_CPU_CAPABILITY then caps the vector instructions of libtorch's kernels and ours alike.
+bool follow_torch_capability() {
+  const std::string capability = at::get_cpu_capability();
+  if (capability == "AVX2") hwy::DisableTargets(HWY_AVX2 - 1);  // better targets have lower bits
+  if (capability == "DEFAULT" || capability == "NO AVX") hwy::DisableTargets(2 * HWY_AVX2 - 1);
+  return true;
+}
+
+class TilePlan {
+ public:
+  TilePlan(const Queries& queries, std::span<const AttentionJob> jobs, const Attention& state)
+      : queries_(queries), state_(state) {
+    int64_t tokens = 0;
+    for (const AttentionJob& job : jobs) {
+      for (const Reader& reader : job.readers) tokens += reader.rows;
+    }
+    rows_.reserve(tokens * queries.vectors.size(1));  // tiles point into it
+    for (const AttentionJob& job : jobs) add_job(job);
+  }
+
+  void run() {
+    const int64_t workers = std::min<int64_t>(threads_, std::ssize(work_));
+    std::atomic<int64_t> next{0};
+    at::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
+      if (partial_sums_.empty()) {
+        for (int64_t i = next++; i < std::ssize(work_); i = next++) attend_tile(work_[i].tile);
+        return;
+      }
+      // A fixed share for each worker keeps the order of the sums, and so their bits.
+      for (int64_t worker = begin; worker < end; ++worker) {
+        for (int64_t i = worker; i < std::ssize(work_); i += workers) {
+          Tile tile = work_[i].tile;
+          tile.column_sums += worker * work_[i].worker_stride;
+          attend_tile(tile);
+        }
+      }
+    });
+    for (const auto& [total, by_worker] : partial_sums_) total.add_(by_worker.sum(0));
+  }
+
+ private:
+  struct Work {
+    Tile tile;
+    int64_t worker_stride;  // between the workers' copies of the column sums
+  };
+
+  void add_job(const AttentionJob& job) {
+    const int64_t group = queries_.vectors.size(1) / std::ssize(job.cache.heads);
+    Tensor sums = job.column_sums;
+    int64_t worker_stride = 0;
+    // Several tiles of a head would add to the same sums at once.
+    if (sums.defined() &&
+        (job.readers.size() > 1 || job.readers.at(0).rows * group > shape_.most_rows)) {
+      worker_stride = sums.numel();
+      sums = sums.new_zeros({threads_, sums.size(0), group});
+      partial_sums_.emplace_back(job.column_sums, sums);
+    }
+    for (int64_t head = 0; head < std::ssize(job.cache.heads); ++head) {
+      if (job.cache.heads[head].length == 0) continue;
+      const Work work{tile_of(job.cache, head, group, sums), worker_stride};
+      // A reader that fills vectors gets tiles of its own, which skip what it does not see.
+      // Smaller ones share tiles, so that each key is loaded once for all of them.
+      const auto is_large = [&](const Reader& reader) {
+        return reader.rows * group >= 2 * shape_.lanes;
+      };
+      for (const Reader& reader : job.readers) {
+        if (!is_large(reader)) continue;
+        add_rows(reader, job.cache.heads[head], head, group);
+        cut_tiles(work);
+      }
+      for (const Reader& reader : job.readers) {
+        if (!is_large(reader)) add_rows(reader, job.cache.heads[head], head, group);
+      }
+      cut_tiles(work);
+    }
+  }
+
+  [[nodiscard]] Tile tile_of(const KeyValues& cache, int64_t head, int64_t group,
+                             const Tensor& sums) const {
+    const HeadSpan span = cache.heads[head];
+    const int64_t head_dim = cache.keys.size(1);
+    const int64_t offset = span.start * head_dim * cache.keys.element_size();
+    const bool bfloat16 = cache.keys.scalar_type() == at::kBFloat16;
+    TORCH_CHECK(bfloat16 || cache.keys.scalar_type() == at::kFloat, "unsupported type of keys");
+    return {.rows = {},
+            .keys = static_cast<const char*>(cache.keys.const_data_ptr()) + offset,
+            .values = static_cast<const char*>(cache.values.const_data_ptr()) + offset,
+            .positions = cache.positions.data_ptr<int32_t>() + span.start,
+            .length = span.length,
+            .head_dim = head_dim,
+            .bfloat16 = bfloat16,
+            .scale = queries_.scale,
+            .window = queries_.window,
+            .column_sums = sums.defined() ? sums.data_ptr<float>() + span.start * group : nullptr,
+            .group = group};
+  }
+
+  void add_rows(const Reader& reader, HeadSpan span, int64_t head, int64_t group) {
+    const int64_t query_heads = queries_.vectors.size(1);
+    const int64_t head_dim = queries_.vectors.size(2);
+    const float* vectors = queries_.vectors.data_ptr<float>();
+    const int32_t* positions = queries_.positions.data_ptr<int32_t>();
+    float* output = state_.output.data_ptr<float>();
+    float* log_sum_exp = state_.log_sum_exp.data_ptr<float>();
+    float* entropy = state_.entropy.defined() ? state_.entropy.data_ptr<float>() : nullptr;
+    const bool* visible =
+        reader.visible.defined() ? reader.visible.data_ptr<bool>() + span.start : nullptr;
+    for (int32_t member = 0; member < group; ++member) {
+      for (int64_t row = reader.first_row; row < reader.first_row + reader.rows; ++row) {
+        const int64_t index = row * query_heads + head * group + member;
+        rows_.push_back({vectors + index * head_dim, output + index * head_dim, log_sum_exp + index,
+                         entropy == nullptr ? nullptr : entropy + index, visible, positions[row],
+                         member});
+      }
+    }
+  }
+
+  // Divides the rows added since the last cut evenly, in whole vectors.
+  void cut_tiles(Work work) {
+    const auto ceil_divide = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
+    for (int64_t left = std::ssize(rows_) - cut_; left > 0; left = std::ssize(rows_) - cut_) {
+      const int64_t tiles = ceil_divide(left, shape_.most_rows);
+      const int64_t rows = std::min(left, ceil_divide(left, tiles * shape_.lanes) * shape_.lanes);
+      work.tile.rows = std::span(rows_).subspan(cut_, rows);
+      work_.push_back(work);
+      cut_ += rows;
+    }
+  }
+
+  const Queries& queries_;
+  const Attention& state_;
+  TileShape shape_ = tile_shape();
+  int64_t threads_ = at::get_num_threads();
+  std::vector<TileRow> rows_;
+  int64_t cut_ = 0;
+  std::vector<Work> work_;
+  std::vector<std::pair<Tensor, Tensor>> partial_sums_;
+};
+
+}  // namespace
+
+bool can_attend(const Queries& queries) {
+  return queries.vectors.is_cpu() && queries.vectors.size(2) % kHeadDimMultiple == 0;
+}
+
+void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state) {
+  [[maybe_unused]] static const bool kCapped = follow_torch_capability();
+  TilePlan(queries, jobs, state).run();
+}
+
+}  // namespace kvbench::cpu

@@ -1,0 +1,87 @@
+#include "model/load.h"
+
+#include <ATen/Parallel.h>
+
+#if __has_include(<malloc.h>)
+#include <malloc.h>
+#endif
+
+#include "base/errors.h"
+#include "kernels/attention.h"
+#include "model/model.h"
+#include "model/rope.h"
+
+namespace kvbench {
+namespace {
+
+// By default glibc maps each large temporary afresh, and its page faults outweigh the arithmetic.
+void reuse_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+#endif
+}
+
+// The logits after a short prompt, with no cache and no press.
+Tensor last_logits(const Model& model, const Tokens& prompt) {
+  const int64_t count = std::ssize(prompt);
+  const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
+  Tensor hidden = model.embed(prompt);
+  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+    const LayerSpec& spec = model.manifest().layers[layer];
+    const Rotation rotation(spec.rope, positions);
+    const Projection projected = model.project(layer, hidden, count);
+    const AttentionJob job{KeyValues::dense(rotation.apply(projected.keys).transpose(0, 1),
+                                            projected.values.transpose(0, 1), positions),
+                           {{0, count}}};
+    const Queries queries{rotation.apply(projected.queries).to(at::kFloat), positions,
+                          spec.attention_scale, spec.sliding_window};
+    Attention attention(queries);
+    attend(queries, {&job, 1}, attention);
+    hidden = model.finish(layer, hidden, attention.output, count);
+  }
+  return model.logits(hidden.slice(0, count - 1)).squeeze(0).cpu();
+}
+
+void check_probe(const Model& model, const Bundle& bundle) {
+  const LogitsProbe& probe = bundle.logits_probe();
+  const Tensor expected = to_tensor(probe.logits);
+  const Tensor actual = last_logits(model, probe.prompt).index_select(0, to_tensor(probe.ids));
+  const double error = actual.sub(expected).norm().div(expected.norm()).item<double>();
+  const double tolerance = model.options().dtype() == at::kFloat ? 1e-3 : 0.25;
+  if (error <= tolerance) return;
+  throw InputError(
+      "{}: the model's logits differ by {:.2g} of their size from those recorded at export, "
+      "where {} is allowed; export it again",
+      bundle.path().string(), error, tolerance);
+}
+
+}  // namespace
+
+ModelOptions resolve_options(const ModelOptions& options) {
+  if (options.device != "auto" && options.device != "cpu") {
+    throw InputError("device {}: this build of kvbench has no CUDA support; use cpu",
+                     options.device);
+  }
+  return {.device = "cpu",
+          .dtype = options.dtype == "auto" ? "float32" : options.dtype,
+          .threads = options.threads > 0 ? options.threads : at::get_num_threads()};
+}
+
+std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options) {
+  const ModelOptions resolved = resolve_options(options);
+  at::set_num_threads(static_cast<int>(resolved.threads));
+  std::shared_ptr<const Model> model;
+  try {
+    model = std::make_shared<Model>(bundle, at::Device(resolved.device),
+                                    resolved.dtype == "bfloat16" ? at::kBFloat16 : at::kFloat);
+    check_probe(*model, bundle);
+  } catch (const c10::Error& error) {
+    throw InputError("{}: cannot load the model: {}", bundle.path().string(),
+                     error.what_without_backtrace());
+  }
+  reuse_freed_memory();
+  return model;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,99 @@
+#include "model/model.h"
+
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include "base/errors.h"
+#include "model/packed_linear.h"
+
+namespace kvbench {
+
+struct Model::Stages {
+  struct Layer {
+    torch::jit::Method project;
+    torch::jit::Method finish;
+  };
+
+  torch::jit::Method embed;
+  torch::jit::Method logits;
+  std::vector<Layer> layers;
+};
+
+namespace {
+
+c10::IValue call(const torch::jit::Method& method, std::vector<c10::IValue> arguments) {
+  // The optimiser would profile and recompile for each new number of rows.
+  const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
+  return method(std::move(arguments));
+}
+
+void cast_weights(const torch::jit::Module& module, at::ScalarType dtype) {
+  const auto cast = [&](const Tensor& weight) {
+    if (!weight.is_floating_point()) return;
+    weight.set_requires_grad(false);
+    weight.set_data(weight.to(dtype));
+  };
+  for (const Tensor& weight : module.parameters()) cast(weight);
+  for (const Tensor& weight : module.buffers()) cast(weight);
+}
+
+Tensor join(const std::vector<Tensor>& chunks) {
+  return chunks.size() == 1 ? chunks[0] : at::cat(chunks);
+}
+
+}  // namespace
+
+Model::Model(const Bundle& bundle, at::Device device, at::ScalarType dtype)
+    : bundle_(bundle), options_(at::device(device).dtype(dtype)) {
+  const torch::jit::Module module = torch::jit::load(bundle.path().string(), device);
+  cast_weights(module, dtype);
+  stages_ =
+      std::make_unique<Stages>(Stages{module.get_method("embed"), module.get_method("logits")});
+  std::vector<torch::jit::Method> methods{stages_->logits};
+  for (const torch::jit::Module& layer : module.attr("layers").toModule().children()) {
+    stages_->layers.push_back({layer.get_method("project"), layer.get_method("finish")});
+    methods.push_back(stages_->layers.back().project);
+    methods.push_back(stages_->layers.back().finish);
+  }
+  if (std::ssize(stages_->layers) != layers()) {
+    throw InputError("{}: the module has {} layers and its manifest {}", bundle.path().string(),
+                     stages_->layers.size(), layers());
+  }
+  if (device.is_cpu()) pack_linear_weights(methods, dtype);
+}
+
+Model::~Model() = default;
+
+Tensor Model::embed(std::span<const Token> tokens) const {
+  return call(stages_->embed, {to_tensor(tokens, options_.device()).to(at::kLong)}).toTensor();
+}
+
+Projection Model::project(int64_t layer, const Tensor& hidden, int64_t chunk) const {
+  std::array<std::vector<Tensor>, 4> parts;
+  for (int64_t first = 0; first < hidden.size(0); first += chunk) {
+    const auto outputs =
+        call(stages_->layers[layer].project, {hidden.slice(0, first, first + chunk)}).toTuple();
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i].push_back(outputs->elements().at(i).toTensor());
+    }
+  }
+  return {join(parts[0]), join(parts[1]), join(parts[2]), join(parts[3])};
+}
+
+Tensor Model::finish(int64_t layer, const Tensor& hidden, const Tensor& attention,
+                     int64_t chunk) const {
+  std::vector<Tensor> outputs;
+  for (int64_t first = 0; first < hidden.size(0); first += chunk) {
+    const Tensor mixed = attention.slice(0, first, first + chunk).flatten(1);
+    outputs.push_back(call(stages_->layers[layer].finish,
+                           {hidden.slice(0, first, first + chunk), mixed.to(hidden.scalar_type())})
+                          .toTensor());
+  }
+  return join(outputs);
+}
+
+Tensor Model::logits(const Tensor& hidden) const {
+  return call(stages_->logits, {hidden}).toTensor().to(at::kFloat);
+}
+
+}  // namespace kvbench

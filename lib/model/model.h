@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "kernels/tensor.h"
+#include "model/bundle.h"
+
+namespace kvbench {
+
+// What a layer makes of its input before RoPE and attention.
+struct Projection {
+  Tensor normed;   // [rows, hidden_size]
+  Tensor queries;  // [rows, query heads, head_dim]
+  Tensor keys;     // [rows, kv heads, head_dim]
+  Tensor values;   // the same
+};
+
+// A bundle's scripted module, called stage by stage. Rows are tokens of any number of sequences.
+// Calls take `chunk` rows at a time, which keeps the temporaries in the processor's cache.
+class Model {
+ public:
+  Model(const Bundle& bundle, at::Device device, at::ScalarType dtype);
+  ~Model();
+
+  [[nodiscard]] Tensor embed(std::span<const Token> tokens) const;
+  [[nodiscard]] Projection project(int64_t layer, const Tensor& hidden, int64_t chunk) const;
+  // attention [rows, query heads, head_dim] -> the layer's output
+  [[nodiscard]] Tensor finish(int64_t layer, const Tensor& hidden, const Tensor& attention,
+                              int64_t chunk) const;
+  // -> float32 [rows, vocabulary]
+  [[nodiscard]] Tensor logits(const Tensor& hidden) const;
+
+  [[nodiscard]] const Manifest& manifest() const { return bundle_.manifest(); }
+  [[nodiscard]] const Tokenizer& tokenizer() const { return bundle_.tokenizer(); }
+  [[nodiscard]] int64_t layers() const { return std::ssize(manifest().layers); }
+  [[nodiscard]] const at::TensorOptions& options() const { return options_; }
+
+ private:
+  struct Stages;
+
+  Bundle bundle_;
+  at::TensorOptions options_;
+  std::unique_ptr<Stages> stages_;
+};
+
+}  // namespace kvbench

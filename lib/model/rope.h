@@ -1,0 +1,49 @@
+#pragma once
+
+#include <deque>
+#include <utility>
+
+#include "kernels/rows.h"
+#include "model/manifest.h"
+
+namespace kvbench {
+
+// What RoPE does at some positions: cos and sin [positions, pairs], amplitude included.
+struct Rotation {
+  // Angles are float32, as in transformers.
+  Rotation(const RopeSpec& rope, const Tensor& positions) {
+    const Tensor angles =
+        positions.to(at::kFloat).unsqueeze(1).mul(to_tensor(rope.frequencies, positions.device()));
+    cos = angles.cos().mul_(rope.amplitude);
+    sin = angles.sin().mul_(rope.amplitude);
+  }
+
+  // vectors [positions, heads, head_dim]
+  [[nodiscard]] Tensor apply(const Tensor& vectors) const { return rotate(vectors, cos, sin); }
+  [[nodiscard]] Tensor undo(const Tensor& vectors) const {
+    const Tensor squared_amplitude = cos.square().add(sin.square());
+    return rotate(vectors, cos.div(squared_amplitude), sin.div(squared_amplitude).neg());
+  }
+
+  Tensor cos;
+  Tensor sin;
+};
+
+// The rotations of one pass. Layers with the same RoPE share one.
+class LayerRotations {
+ public:
+  explicit LayerRotations(Tensor positions) : positions_(std::move(positions)) {}
+
+  const Rotation& of(const RopeSpec& rope) {
+    for (const auto& [known, rotation] : known_) {
+      if (*known == rope) return rotation;
+    }
+    return known_.emplace_back(&rope, Rotation(rope, positions_)).second;
+  }
+
+ private:
+  Tensor positions_;
+  std::deque<std::pair<const RopeSpec*, Rotation>> known_;
+};
+
+}  // namespace kvbench
