@@ -17,11 +17,15 @@ function(kvbench_tests name module)
     "KVBENCH_HOME=${PROJECT_SOURCE_DIR};KVBENCH_TEST_MODELS=${CMAKE_CURRENT_BINARY_DIR}/models")
 endfunction()
 
-foreach(name base kernels text model cache presses engine tasks results)
+foreach(name base kernels text cache presses engine tasks results)
   kvbench_tests(${name} ${name})
 endforeach()
 kvbench_tests(study run)
 kvbench_tests(export model)
+target_precompile_headers(test_kernels PRIVATE support/tensors.h)
+foreach(name cache presses engine)
+  target_precompile_headers(test_${name} REUSE_FROM test_kernels)
+endforeach()
 
 set(models ${CMAKE_CURRENT_BINARY_DIR}/models)
 add_test(NAME make_models
@@ -29,7 +33,7 @@ add_test(NAME make_models
 add_test(NAME exporter COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/export)
 set_tests_properties(make_models PROPERTIES FIXTURES_SETUP models)
 set_tests_properties(exporter PROPERTIES ENVIRONMENT KVBENCH_TEST_MODELS=${models})
-set_tests_properties(text model presses engine tasks study export exporter
+set_tests_properties(text presses engine tasks study export exporter
   PROPERTIES FIXTURES_REQUIRED models)
 
 foreach(name tooling real_model)
@@ -37,3 +41,11 @@ foreach(name tooling real_model)
 endforeach()
 set_tests_properties(real_model PROPERTIES
   SKIP_RETURN_CODE 77 ENVIRONMENT KVBENCH_BINARY=$<TARGET_FILE:kvbench>)
+
+add_test(NAME cli COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+set_tests_properties(cli PROPERTIES FIXTURES_REQUIRED models ENVIRONMENT
+  "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_TEST_MODELS=${models};KVBENCH_PYTHON=${Python3_EXECUTABLE}")
+
+add_test(NAME report COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/report)
+set_tests_properties(report PROPERTIES ENVIRONMENT
+  "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_PYTHON=${Python3_EXECUTABLE}")

@@ -1,0 +1,200 @@
+// Whatever the engine does to save time and memory, the model must see what the press kept.
+#include "support/engine_runs.h"
+
+namespace kvbench {
+namespace {
+
+std::vector<Cell> prefill_cells() {
+  std::vector<Cell> cells{cell_of("none", 0)};
+  for (const char* press :
+       {"random", "streaming_llm", "knorm", "keydiff", "snapkv(window_size=8)", "tova",
+        "lagkv(lag_size=16)", "observed_attention", "expected_attention",
+        "adakv(snapkv(window_size=8))", "cold_prompt(heavy_hitter)", "entropy_budget",
+        "layer_budget(knorm, shape=[5,4])"}) {
+    for (const double ratio : {0.25, 0.7}) cells.push_back(cell_of(press, ratio));
+  }
+  return cells;
+}
+
+std::vector<Cell> decode_cells() {
+  std::vector<Cell> cells;
+  for (const char* press :
+       {"h2o", "h2o(group=repeat)", "h2o(positions=slot)", "cold_cache(heavy_hitter)",
+        "cold_cache(random)", "cold_cache(l2, prompt=feed)", "fastgen(min_recovery=0.5)",
+        "lagkv_stream(n_sink=4, lag_size=8)", "lagkv_stream(n_sink=4, lag_size=8, prefill=chunked)",
+        "simlayerkv(lazy_threshold=0.2, n_recent=24)", "lighttransfer(n_recent=16, n_last=8)",
+        "simlayerkv(lazy_threshold=0.2, n_recent=24, form=decode)", "quantize(knorm, bits=8)",
+        "quantize(h2o, bits=8, scheme=kivi, group_size=8, residual=8)",
+        "decoding(knorm, compression_interval=4)"}) {
+    cells.push_back(cell_of(press, 0.6));
+  }
+  return cells;
+}
+
+Query every_kind_of_cell() {
+  Query query{.question = random_tokens(2, 7), .cells = prefill_cells(), .max_new_tokens = 10};
+  for (const Cell& cell : decode_cells()) query.cells.push_back(cell);
+  query.ignore_eos = true;
+  return query;
+}
+
+void check_equal(const Query& query, const std::vector<Outcome>& actual,
+                 const std::vector<Outcome>& expected) {
+  for (size_t cell = 0; cell < query.cells.size(); ++cell) {
+    const ConfiguredPress& press = query.cells[cell].press;
+    CAPTURE(press.spec);
+    const Outcome& left = actual[cell];
+    const Outcome& right = expected[cell];
+    REQUIRE(left.error + right.error == "");
+    CHECK(left.tokens == right.tokens);
+    CHECK(left.kept == right.kept);
+    CHECK(left.final_kept == right.final_kept);
+    CHECK(left.kept_hash == right.kept_hash);
+    CHECK(left.measured_ratio == right.measured_ratio);
+    CHECK(left.bytes.compressed == right.bytes.compressed);
+    CHECK(left.bytes.peak == right.bytes.peak);
+    CHECK(left.bytes.final == right.bytes.final);
+    // Rounding can move a number into the next code.
+    const double tolerance = press.spec.starts_with("quantize") ? 2e-2 : 1e-4;
+    CHECK(std::abs(left.last_logits.at(0).second - right.last_logits.at(0).second) < tolerance);
+  }
+}
+
+// Answers of each length show what the cache held after each step. A query of that step sees what
+// was held before it and itself, or, if the press evicts before attending, what is held after.
+void check_against_masks(const Model& model, const Cell& cell, bool evicts_first) {
+  CAPTURE(cell.press.spec);
+  constexpr int64_t kContext = 120;
+  constexpr int64_t kSteps = 6;
+  const Tokens tokens = random_tokens(3, kContext + kSteps + 1);
+  const Tokens context(tokens.begin(), tokens.begin() + kContext);
+  std::vector<Outcome> after;
+  for (int64_t fed = 0; fed <= kSteps; ++fed) {
+    const Tokens forced(tokens.begin() + kContext, tokens.begin() + kContext + fed + 1);
+    after.push_back(answers(context, {.cells = {cell}, .continuation = forced}, {}, model)[0]);
+    REQUIRE(after.back().error == "");
+  }
+  REQUIRE(after.back().evicted_while_decoding);
+  const int64_t count = std::ssize(tokens);
+  const auto mask = [&](int64_t layer) {
+    Tensor seen = at::ones({std::ssize(after[0].kept[layer]), count, count}, at::kBool);
+    for (int64_t step = 0; step < kSteps; ++step) {
+      const Tensor row = seen.select(1, kContext + step);
+      row.copy_(marks_of(after[evicts_first ? step + 1 : step].final_kept[layer], count));
+      row.select(1, kContext + step).fill_(true);
+    }
+    return seen;
+  };
+  const Tensor expected = dense_pass(model, tokens, mask).logits;
+  for (int64_t fed = 0; fed <= kSteps; ++fed) {
+    CHECK(logit_error(after[fed].last_logits, expected[kContext - 1 + fed]) < 5e-4);
+  }
+  CHECK(logit_error(after[kSteps].last_logits, dense_pass(model, tokens).logits[count - 2]) > 0.01);
+}
+
+}  // namespace
+
+TEST_CASE("real eviction equals a full cache with the same entries masked") {
+  const Tokens context = random_tokens(1, 100);
+  const Query query{.question = random_tokens(2, 7), .cells = prefill_cells(), .max_new_tokens = 5};
+  const std::vector<Outcome> outcomes = answers(context, query, {.share = false});
+  for (size_t cell = 0; cell < outcomes.size(); ++cell) {
+    CAPTURE(query.cells[cell].press.spec);
+    const Outcome& outcome = outcomes[cell];
+    REQUIRE(outcome.error == "");
+    const Tokens all = joined({context, query.question, outcome.tokens});
+    const Tensor logits =
+        dense_pass(tiny_model(), all, hiding_evicted(outcome.kept, 100, std::ssize(all)))
+            .logits.slice(0, 106, -1);
+    CHECK(logit_error(outcome.first_logits, logits[0]) < 1e-4);
+    CHECK(logit_error(outcome.last_logits, logits[-1]) < 1e-4);
+    CHECK(to_vector<Token>(logits.argmax(1)) == outcome.tokens);
+    CHECK(std::abs(outcome.measured_ratio - query.cells[cell].budget.ratio.value_or(0)) < 0.011);
+    if (cell > 0) CHECK(logit_error(outcomes[0].first_logits, logits[0]) > 0.01);
+  }
+}
+
+TEST_CASE("evicting while decoding equals masking step by step") {
+  for (const char* press :
+       {"h2o", "h2o(group=max)", "h2o(group=repeat)", "lagkv_stream(n_sink=2, lag_size=4)",
+        "decoding(knorm, compression_interval=2)"}) {
+    check_against_masks(tiny_model(), cell_of(press, 0.8), /*evicts_first=*/false);
+  }
+  for (const char* press : {"cold_cache", "cold_cache(l2)", "cold_cache(heavy_hitter)"}) {
+    check_against_masks(tiny_model(), cell_of(press, 0.8), /*evicts_first=*/true);
+  }
+}
+
+// tests/real_model runs this one.
+TEST_CASE("h2o keeping 20% equals masking on a given bundle" * doctest::skip()) {
+  const char* path = std::getenv("KVBENCH_TEST_BUNDLE");
+  REQUIRE(path != nullptr);
+  check_against_masks(*load_model(Bundle(path), {}), cell_of("h2o", 0.8), /*evicts_first=*/false);
+}
+
+TEST_CASE("cells that share a prefill and a batch answer as they do alone") {
+  const Tokens context = random_tokens(1, 100);
+  Query query = every_kind_of_cell();
+  SUBCASE("with a question") {}
+  SUBCASE("with the whole prompt compressed") { query.question.clear(); }
+  const std::vector<Outcome> shared = answers(context, query);
+  check_equal(query, shared, answers(context, query, {.share = false}));
+  check_equal(query, shared, answers(context, query, {.prefill_chunk = 9, .memory_limit = 400000}));
+}
+
+TEST_CASE("no state passes between samples, or depends on the order of cells") {
+  const Tokens short_context = random_tokens(4, 60);
+  const Query query = every_kind_of_cell();
+  Query reversed = query;
+  std::ranges::reverse(reversed.cells);
+
+  Engine engine(tiny_model(), {.details = true});
+  std::vector<Outcome> first;
+  std::vector<Outcome> between;
+  std::vector<Outcome> again;
+  submit(engine, short_context, query, first);
+  submit(engine, random_tokens(5, 200), query, between);
+  submit(engine, short_context, reversed, again);
+  engine.flush();
+  std::ranges::reverse(again);
+  check_equal(query, first, again);
+}
+
+TEST_CASE("few cells of several contexts share a batch and answer as before") {
+  const Query query{.question = random_tokens(2, 3),
+                    .cells = {cell_of("knorm", 0.5), cell_of("h2o", 0.5)},
+                    .max_new_tokens = 6};
+  Engine engine(tiny_model(), {.details = true});
+  std::vector<std::vector<Outcome>> outcomes(3);
+  for (int i = 0; i < 3; ++i) submit(engine, random_tokens(i, 30 + 25 * i), query, outcomes[i]);
+  CHECK(outcomes[0][0].error == "never delivered");
+  engine.flush();
+  for (int i = 0; i < 3; ++i) {
+    check_equal(query, outcomes[i], answers(random_tokens(i, 30 + 25 * i), query));
+  }
+}
+
+TEST_CASE("tiny and repetitive contexts give finite logits or the press's own error") {
+  Query query = every_kind_of_cell();
+  query.max_new_tokens = 3;
+  for (const Tokens& context :
+       {random_tokens(1, 1), random_tokens(1, 2), random_tokens(1, 3), Tokens(600, 42)}) {
+    const std::vector<Outcome> outcomes = answers(context, query);
+    for (size_t cell = 0; cell < outcomes.size(); ++cell) {
+      const Outcome& outcome = outcomes[cell];
+      INFO(query.cells[cell].press.spec, " on ", context.size(), ": ", outcome.error);
+      if (!outcome.error.empty()) {
+        CHECK(context.size() <= 3);
+        const std::string name = outcome.error.substr(0, outcome.error.find(':'));
+        CHECK(query.cells[cell].press.spec.find(name) != std::string::npos);
+        continue;
+      }
+      CHECK(std::isfinite(outcome.last_logits.at(0).second));
+      for (const auto& layer : outcome.kept) {
+        CHECK(std::ranges::none_of(layer, [](const auto& head) { return head.empty(); }));
+      }
+    }
+  }
+}
+
+}  // namespace kvbench
