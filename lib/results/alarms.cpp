@@ -64,16 +64,6 @@ int64_t count_lines(const Group& group, bool (*matches)(const CellResults&, cons
   return count;
 }
 
-// A press may also shrink what it keeps, or evict only while decoding; the bytes show either.
-bool evicted_nothing(const CellResults& cell, const Observation& line) {
-  const auto value = [&](std::string_view name) { return value_in(cell.column(name), line); };
-  if (!(value("measured_ratio") <= 0)) return false;
-  const double full = value("full_cache_bytes");
-  const double fed = value("context_tokens") + std::max(value("new_tokens") - 1, 0.0);
-  return value("cache_bytes") >= full &&
-         value("final_cache_bytes") * value("context_tokens") >= full * fed;
-}
-
 // An answer that has all its points lost nothing by being cut.
 bool was_cut_off(const CellResults& cell, const Observation& line) {
   return line.cut_off && value_in(cell.column(kScore), line) < 100;
@@ -94,9 +84,6 @@ void check_lines(const Group& group, Alarms& alarms) {
   for (const auto& [complaint, lines] : complaints) alarms.raise(complaint, group, lines);
 
   const CellInfo& info = group.front()->info;
-  if (!info.is_reference() && info.compression_ratio != 0) {
-    alarms.raise("nothing was evicted", group, count_lines(group, evicted_nothing));
-  }
   const int64_t cut_off = count_lines(group, was_cut_off);
   if (info.press != kNoContextPress &&
       static_cast<double>(cut_off) > kManyCutOff * static_cast<double>(scored)) {

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cmath>
+
+#include "results/record.h"
+
 // The one list of a record's plain fields, for writing, reading and averaging them.
 // `visit` is called with each field's name and a reference to it.
 namespace kvbench {
@@ -51,6 +55,14 @@ void visit_outcome_fields(auto& record, const auto& visit) {
   visit("kept_hash", record.kept_hash);
   visit("warnings", record.warnings);
   visit_size_fields(record, visit);
+}
+
+// The writer and the reader share this, so that whatever was written can be read.
+inline bool has_possible_score(const Record& record) {
+  constexpr double kRounding = 1e-6;
+  const bool is_percent = record.cell.higher_is_better && record.cell.metric != kPerplexityMetric;
+  return is_percent ? record.score >= -kRounding && record.score <= 100 + kRounding
+                    : std::isfinite(record.score);
 }
 
 }  // namespace kvbench

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/utf8.h"
 #include "results/escape.h"
@@ -12,6 +13,8 @@ namespace kvbench {
 namespace {
 
 constexpr size_t kTerminalWidth = 100;
+constexpr size_t kLatexRowsOnPage = 32;
+constexpr size_t kMostWaitingFloats = 16;  // LaTeX gives up at 18 or, since 2015, at 52
 constexpr std::string_view kGap = "  ";
 
 std::vector<std::string> notes_of(const Sheet& sheet, std::string_view lead_mark) {
@@ -110,18 +113,34 @@ std::string wrapped(std::string_view paragraph) {
   return text + '\n';
 }
 
+// In print, a hyphen serves neither as a minus sign nor as the dash of a range.
+std::string latex_number(std::string_view text) {
+  std::string number;
+  for (const char letter : escape_latex(text)) {
+    const bool follows_digit = !number.empty() && number.back() >= '0' && number.back() <= '9';
+    if (letter != '-') {
+      number += letter;
+    } else {
+      number += follows_digit || text == "-" ? "--" : "$-$";
+    }
+  }
+  return number;
+}
+
 // How a markup language writes a row. Each pattern takes one argument.
 struct Markup {
   std::string (*escape)(std::string_view);
+  std::string (*escape_number)(std::string_view);
   std::string_view leader;
   std::string_view detail;
   std::string_view separator;
   std::string_view row;
 
   [[nodiscard]] std::string cell(const GridCell& cell) const {
-    std::string text = escape(cell.text);
+    const auto write = cell.sort_key ? escape_number : escape;
+    std::string text = write(cell.text);
     if (cell.leads) text = fmt::format(fmt::runtime(leader), text);
-    if (!cell.detail.empty()) text += fmt::format(fmt::runtime(detail), escape(cell.detail));
+    if (!cell.detail.empty()) text += fmt::format(fmt::runtime(detail), write(cell.detail));
     return text;
   }
 
@@ -136,9 +155,36 @@ struct Markup {
   }
 };
 
-constexpr Markup kMarkdown{escape_markdown, "**{}**", " {}", " | ", "| {} |\n"};
-constexpr Markup kLatex{escape_latex, "\\textbf{{{}}}", " {{\\scriptsize {}}}", " & ", "{} \\\\\n"};
-constexpr Markup kHtml{escape_xml, "<b>{}</b>", " <small>{}</small>"};
+constexpr Markup kMarkdown{escape_markdown, escape_markdown, "**{}**", " {}", " | ", "| {} |\n"};
+constexpr Markup kLatex{escape_latex,           latex_number, "\\textbf{{{}}}",
+                        " {{\\scriptsize {}}}", " & ",        "{} \\\\\n"};
+constexpr Markup kHtml{escape_xml, escape_xml, "<b>{}</b>", " <small>{}</small>"};
+
+// A float cannot break across pages.
+std::vector<Grid> pages_of(const Grid& grid) {
+  std::vector<Grid> pages;
+  for (const GridRow& row : grid.rows) {
+    if (pages.empty() || pages.back().rows.size() == kLatexRowsOnPage) {
+      pages.push_back({.title = grid.title + (pages.empty() ? "" : " (continued)"),
+                       .header = grid.header,
+                       .text_columns = grid.text_columns});
+    }
+    pages.back().rows.push_back(row);
+  }
+  if (!pages.empty()) pages.back().footer = grid.footer;
+  return pages;
+}
+
+std::string latex_float(const Grid& grid, const std::string& notes) {
+  return fmt::format(
+      "\\begin{{table}}[htbp]\n\\centering\n\\caption{{{}}}\n\\smallskip\n"
+      "\\resizebox{{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}}{{!}}{{%\n"
+      "\\begin{{tabular}}{{{}{}}}\n\\toprule\n{}\\midrule\n{}{}{}\\bottomrule\n"
+      "\\end{{tabular}}}}\n\\end{{table}}\n",
+      escape_latex(grid.title + ". " + notes), std::string(grid.text_columns, 'l'),
+      std::string(grid.header.size() - grid.text_columns, 'r'), kLatex.rows({header_of(grid)}),
+      kLatex.rows(grid.rows), grid.footer.empty() ? "" : "\\midrule\n", kLatex.rows(grid.footer));
+}
 
 std::string html_rows(const Grid& grid, const std::vector<GridRow>& rows, std::string_view tag) {
   std::string html;
@@ -159,7 +205,9 @@ std::string html_rows(const Grid& grid, const std::vector<GridRow>& rows, std::s
 
 std::string to_text(const Sheet& sheet) {
   std::string text;
-  for (const Grid& grid : sheet.grids) text += wrapped(grid.title) + '\n' + text_panels(grid);
+  for (const Grid& grid : sheet.grids) {
+    text += (grid.title.empty() ? "" : wrapped(grid.title) + '\n') + text_panels(grid);
+  }
   for (const std::string& note : notes_of(sheet, "*")) text += wrapped(note);
   if (text.ends_with("\n\n")) text.pop_back();
   return text;
@@ -181,15 +229,12 @@ std::string to_markdown(const Sheet& sheet) {
 std::string to_latex(const Sheet& sheet) {
   const std::string notes = fmt::format("{}", fmt::join(notes_of(sheet, "Bold:"), " "));
   std::string text = "% Needs \\usepackage{booktabs,graphicx}\n";
+  size_t floats = 0;
   for (const Grid& grid : sheet.grids) {
-    text += fmt::format(
-        "\\begin{{table}}[htbp]\n\\centering\n\\caption{{{}}}\n\\smallskip\n"
-        "\\resizebox{{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}}{{!}}{{%\n"
-        "\\begin{{tabular}}{{{}{}}}\n\\toprule\n{}\\midrule\n{}{}{}\\bottomrule\n"
-        "\\end{{tabular}}}}\n\\end{{table}}\n",
-        escape_latex(grid.title + ". " + notes), std::string(grid.text_columns, 'l'),
-        std::string(grid.header.size() - grid.text_columns, 'r'), kLatex.rows({header_of(grid)}),
-        kLatex.rows(grid.rows), grid.footer.empty() ? "" : "\\midrule\n", kLatex.rows(grid.footer));
+    for (const Grid& page : pages_of(grid)) {
+      text += latex_float(page, notes);
+      if (++floats % kMostWaitingFloats == 0) text += "\\clearpage\n";
+    }
   }
   return text;
 }
@@ -197,11 +242,12 @@ std::string to_latex(const Sheet& sheet) {
 std::string to_html(const Sheet& sheet) {
   std::string html;
   for (const Grid& grid : sheet.grids) {
+    if (!grid.title.empty()) html += "<h3>" + escape_xml(grid.title) + "</h3>\n";
     html += fmt::format(
-        "<h3>{}</h3>\n<div class=\"scroll\"><table>\n<thead>{}</thead>\n<tbody>\n{}</tbody>\n"
+        "<div class=\"scroll\"><table>\n<thead>{}</thead>\n<tbody>\n{}</tbody>\n"
         "<tfoot>{}</tfoot>\n</table></div>\n",
-        escape_xml(grid.title), html_rows(grid, {header_of(grid)}, "th"),
-        html_rows(grid, grid.rows, "td"), html_rows(grid, grid.footer, "td"));
+        html_rows(grid, {header_of(grid)}, "th"), html_rows(grid, grid.rows, "td"),
+        html_rows(grid, grid.footer, "td"));
   }
   for (const std::string& note : notes_of(sheet, "Bold:")) {
     html += "<p class=\"note\">" + escape_xml(note) + "</p>\n";

@@ -50,7 +50,7 @@ void add_cell_fields(const CellInfo& cell, Json& object) {
 }
 
 std::string to_json_line(const Record& record) {
-  const std::string error = record.ok() && !std::isfinite(record.score)
+  const std::string error = record.ok() && !has_possible_score(record)
                                 ? fmt::format("the score is {}", record.score)
                                 : record.error;
   const bool ok = error.empty();

@@ -125,6 +125,9 @@ void read_outcome(Fields& fields, Record& record) {
   visit_outcome_fields(record, [&](std::string_view name, auto& field) {
     require(fields.read(name, field) || name != "score", name);
   });
+  if (!has_possible_score(record)) {
+    throw InputError("\"score\" must be between 0 and 100, got {}", record.score);
+  }
   if (const auto metrics = fields.find("metrics")) read_metrics(*metrics, record);
 }
 

@@ -63,6 +63,7 @@ Study read_study(const fs::path& folder, const RunState& state, const Json& conf
   Study study = read_record(folder);
   if (!state.plan.empty()) apply_plan(state.plan, all_cells, study);
   study.complete = state.complete && std::ranges::none_of(study.cells, &CellResults::lacks_lines);
+  study.settings["tool"] = "kvbench";
   for (const char* key : kSettings) {
     if (config.contains(key)) study.settings[key] = dump_json(config[key]);
   }

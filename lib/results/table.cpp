@@ -94,6 +94,16 @@ void add_averages(const Study& study, Ranking ranking, Dimension columns,
   }
 }
 
+std::vector<Entry> entries_of(const Study& study, const Layout& layout,
+                              const TableOptions& options) {
+  check_measure(study, options.metric);
+  check_against(study, options.against);
+  const Ranking ranking = ranking_of(layout, options);
+  std::vector<Entry> entries = leaderboard(study, ranking);
+  if (layout.columns) add_averages(study, ranking, *layout.columns, entries);
+  return entries;
+}
+
 }  // namespace
 
 void check_measure(const Study& study, const std::string& measure) {
@@ -108,21 +118,23 @@ void check_measure(const Study& study, const std::string& measure) {
                    unknown_name("metric", measure, {known.begin(), known.end()}));
 }
 
-std::string render_table(const Study& study, const TableOptions& options) {
+Sheet table_sheet(const Study& study, const TableOptions& options) {
   const Layout layout = layout_of(study, options);
-  check_measure(study, options.metric);
-  check_against(study, options.against);
-  const Ranking ranking = ranking_of(layout, options);
-  std::vector<Entry> entries = leaderboard(study, ranking);
-  if (layout.columns) add_averages(study, ranking, *layout.columns, entries);
-  if (options.format == "csv") return entries_csv(study, entries, options);
-  if (options.format == "json") return entries_json(study, entries, options);
-
-  Sheet sheet = pivot(study, entries, ranking, layout);
+  const std::vector<Entry> entries = entries_of(study, layout, options);
+  Sheet sheet = pivot(study, entries, ranking_of(layout, options), layout);
   if (options.max_loss) {
     std::ranges::move(tolerance_grids(entries, *options.max_loss), std::back_inserter(sheet.grids));
   }
   if (sheet.grids.empty()) sheet.notes.emplace_back("There are no results yet.");
+  return sheet;
+}
+
+std::string render_table(const Study& study, const TableOptions& options) {
+  if (options.format == "csv" || options.format == "json") {
+    const std::vector<Entry> entries = entries_of(study, layout_of(study, options), options);
+    return (options.format == "csv" ? entries_csv : entries_json)(study, entries, options);
+  }
+  const Sheet sheet = table_sheet(study, options);
   if (options.format == "text") return to_text(sheet);
   if (options.format == "markdown") return to_markdown(sheet);
   if (options.format == "latex") return to_latex(sheet);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "results/grid.h"
 #include "results/study.h"
 
 namespace kvbench {
@@ -23,6 +24,9 @@ struct TableOptions {
 
 // Throws InputError unless some cell has the measure.
 void check_measure(const Study& study, const std::string& measure);
+
+// The table before it gets a format.
+Sheet table_sheet(const Study& study, const TableOptions& options);
 
 // Ends in a newline. But for JSON, it lacks the study's warnings, which belong on standard error.
 std::string render_table(const Study& study, const TableOptions& options = {});

@@ -1,0 +1,203 @@
+// The commands that show results folders.
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/utf8.h"
+#include "command.h"
+#include "results/combine.h"
+#include "results/compare.h"
+#include "results/figures.h"
+#include "results/report.h"
+#include "results/table.h"
+#include "tasks/metrics.h"
+
+namespace kvbench {
+namespace {
+
+Study read_folder(const std::string& folder, bool all_cells) {
+  const Scorer scorer = [](const Record& record) {
+    return ruler_score(record.cell.subtask, record.cell.variant, record.prediction, record.answers);
+  };
+  return read_any_results(folder, scorer, all_cells);
+}
+
+// A slip of the shell's completion must not cost a run its record.
+void check_output(const std::filesystem::path& path) {
+  if (path.filename() == kRecordFile || path.filename() == kResultsFile) {
+    throw InputError("{}: this name is kept for a run's results; choose another", path.string());
+  }
+}
+
+struct Sources {
+  std::vector<std::string> folders;
+  Selection only;
+  bool all_cells = false;
+
+  void declare(Options& options) {
+    options.add("DIR", folders, "Results folders, ours or kvpress's.");
+    options.require();
+    options.add("--model", only.models, "Shows only this model. Like the next six, may repeat.");
+    options.add("--task", only.tasks, "Only this task or subtask.");
+    options.add("--length", only.lengths, at_least(1), "Only this context length.");
+    options.add("--protocol", only.protocols, "Only this protocol.");
+    options.add("--press", only.presses, "Only this press or label.");
+    options.add("--ratio", only.ratios, kBelowOne, "Only this compression ratio.");
+    options.add("--token-budget", only.token_budgets, at_least(1), "Only this token budget.");
+    options.add("--all", all_cells, "Also the cells that only earlier configs asked for.");
+  }
+
+  [[nodiscard]] Study read() const {
+    std::vector<Study> studies;
+    studies.reserve(folders.size());
+    for (const std::string& folder : folders) studies.push_back(read_folder(folder, all_cells));
+    Study study = combine(std::move(studies));
+    select(only, study);
+    for (const std::string& warning : study.warnings) print_warning(warning);
+    return study;
+  }
+};
+
+constexpr std::string_view kMetricHelp =
+    "score, pass@K, or a number of the record such as kl or cache_bytes.";
+
+struct Table {
+  Sources sources;
+  TableOptions table;
+  std::string rows;
+
+  void declare(Options& options) {
+    sources.declare(options);
+    options.add("--format", table.format, Choices{"text", "markdown", "latex", "csv", "json"},
+                "The form of the table.");
+    options.add(
+        "--columns", table.columns,
+        Choices{"ratio", "task", "category", "length", "protocol", "model", "press", "stats"},
+        "What the columns are.");
+    options.add("--rows", rows, "What the rows are: the same names but stats, joined by commas.");
+    options.add("--metric", table.metric, kMetricHelp);
+    options.add("--against", table.against, "The press that differences are taken from.");
+    options.add("--max-loss", table.max_loss, at_least(0),
+                "Adds each press's largest compression that loses no more than this.");
+    options.add("--digits", table.digits, between(0, 9), "Digits after the point.");
+    options.add("--no-intervals", table.no_intervals, "Leaves the intervals out.");
+  }
+
+  int run() {
+    std::ranges::replace(rows, ',', ' ');
+    for (const std::string_view name : split_words(rows)) table.rows.emplace_back(name);
+    print_data(render_table(sources.read(), table));
+    return kDone;
+  }
+};
+
+struct Report {
+  Sources sources;
+  ReportOptions report;
+  std::string output;
+
+  void declare(Options& options) {
+    sources.declare(options);
+    options.add("--output", output, "The HTML file to write.");
+    options.require();
+    options.add("--metric", report.metric, kMetricHelp);
+    options.add("--max-loss", report.max_loss, at_least(0),
+                "The loss of score within which the largest compression is sought.");
+  }
+
+  [[nodiscard]] int run() const {
+    check_output(output);
+    const Study study = sources.read();
+    check_measure(study, report.metric);
+    write_atomically(output, render_report(study, report));
+    return kDone;
+  }
+};
+
+struct Plot {
+  Sources sources;
+  std::string output;
+  std::string kind = "ratio";
+  std::string metric = "score";
+  std::optional<std::string> title;
+
+  void declare(Options& options) {
+    sources.declare(options);
+    options.add("--output", output, "The file to write: .svg, .pdf or .png.");
+    options.require();
+    options.add("--figure", kind, Choices{"ratio", "bytes", "depth", "kept"},
+                "The score by ratio, cache size or needle depth, or the share kept by layer.");
+    options.add("--metric", metric, kMetricHelp);
+    options.add("--title", title, "Replaces the title, and may be empty.");
+  }
+
+  [[nodiscard]] int run() const {
+    const std::string ending = to_lower(std::filesystem::path(output).extension().string());
+    if (ending != ".svg" && ending != ".pdf" && ending != ".png") {
+      throw InputError("{}: the name must end in .svg, .pdf or .png", output);
+    }
+    if (metric != "score" && (kind == "depth" || kind == "kept")) {
+      throw InputError("--metric applies only to the figures ratio and bytes");
+    }
+    const Study study = sources.read();
+    check_measure(study, metric);
+    Figure figure = make_figure(study, kind, metric);
+    if (figure.panels.empty()) throw InputError("{}: no data for the figure {}", study.name, kind);
+    if (!study.complete) figure.title += " (unfinished run)";
+    figure.title = title.value_or(figure.title);
+    write_atomically(output, draw_figures({figure}, ending.substr(1)).front());
+    return kDone;
+  }
+};
+
+struct Compare {
+  std::string base;
+  std::string fresh;
+  Gate gate;
+  std::string format = "text";
+  std::optional<std::string> junit;
+  std::optional<std::string> summary;
+
+  void declare(Options& options) {
+    options.add("BASE", base, "The results to hold to, ours or kvpress's.");
+    options.require();
+    options.add("NEW", fresh, "The results to judge.");
+    options.require();
+    options.add("--max-drop", gate.max_drop, at_least(0),
+                "The points that a cell may lose. Without it, a significant loss fails.");
+    options.add("--max-kl-rise", gate.max_kl_rise, at_least(0), "How far a cell's kl may rise.");
+    options.add("--unpaired", gate.unpaired, "Compares means although the prompts differ.");
+    options.add("--format", format, Choices{"text", "markdown"}, "The form of what is printed.");
+    options.add("--junit", junit, "Writes a JUnit file with a test for each cell.");
+    options.add("--summary", summary, "Writes the Markdown form to a file.");
+  }
+
+  [[nodiscard]] int run() const {
+    for (const auto& output : {junit, summary}) check_output(output.value_or(""));
+    const Study before = read_folder(base, /*all_cells=*/false);
+    const Study after = read_folder(fresh, /*all_cells=*/false);
+    for (const Study* study : {&before, &after}) {
+      for (const std::string& warning : study->warnings)
+        print_warning(study->name + ": " + warning);
+    }
+    const Comparison comparison = compare(before, after, gate);
+    if (junit) write_atomically(*junit, comparison_junit(comparison));
+    if (summary) write_atomically(*summary, comparison_markdown(comparison));
+    print_data(format == "text" ? comparison_text(comparison) : comparison_markdown(comparison));
+    return comparison.failed() > 0 ? kCheckFailed : kDone;
+  }
+};
+
+const RegisterCommand<Table> kTable{
+    "table", "Prints results as a table.",
+    "kvbench table results/ruler --columns task --ratio 0.5 --format latex"};
+const RegisterCommand<Report> kReport{"report", "Writes results as one HTML page.",
+                                      "kvbench report results/ruler --output ruler.html"};
+const RegisterCommand<Plot> kPlot{"plot", "Draws one figure for print.",
+                                  "kvbench plot results/ruler --figure bytes --output ruler.pdf"};
+const RegisterCommand<Compare> kCompare{
+    "compare", "Compares two runs cell by cell, and fails on a regression.",
+    "kvbench compare results/before results/after --max-drop 5 --junit gate.xml"};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,153 @@
+"""Draws the figures that lib/results describes: `plot.py FOLDER/figures.json svg|pdf|png`.
+
+Figure N is written to FOLDER/N.FORMAT. The fields are those of lib/results/figures.h.
+"""
+
+import json
+import math
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+Fields = dict[str, Any]
+
+WIDTH = 6.5  # inches: the text of a one-column paper
+MARKERS = "os^vDP<>Xh*"
+COLOURS = [f"C{index}" for index in range(10)]
+SETTINGS: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a label is the user's text, dollars included
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.fonttype": "none",
+    "svg.hashsalt": "kvbench",
+}
+# Without a date, the same results give the same file.
+METADATA: dict[str, dict[str, None]] = {
+    "svg": dict.fromkeys(["Date", "Creator", "Format", "Type"]),
+    "pdf": {"CreationDate": None},
+    "png": {},
+}
+
+
+def make_axes(figure: Figure, panels: list[Fields], columns: int) -> list[Axes]:
+    rows = math.ceil(len(panels) / columns)
+    all_axes = []
+    for index, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        axes.set_title(textwrap.fill(panel["title"], 100 // columns))
+        axes.set_xlabel(panel["x_label"])
+        axes.set_ylabel(panel["y_label"])
+        all_axes.append(axes)
+    return all_axes
+
+
+def draw_level(axes: Axes, level: Fields, index: int) -> Artist:
+    _, y, low, high = np.array(level["points"][0], dtype=float)
+    if index == 0:
+        axes.axhspan(low, high, color="0.5", alpha=0.12, linewidth=0)
+    return axes.axhline(y, color="0.15", linewidth=0.9, linestyle=":" if index else "-")
+
+
+def draw_curve(axes: Axes, curve: Fields, index: int, band_alpha: float) -> Artist:
+    x, y, low, high = np.array(curve["points"], dtype=float).T
+    colour = COLOURS[index % len(COLOURS)]
+    if len(x) > 1:
+        axes.fill_between(x, low, high, color=colour, alpha=band_alpha, linewidth=0)
+    else:
+        axes.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1)
+    (line,) = axes.plot(x, y, color=colour, marker=MARKERS[index % len(MARKERS)], markersize=3.5)
+    line.set(linewidth=1.1, linestyle="--" if curve["is_control"] else "-")
+    return line
+
+
+def draw_curves(figure: Figure, panels: list[Fields]) -> None:
+    """A press has the same look in every panel, so one legend serves them all."""
+    names = list(dict.fromkeys(curve["name"] for panel in panels for curve in panel["curves"]))
+    columns = min(len(panels), 2)
+    longest = max(map(len, names), default=0)
+    legend_columns = max(1, min(5, 100 // (longest + 8)))
+    height = math.ceil(len(panels) / columns) * (3.2 if columns == 1 else 2.5)
+    figure.set_size_inches(WIDTH, height + 0.17 * math.ceil((len(names) + 2) / legend_columns))
+    legend: dict[str, Artist] = {}
+    for axes, panel in zip(make_axes(figure, panels, columns), panels, strict=True):
+        for index, level in enumerate(panel["levels"]):
+            legend[level["name"]] = draw_level(axes, level, index)
+        # Many bands would hide each other's lines.
+        band_alpha = max(0.04, min(0.18, 0.6 / max(len(panel["curves"]), 1)))
+        for curve in panel["curves"]:
+            legend[curve["name"]] = draw_curve(axes, curve, names.index(curve["name"]), band_alpha)
+        axes.set_xlim(left=0)
+        axes.grid(color="0.9", linewidth=0.5)
+        axes.set_axisbelow(True)
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=legend_columns)
+
+
+def draw_heat_map(axes: Axes, panel: Fields, with_numbers: bool) -> AxesImage:
+    heat = np.array(panel["heat"], dtype=float)
+    image = axes.imshow(heat, vmin=0, vmax=100, aspect="auto", interpolation="none")
+    axes.spines[:].set_visible(False)
+    for axis, names in ((axes.xaxis, panel["column_names"]), (axes.yaxis, panel["row_names"])):
+        if names:
+            axis.set_ticks(range(len(names)), names)
+        else:
+            axis.set_major_locator(MaxNLocator(nbins=5, integer=True, min_n_ticks=1))
+    axes.tick_params(labelsize=7 if with_numbers else 5.5, length=2)
+    if with_numbers:
+        for row, column in np.argwhere(~np.isnan(heat)):
+            value = heat[row, column]
+            colour = "black" if value > 55 else "white"
+            axes.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour, size=6.5)
+    return image
+
+
+def draw_heat_maps(figure: Figure, panels: list[Fields], label: str) -> None:
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    panel_height = 0.85 + 0.13 * min(max(len(panels[0]["heat"]), 3), 60)
+    figure.set_size_inches(WIDTH, 0.4 + math.ceil(len(panels) / columns) * panel_height)
+    all_axes = make_axes(figure, panels, columns)
+    with_numbers = len(panels) == 1 and bool(panels[0]["column_names"])
+    for axes, panel in zip(all_axes, panels, strict=True):
+        image = draw_heat_map(axes, panel, with_numbers)
+    shrink = min(1.0, 2.5 / figure.get_figheight())
+    figure.colorbar(image, ax=all_axes, label=label, fraction=0.03, shrink=shrink)
+
+
+def draw(description: Fields) -> Figure:
+    figure = Figure(layout="constrained")
+    if description["title"]:
+        figure.suptitle(textwrap.fill(description["title"], 95))
+    panels = description["panels"]
+    if panels[0]["heat"]:
+        draw_heat_maps(figure, panels, description["heat_label"])
+    else:
+        draw_curves(figure, panels)
+    return figure
+
+
+def main(source: Path, file_format: str) -> None:
+    matplotlib.rcdefaults()
+    matplotlib.rcParams.update(SETTINGS)
+    if file_format == "svg":
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts may have it
+    for index, description in enumerate(json.loads(source.read_text(encoding="utf-8"))):
+        target = source.with_name(f"{index}.{file_format}")
+        draw(description).savefig(target, dpi=200, metadata=METADATA[file_format])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "results/peers.h"
+#include "results/study.h"
+
+// From the folders that a user names to the one study that a table shows.
+namespace kvbench {
+
+// A folder of ours or of kvpress.
+Study read_any_results(const std::filesystem::path& path, const Scorer& scorer, bool all_cells);
+
+// Folders whose settings, prompts and scorers agree are pooled, and a cell that they both hold
+// counts once. Others get different CellResults::run, which no average or test crosses, and a
+// warning that says why.
+Study combine(std::vector<Study> studies);
+
+// An empty list allows all. The references stay whatever the presses and budgets.
+struct Selection {
+  std::vector<std::string> models;
+  std::vector<std::string> tasks;  // or subtasks
+  std::vector<int64_t> lengths;
+  std::vector<std::string> protocols;
+  std::vector<std::string> presses;  // or labels
+  std::vector<double> ratios;
+  std::vector<int64_t> token_budgets;
+};
+
+// Throws InputError for a value that no cell has.
+void select(const Selection& selection, Study& study);
+
+}  // namespace kvbench
