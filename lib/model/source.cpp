@@ -75,8 +75,7 @@ CacheEntry cache_entry(const ModelSource& source) {
   }
   identity.add(name.native());
   std::string label = name.filename().string().substr(0, kLongestLabel);
-  std::ranges::replace_if(
-      label, [](char letter) { return !is_name_character(letter); }, '_');
+  std::ranges::replace_if(label, [](char letter) { return !is_name_character(letter); }, '_');
   return {.stem = fmt::format("{}-{}", label, identity.hex()), .version = version.hex()};
 }
 

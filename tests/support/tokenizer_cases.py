@@ -72,26 +72,35 @@ def sentencepiece_cases(model):
     return cases(processor.encode, processor.decode, range(3, processor.vocab_size()))
 
 
-def framing_cases(folder):
-    """The two segments of a prompt, cut from a rendered chat in which a marker ends the context."""
-    tokenizer = transformers.TokenizersBackend.from_pretrained(folder)
+def framing_case(tokenizer, context, protocol, thinking):
+    """The two segments of a prompt, cut from a rendered chat at a marker that ends the context."""
     marker, question, prefix = "\ue000", "Who keeps the light? ", "It is"
-    result = []
-    for context in ("The keeper", " \n\x1f\u3000 padded \n", "ends in ##", "", " "):
-        for thinking in (False, True):
-            for visible in (False, True):
-                content = context + question + marker if visible else context + marker + question
-                rendered = tokenizer.apply_chat_template(
-                    [{"role": "user", "content": content + marker}],
-                    add_generation_prompt=True,
-                    tokenize=False,
-                    enable_thinking=thinking,
-                )
-                first, *rest = rendered.split(marker)
-                segments = [first, "".join(rest) + prefix]
-                ids = [tokenizer.encode(text, add_special_tokens=False) for text in segments]
-                result.append([context, question, prefix, thinking, visible, *ids])
-    return result
+    inside, outside = (question, "") if protocol == "question_visible" else ("", question)
+    head, tail = tokenizer.apply_chat_template(
+        [{"role": "user", "content": context + inside + marker}],
+        add_generation_prompt=True,
+        tokenize=False,
+        enable_thinking=thinking,
+    ).split(marker)
+    return {
+        "context": context,
+        "question": question,
+        "answer_prefix": prefix,
+        "protocol": protocol,
+        "thinking": thinking,
+        "context_ids": tokenizer.encode(head, add_special_tokens=False),
+        "question_ids": tokenizer.encode(outside + tail + prefix, add_special_tokens=False),
+    }
+
+
+def framing_cases(folder):
+    tokenizer = transformers.TokenizersBackend.from_pretrained(folder)
+    return [
+        framing_case(tokenizer, context, protocol, thinking)
+        for context in ("The keeper", " \n\x1f\u3000 padded \n", "ends in ##", "", " ")
+        for protocol in ("question_hidden", "question_visible")
+        for thinking in (False, True)
+    ]
 
 
 def write_cases(models):

@@ -69,7 +69,7 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 // Replaces the {names} of a template by arguments made with fmt::arg.
 template <typename... Arguments>
 std::string fill(std::string_view text, Arguments... arguments) {
-  return fmt::format(fmt::runtime(text), arguments...);
+  return fmt::vformat(text, fmt::make_format_args(arguments...));
 }
 
 }  // namespace kvbench::ruler

@@ -1,0 +1,116 @@
+#include "model/bundle.h"
+
+#include <doctest/doctest.h>
+
+#include <cmath>
+
+#include "base/json.h"
+#include "support/model_files.h"
+#include "support/scratch.h"
+
+namespace kvbench {
+namespace {
+
+// What opening tiny.pt says once every `from` is `to`, of the same length. Nothing of a bundle's
+// extra files is compressed, and libtorch does not compare checksums.
+std::string error_after(std::string_view from, std::string_view to) {
+  std::string bytes = read_bytes(test_model_file("tiny.pt"));
+  REQUIRE(from.size() == to.size());
+  REQUIRE(bytes.find(from) != std::string::npos);
+  for (size_t at = bytes.find(from); at != std::string::npos; at = bytes.find(from, at + 1)) {
+    bytes.replace(at, from.size(), to);
+  }
+  const Scratch scratch;
+  return scratch.error_in([&] { Bundle(scratch.write("m.pt", bytes)); });
+}
+
+}  // namespace
+
+TEST_CASE("a bundle describes its model") {
+  const Bundle bundle(test_model_file("tiny_llama3.pt"));
+  const Manifest& manifest = bundle.manifest();
+  CHECK(manifest.source == "tiny_llama3");
+  CHECK(manifest.architecture == "llama");
+  CHECK(manifest.hidden_size == 80);
+  CHECK(manifest.query_heads == 8);
+  CHECK(manifest.kv_heads == 2);
+  CHECK(manifest.head_dim == 32);
+  CHECK(manifest.context_limit == 4096);
+  CHECK(manifest.stop_ids == Tokens{1, 4});
+  REQUIRE(manifest.layers.size() == 3);
+  const LayerSpec& layer = manifest.layers.back();
+  CHECK(layer.attention_scale == doctest::Approx(1 / std::sqrt(32)));
+  REQUIRE(layer.rope.frequencies.size() == 16);
+  CHECK(layer.rope.frequencies.front() == 1);
+  // Llama 3 divides the slowest frequencies by its factor of 8.
+  CHECK(layer.rope.frequencies.back() * 8 * std::pow(500000, 15.0 / 16) == doctest::Approx(1));
+}
+
+TEST_CASE("prompts equal those that apply_chat_template gives") {
+  for (const std::string name : {"tiny", "tiny_llama3"}) {
+    const Bundle bundle(test_model_file(name + ".pt"));
+    const Json cases = Json::parse(read_bytes(test_model_file(name + ".framing.json")));
+    REQUIRE(cases.size() == 20);
+    for (const Json& sample : cases) {
+      INFO(name, " ", sample.dump());
+      const FramedContext context(bundle.tokenizer(), bundle.framing(true, sample.at("thinking")),
+                                  sample.at("context").get<std::string>());
+      const Prompt prompt = context.ask({sample.at("question"), sample.at("answer_prefix")},
+                                        {parse_protocol(sample.at("protocol").get<std::string>())});
+      CHECK(prompt.context == sample.at("context_ids").get<Tokens>());
+      CHECK(prompt.question == sample.at("question_ids").get<Tokens>());
+    }
+  }
+}
+
+TEST_CASE("without a template the framing is the BOS text and a newline") {
+  const Bundle bare(test_model_file("tiny_spm.pt"));
+  CHECK_FALSE(bare.has_chat_template());
+  CHECK(bare.framing(true, true).head == "<s>");
+  CHECK(bare.framing(true, true).tail == "\n");
+  CHECK(Bundle(test_model_file("tiny_llama3.pt")).framing(false, false).head == "<|begin|>");
+}
+
+TEST_CASE("evidence is located under each kind of tokenizer") {
+  for (const char* name : {"tiny.pt", "tiny_llama3.pt", "tiny_spm.pt"}) {
+    const Bundle bundle(test_model_file(name));
+    const FramedContext context(bundle.tokenizer(), bundle.framing(true, false),
+                                "\u6771 The code is:4821\u00e9.");
+    const Prompt prompt =
+        context.ask({"Is it 4821?", "", {"4821\u00e9"}}, {Protocol::kWholePrompt});
+    std::string found;
+    for (const int32_t at : prompt.evidence) found += bundle.tokenizer().piece(prompt.context[at]);
+    CHECK(found == "4821\u00e9");
+  }
+}
+
+TEST_CASE("a missing, truncated or foreign file gets one plain message") {
+  const Scratch scratch;
+  const std::string whole = read_bytes(test_model_file("tiny.pt"));
+  for (const std::string& bytes : {std::string(), std::string("{}"), whole.substr(0, 1000),
+                                   whole.substr(0, whole.size() - 30), whole.substr(1000)}) {
+    CHECK(scratch.error_in([&] { Bundle(scratch.write("m.pt", bytes)); }) ==
+          "m.pt: it is truncated, or is not a kvbench bundle");
+  }
+  CHECK(scratch.error_in([&] { Bundle(scratch.path() / "none.pt"); }) ==
+        "none.pt: cannot read: No such file or directory");
+  CHECK(error_after("manifest.json", "whatever.json") ==
+        "m.pt: it is not a kvbench bundle: it has no manifest.json");
+}
+
+TEST_CASE("a bundle of another version, or at odds with itself, is refused") {
+  CHECK(error_after(R"("format_version": 1)", R"("format_version": 7)") ==
+        "m.pt: the bundle has format version 7, and this build reads 1; export it again");
+  CHECK(error_after(R"("kv_heads": 2)", R"("kv_heads": 0)") ==
+        "m.pt: manifest.json: kv_heads must be an integer from 1 to 2147483647, got 0");
+  CHECK(error_after(R"("kv_heads": 2)", R"("kv_heads": 4)") ==
+        "m.pt: manifest.json: query_heads is not a multiple of kv_heads");
+  CHECK(error_after(R"("stop_ids")", R"("stop_idz")") ==
+        "m.pt: manifest.json: key 'stop_ids' not found");
+  CHECK(error_after(R"("vocab_size": 1000)", R"("vocab_size":   10)") ==
+        "m.pt: probes.json: the logits probe does not fit the model");
+  CHECK(error_after("The keeper's log", "The keeper's dog")
+            .starts_with("m.pt: the tokenizer does not give the model's own ids for"));
+}
+
+}  // namespace kvbench

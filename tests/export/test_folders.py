@@ -1,0 +1,197 @@
+"""Exports of folders: what a bundle holds, and which models are refused."""
+
+import json
+import zipfile
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from kvbench_export.cli import main
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.load.*deprecated")
+
+
+def run(folder, output):
+    return main([str(folder), "--output", str(output)])
+
+
+def extra(bundle, name):
+    with zipfile.ZipFile(bundle) as archive:
+        return json.loads(archive.read(f"bundle/extra/{name}"))
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_weights(folder, changes):
+    path = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()} | changes
+    save_file({name: tensor for name, tensor in tensors.items() if tensor is not None}, path)
+
+
+def staged_logits(bundle, tokens):
+    """Runs a bundle as docs/models.md describes it, with torch's own attention."""
+    module = torch.jit.load(bundle).float()
+    hidden = module.embed(torch.tensor(tokens))
+    specs = extra(bundle, "manifest.json")["layers"]
+    for layer, spec in zip(module.layers.children(), specs, strict=True):
+        _, q, k, v = layer.project(hidden)
+        angles = torch.outer(torch.arange(len(tokens)), torch.tensor(spec["rope"]["frequencies"]))
+        turn = torch.polar(torch.tensor(spec["rope"]["amplitude"]), angles)[:, None]
+        q, k = (torch.complex(*x.chunk(2, -1)) * turn for x in (q, k))
+        q, k = (torch.cat([x.real, x.imag], -1) for x in (q, k))
+        attention = torch.nn.functional.scaled_dot_product_attention(
+            *(x.transpose(0, 1) for x in (q, k, v)),
+            is_causal=True,
+            scale=spec["attention_scale"],
+            enable_gqa=True,
+        )
+        hidden = layer.finish(hidden, attention.transpose(0, 1).flatten(1))
+    return module.logits(hidden)
+
+
+def assert_matches_transformers(folder, bundle):
+    model = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    probe = extra(bundle, "probes.json")["logits"]
+    with torch.no_grad():
+        expected = model(torch.tensor([probe["prompt"]])).logits[0]
+    torch.testing.assert_close(staged_logits(bundle, probe["prompt"]), expected, atol=1e-4, rtol=0)
+    assert probe["logits"] == pytest.approx(expected[-1, probe["ids"]].tolist(), abs=1e-4)
+    assert expected[-1].argmax() in probe["ids"]
+    for layer in extra(bundle, "manifest.json")["layers"]:
+        assert layer["rope"]["frequencies"] == model.model.rotary_emb.inv_freq.tolist()
+
+
+@pytest.mark.parametrize("name", ["tiny", "tiny_llama3", "tiny_spm"])
+def test_stages_probe_and_frequencies_match_transformers(models, name):
+    assert_matches_transformers(models / name, models / f"{name}.pt")
+
+
+@pytest.mark.parametrize("kind", ["linear", "yarn"])
+def test_other_fixed_rope_scalings(copy_of, output, kind):
+    folder = copy_of("tiny")
+    scaling = {"rope_type": kind, "rope_theta": 1e4, "factor": 4.0}
+    edit_json(folder / "config.json", rope_parameters=scaling)
+    assert run(folder, output) == 0
+    assert_matches_transformers(folder, output)
+
+
+def test_a_stored_head_overrules_tying(copy_of, output):
+    folder = copy_of("tiny")
+    edit_weights(folder, {"lm_head.weight": torch.linspace(-1, 1, 96_000).sin().view(1000, 96)})
+    assert run(folder, output) == 0
+    assert_matches_transformers(folder, output)
+
+
+def test_weights_keep_their_type_and_tied_ones_are_stored_once(models):
+    for name, dtype in (("tiny_llama3", torch.bfloat16), ("tiny_spm", torch.float16)):
+        assert {p.dtype for p in torch.jit.load(models / f"{name}.pt").parameters()} == {dtype}
+    with zipfile.ZipFile(models / "tiny.pt") as archive:
+        stored = sum(item.file_size for item in archive.infolist() if "/data/" in item.filename)
+    published = load_file(models / "tiny" / "model.safetensors").values()
+    assert stored == sum(tensor.nbytes for tensor in published)
+
+
+def test_the_digest_follows_weights_and_config(models, copy_of, output):
+    def digest():
+        assert run(folder, output) == 0
+        return extra(output, "manifest.json")["digest"]
+
+    folder = copy_of("tiny")
+    original = digest()
+    assert original == extra(models / "tiny.pt", "manifest.json")["digest"]
+    edit_weights(folder, {"model.norm.weight": torch.ones(96)})
+    reweighted = digest()
+    edit_json(folder / "config.json", rms_norm_eps=1e-3)
+    assert len({original, reweighted, digest()}) == 3
+
+
+def test_a_template_does_not_see_the_day_of_the_export(copy_of, output):
+    folder = copy_of("tiny")
+    template = "{{ strftime_now('%d %b %Y') }}: {{ messages[0].content }}!"
+    (folder / "chat_template.jinja").write_text(template)
+    assert run(folder, output) == 0
+    framing = extra(output, "framing.json")["chat"]
+    assert framing == {"head": "26 Jul 2024: ", "tail": "!", "trims": False}
+
+
+def test_sentencepiece_needs_no_other_tokenizer_file(copy_of, output):
+    folder = copy_of("tiny_spm")
+    (folder / "tokenizer_config.json").unlink()
+    assert run(folder, output) == 0
+    assert extra(output, "framing.json")["plain"]["head"] == "<s>"
+
+
+def configure(**changes):
+    return lambda folder: edit_json(folder / "config.json", **changes)
+
+
+def remove(name):
+    return lambda folder: (folder / name).unlink()
+
+
+def overwrite(name, text):
+    return lambda folder: (folder / name).write_text(text)
+
+
+def truncate(name):
+    return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:-100])
+
+
+def set_norm(tensor):
+    return lambda folder: edit_weights(folder, {"model.norm.weight": tensor})
+
+
+SHARD = "model-00002-of-00005.safetensors"
+DYNAMIC = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+REFUSALS = [
+    ("tiny", remove("config.json"), "it has no config.json"),
+    ("tiny", truncate("config.json"), "cannot read config.json"),
+    ("tiny", configure(model_type="gpt2"), 'the architecture "gpt2" is not supported'),
+    ("tiny", configure(quantization_config={"bits": 4}), "quantised weights are not supported"),
+    ("tiny", configure(hidden_act="gelu"), 'the activation "gelu" is not supported'),
+    ("tiny", configure(rope_parameters=DYNAMIC), 'the RoPE scaling "dynamic" is not supported'),
+    ("tiny", configure(hidden_size="wide"), "config.json is not valid"),
+    ("tiny", configure(num_key_value_heads=4), "num_attention_heads is not a multiple"),
+    ("tiny", configure(num_key_value_heads=3), "[32, 96], but config.json implies [48, 96]"),
+    ("tiny", remove("model.safetensors"), "it has no model.safetensors"),
+    ("tiny", truncate("model.safetensors"), "model.safetensors is truncated or damaged"),
+    ("tiny", set_norm(None), "the weights lack the tensor model.norm.weight"),
+    ("tiny", set_norm(torch.ones(96, dtype=torch.int8)), "the unsupported type I8"),
+    ("tiny", set_norm(torch.full((96,), torch.nan)), "logits that are not finite"),
+    ("tiny", remove("tokenizer.json"), "neither tokenizer.json nor tokenizer.model"),
+    ("tiny", truncate("tokenizer.json"), "cannot read tokenizer.json"),
+    ("tiny", overwrite("chat_template.jinja", "{% if"), "the chat template fails"),
+    ("tiny", overwrite("chat_template.jinja", "{{ messages[0].content | e }}"), "rewrites a turn"),
+    ("tiny", overwrite("generation_config.json", '{"eos_token_id": "x"}'), "eos_token_id must"),
+    ("tiny_llama3", remove(SHARD), f"the weight file {SHARD} is missing"),
+    ("tiny_llama3", overwrite("model.safetensors.index.json", "{}"), 'no "weight_map"'),
+    ("tiny_spm", overwrite("tokenizer.model", "text"), "cannot read tokenizer.model"),
+]
+
+
+@pytest.mark.parametrize(("name", "spoil", "cause"), REFUSALS, ids=[row[2] for row in REFUSALS])
+def test_a_bad_model_gets_one_line_and_leaves_no_file(copy_of, output, capfd, name, spoil, cause):
+    folder = copy_of(name)
+    spoil(folder)
+    assert run(folder, output) == 2
+    (message,) = capfd.readouterr().err.splitlines()
+    assert message.startswith(f"{folder}: ")
+    assert cause in message
+    assert not list(output.parent.iterdir())
+
+
+@pytest.mark.parametrize(("fault", "status"), [(KeyboardInterrupt, 130), (OSError, 3)])
+def test_a_broken_write_spares_the_old_file(models, output, monkeypatch, fault, status):
+    def save(_module, path, **_options):
+        path.write_text("half")
+        raise fault
+
+    monkeypatch.setattr(torch.jit, "save", save)
+    output.write_text("old")
+    assert run(models / "tiny", output) == status
+    assert list(output.parent.iterdir()) == [output]
+    assert output.read_text() == "old"
