@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/suggest.h"
 #include "command.h"
+#include "results/record.h"
 #include "tasks/task.h"
 
 namespace kvbench {
@@ -93,7 +94,18 @@ struct Listing {
 };
 
 struct Presses : Listing {
-  [[nodiscard]] int run() const { return print("press", describe_presses()); }
+  [[nodiscard]] int run() const {
+    Json entries = describe_presses();
+    // A config names this control as a press, but a script that tries every press must not get it.
+    if (name || !json) {
+      entries.push_back(
+          {{"name", kNoContextPress},
+           {"summary", "A control for configs: asks each question without its context."},
+           {"takes_budget", false},
+           {"parameters", Json::array()}});
+    }
+    return print("press", entries);
+  }
 };
 
 struct Tasks : Listing {

@@ -13,8 +13,7 @@
 #include "base/params.h"
 
 // A command is a struct with `void declare(Options&)` and `int run()`, in a file of its own:
-//   const RegisterCommand<Tokenize> kEntry{"tokenize", "Prints token ids.", "kvbench tokenize
-//   ..."};
+//   const RegisterCommand<Tasks> kEntry{"tasks", "Lists the tasks.", "kvbench tasks ruler"};
 // Only main.cpp includes the parser, which is slow to compile.
 namespace kvbench {
 

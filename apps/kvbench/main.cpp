@@ -108,6 +108,7 @@ int dispatch(const std::vector<std::string>& words) {
     return kBadInput;
   }
   const std::string& name = words.front();
+  if (name == "help" && words.size() > 1 && words[1] != name) return dispatch({words[1], "--help"});
   if (name == "--help" || name == "-h" || name == "help") {
     print_data(overview());
     return kDone;

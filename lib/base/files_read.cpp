@@ -22,7 +22,7 @@ class InputFile {
   InputFile(const std::filesystem::path& path, size_t limit)
       : name_(path.string()), limit_(limit), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (descriptor_ < 0) fail();
-    struct stat status {};
+    struct stat status{};
     if (fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) known_size_ = status.st_size;
   }
   InputFile(const InputFile&) = delete;

@@ -63,7 +63,7 @@ void make_folders(const fs::path& folder) {
 
 AtomicFile::AtomicFile(const fs::path& path) : path_(path), target_(follow_links(path)) {
   if (!path.has_filename()) throw InputError("cannot write \"{}\": name a file", path.string());
-  struct stat existing {};
+  struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
   if (exists && (!S_ISREG(existing.st_mode) || names_a_descriptor(path))) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);

@@ -10,6 +10,7 @@ namespace kvbench {
 namespace {
 
 std::atomic<bool> interrupted{false};
+std::atomic<int> deferrals{0};
 
 void on_signal(int /*signal*/) {
   if (interrupted.exchange(true)) std::_Exit(130);
@@ -23,7 +24,10 @@ void catch_interrupts() {
 }
 
 void check_interrupt() {
-  if (interrupted) throw Interrupted();
+  if (interrupted && deferrals == 0) throw Interrupted();
 }
+
+DeferInterrupts::DeferInterrupts() { ++deferrals; }
+DeferInterrupts::~DeferInterrupts() { --deferrals; }
 
 }  // namespace kvbench

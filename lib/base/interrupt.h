@@ -8,4 +8,13 @@ void catch_interrupts();
 // Throws Interrupted once a signal has come.
 void check_interrupt();
 
+// While one lives, check_interrupt does not throw, so that work can be saved after a signal.
+class DeferInterrupts {
+ public:
+  DeferInterrupts();
+  DeferInterrupts(const DeferInterrupts&) = delete;
+  DeferInterrupts& operator=(const DeferInterrupts&) = delete;
+  ~DeferInterrupts();
+};
+
 }  // namespace kvbench

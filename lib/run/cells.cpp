@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/params.h"
+#include "base/suggest.h"
 #include "results/record.h"
 
 namespace kvbench {
@@ -91,7 +92,11 @@ PressChoice read_choice(Variant variant) {
     }
     if (spec.size() == 1 && spec.contains("name")) spec = Json(spec["name"]);
   }
-  const bool is_control = spec.is_string() && spec.get<std::string>() == kNoContextPress;
+  const std::string call = spec.is_string() ? spec.get<std::string>() : "";
+  const bool is_control = call == kNoContextPress;
+  if (!is_control && !suggestion(call, {std::string(kNoContextPress)}).empty()) {
+    throw InputError("{}", unknown_name("press", call, {std::string(kNoContextPress)}));
+  }
   choice.press = is_control ? parse_press(kBaselinePress) : configure_press(spec);
   choice.spec = is_control ? std::string(kNoContextPress) : choice.press.spec;
   if (!choice.label.empty() && !variant.choices.empty()) {
@@ -120,8 +125,9 @@ std::vector<StudyCell> cells_of(const PressChoice& choice, const Budgets& of_stu
   }
   check_count(budgets.ratios.size() + budgets.tokens.size());
   // Adding 0 turns -0 into 0.
-  for (const double ratio : budgets.ratios)
+  for (const double ratio : budgets.ratios) {
     add(fmt::format("@{}", ratio + 0), {.ratio = ratio + 0});
+  }
   for (const int64_t tokens : budgets.tokens) {
     add(fmt::format("@{}tokens", tokens), {.tokens = tokens});
   }

@@ -131,8 +131,9 @@ Explanation explain_trial(const Plan& plan, const Group& group, const Trial& tri
   const auto scored = [&](const Outcome& outcome) {
     if (!outcome.error.empty()) throw RunError("{}", outcome.error);
     ScoredAnswer answer;
-    if (sample.continuation.empty())
+    if (sample.continuation.empty()) {
       answer.text = answer_text(outcome.tokens, sample.stop, tokenizer);
+    }
     answer.score = plan.config().tasks[group.task]->score(
         sample, {answer.text, outcome.negative_log_likelihood});
     return answer;
@@ -144,8 +145,9 @@ Explanation explain_trial(const Plan& plan, const Group& group, const Trial& tri
   explanation.evidence = trial.prompt.evidence;
   explanation.uncompressed = scored(outcomes[0]);
   explanation.pressed = scored(outcomes[1]);
-  for (const Token token : trial.prompt.context)
+  for (const Token token : trial.prompt.context) {
     explanation.pieces.push_back(tokenizer.piece(token));
+  }
   measure_kept(outcomes[1].kept, explanation);
   if (outcomes.size() == 2) {
     explanation.warnings.emplace_back("the sample has no evidence in its context to put back");

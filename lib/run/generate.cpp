@@ -1,8 +1,6 @@
 #include "run/generate.h"
 
-#include <algorithm>
 #include <memory>
-#include <ranges>
 #include <utility>
 
 #include "base/errors.h"
@@ -29,14 +27,6 @@ Trial make_trial(const GenerateRequest& request, const Bundle& bundle) {
   return trial;
 }
 
-// A press may also shrink what it keeps, or evict only while decoding.
-bool evicted_nothing(const Prompt& prompt, const Outcome& outcome) {
-  if (outcome.measured_ratio != 0 || outcome.bytes.compressed < outcome.bytes.full) return false;
-  const size_t fed = prompt.context.size() + prompt.question.size() + outcome.tokens.size() - 1;
-  return std::ranges::all_of(outcome.final_kept | std::views::join,
-                             [fed](const auto& head) { return head.size() >= fed; });
-}
-
 Json counts_of(const KeptPositions& kept) {
   Json counts = Json::array();
   for (const auto& layer : kept) {
@@ -49,6 +39,9 @@ Json counts_of(const KeptPositions& kept) {
 }  // namespace
 
 Cell make_cell(std::string_view press, const Budget& budget) {
+  if (press == kNoContextPress) {
+    throw InputError("no_context is a control for configs; here, give an empty --context-file");
+  }
   Cell cell{parse_press(press), budget};
   if (budget.ratio && budget.tokens) throw InputError("give --ratio or --token-budget, not both");
   const bool is_uncompressed = cell.press.spec == kBaselinePress;
@@ -58,7 +51,8 @@ Cell make_cell(std::string_view press, const Budget& budget) {
   }
   if (budget.ratio.value_or(0) > 0 || budget.tokens) {
     cell.press.warnings.push_back(
-        fmt::format("{} sets its own ratio, so the budget is ignored", cell.press.spec));
+        is_uncompressed ? "the budget is ignored without a --press"
+                        : cell.press.spec + " sets its own ratio, so the budget is ignored");
   }
   cell.budget = is_uncompressed ? Budget{.ratio = 0} : Budget{};
   return cell;
@@ -89,9 +83,6 @@ Generation generate(const GenerateRequest& request) {
   outcome.warnings = answer_warnings(trial, cell, outcome);
   outcome.warnings.insert(outcome.warnings.begin(), cell.press.warnings.begin(),
                           cell.press.warnings.end());
-  if (cell.budget.ratio != 0.0 && evicted_nothing(trial.prompt, outcome)) {
-    outcome.warnings.emplace_back("nothing was evicted");
-  }
   std::string text = answer_text(outcome.tokens, request.sample.stop, bundle.tokenizer());
   return {trial.prompt, std::move(outcome), std::move(text)};
 }

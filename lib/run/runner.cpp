@@ -40,6 +40,7 @@ struct Timing {
 };
 
 Timing earlier_timing(const std::filesystem::path& folder) {
+  const DeferInterrupts not_taken_for_damage;
   try {
     const Json timing = read_json(folder / kResultsFile).at("timing");
     return {.load_seconds = timing.at("load_seconds").get<double>(),
@@ -111,6 +112,7 @@ RunResult run_plan(const Plan& plan, const RunOptions& options) {
   }
   Timing timing = earlier_timing(store.folder());
   const auto save = [&] {
+    const DeferInterrupts until_saved;
     return write_results(store.folder(), state, resolved_config(plan.config()),
                          describe_provenance(plan, survey),
                          {{"load_seconds", timing.load_seconds},

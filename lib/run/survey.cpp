@@ -96,8 +96,9 @@ Survey survey_plan(const Plan& plan) {
   for (const Group& group : plan.groups()) {
     check_interrupt();
     std::vector<TrialDigest>& digests = survey.trials.emplace_back();
-    for (const Trial& trial : plan.trials(group))
+    for (const Trial& trial : plan.trials(group)) {
       digests.push_back(digest_trial(plan, group, trial));
+    }
   }
   survey.cells = count_lines(plan, survey);
   survey.warnings = plan_warnings(plan, survey);

@@ -22,6 +22,12 @@ bool answer_outgrows_budget(const Trial& trial, const Cell& cell) {
   return trial.answer_length() > 2 * cell.budget.capacity(std::ssize(trial.prompt.context));
 }
 
+// A press may also shrink what it keeps, or evict only while decoding.
+bool evicted_nothing(const Outcome& outcome) {
+  return outcome.measured_ratio <= 0 && !outcome.evicted_while_decoding &&
+         outcome.bytes.compressed >= outcome.bytes.full;
+}
+
 }  // namespace
 
 int64_t Trial::answer_length() const {
@@ -94,6 +100,9 @@ std::vector<std::string> answer_warnings(const Trial& trial, const Cell& cell,
   std::vector<std::string> warnings = outcome.warnings;
   if (trial.prompt.has_special_text) {
     warnings.emplace_back("the sample spells out a special token, which was given its id");
+  }
+  if (cell.budget.ratio != 0.0 && evicted_nothing(outcome)) {
+    warnings.emplace_back("nothing was evicted");
   }
   if (answer_outgrows_budget(trial, cell)) {
     warnings.emplace_back(

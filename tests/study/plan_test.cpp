@@ -1,0 +1,188 @@
+#include "run/plan.h"
+
+#include <doctest/doctest.h>
+
+#include <set>
+
+#include "base/json.h"
+#include "run/config_file.h"
+#include "run/survey.h"
+#include "support/model_files.h"
+#include "support/scratch.h"
+
+namespace kvbench {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr int64_t kLimit = 4096;  // the tiny models' positions
+constexpr const char* kRows =
+    R"({"context": "The key is red.", "question": "Which?", "answer": "red"}
+       {"context": "The door is blue.", "question": "Which?", "answer": "blue"}
+       {"context": "The key is red.", "question": "What is red?", "answer": "key"})";
+constexpr const char* kLongPerplexity =
+    R"(tasks={"name": "perplexity", "context_lengths": 64, "continuation": 5000, "samples": 1})";
+
+// A study of three rows on the tiny model, changed by settings.
+struct Planned {
+  Scratch scratch;
+  Config config;
+  Bundle bundle;
+  Plan plan;
+
+  explicit Planned(const Names& settings = {}, const std::string& rows = kRows)
+      : config(load(settings, rows)), bundle(config.model.name), plan(config, bundle) {}
+
+  [[nodiscard]] Config load(const Names& settings, const std::string& rows) const {
+    Json document = Json::parse(R"({"model": "tiny.pt", "dtype": "float32", "presses": ["knorm"],
+                                    "compression_ratios": 0.5, "tasks": [{"name": "jsonl"}]})");
+    document["tasks"][0]["path"] = scratch.write("rows.jsonl", rows).string();
+    for (const std::string& setting : settings) apply_setting(setting, document);
+    return parse_config(document, test_model_file("study.json"));
+  }
+
+  [[nodiscard]] const Group& first_group() const { return plan.groups().front(); }
+  [[nodiscard]] Trial first_trial() const { return plan.trials(first_group()).front(); }
+  [[nodiscard]] std::string first_fingerprint() const {
+    return fingerprint(plan, digest_trial(plan, first_group(), first_trial()), config.cells.at(1));
+  }
+};
+
+std::string refusal(const Names& settings, const std::string& rows = kRows) {
+  return error_of([&] { survey_plan(Planned(settings, rows).plan); });
+}
+
+bool has(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
+
+std::string long_row() {
+  std::string context;
+  for (int64_t word = 0; word < kLimit; ++word) context += " word";
+  return Json{{"context", context}, {"question", "Which?"}, {"answer", "word"}}.dump();
+}
+
+}  // namespace
+
+TEST_CASE("the questions on a context form a group for each protocol") {
+  const Planned study({R"(protocol=["question_hidden", "question_visible"])",
+                       R"(sampling={"temperature": 1, "repeats": 5})"});
+  std::vector<int64_t> counts;
+  for (const Group& group : study.plan.groups()) counts.push_back(group.count);
+  CHECK(counts == std::vector<int64_t>{2, 2, 1, 1});
+  const std::vector<Trial> hidden = study.plan.trials(study.plan.groups()[0]);
+  const std::vector<Trial> visible = study.plan.trials(study.plan.groups()[1]);
+  CHECK(hidden[0].prompt.context == hidden[1].prompt.context);
+  CHECK(visible[0].prompt.context != visible[1].prompt.context);
+
+  const Survey survey = survey_plan(study.plan);
+  CHECK(survey.cells.size() == 4);
+  for (const PlannedCell& cell : survey.cells) CHECK(cell.lines == 15);
+}
+
+TEST_CASE("a sampling seed depends on the seed, the sample and the repeat alone") {
+  std::set<uint64_t> seeds;
+  const auto add_seeds = [&](const Names& settings) {
+    const Planned study(settings);
+    for (const Trial& trial : study.plan.trials(study.first_group())) {
+      for (const int64_t repeat : {0, 1}) {
+        seeds.insert(study.plan.query(study.first_group(), trial, repeat).sampling_seed);
+      }
+    }
+    return seeds.size();
+  };
+  CHECK(add_seeds({}) == 4);
+  CHECK(add_seeds({"presses=tova", "protocol=whole_prompt"}) == 4);
+  CHECK(add_seeds({"seed=1"}) == 8);
+}
+
+TEST_CASE("a continuation's first token is the question, and the rest is scored") {
+  const Planned study({kLongPerplexity, "tasks.0.continuation=4", "protocol=whole_prompt"});
+  const Trial trial = study.first_trial();
+  const Tokens& tokens = trial.sample->continuation;
+  const Query query = study.plan.query(study.first_group(), trial, 0);
+  CHECK(trial.prompt.context.size() == 64);
+  CHECK(query.question == Tokens{tokens[0]});
+  CHECK(query.continuation == Tokens{tokens[1], tokens[2], tokens[3]});
+  CHECK(trial.positions() == 67);
+}
+
+TEST_CASE("no_context keeps the framing and the question") {
+  const Planned study;
+  const Trial trial = study.first_trial();
+  const Prompt bare = study.plan.without_context(study.first_group(), trial).prompt;
+  CHECK(bare.context == study.bundle.tokenizer().encode(study.bundle.framing(true, false).head));
+  CHECK(bare.question == trial.prompt.question);
+}
+
+TEST_CASE("an answer ends at a stop string, also one that spans tokens") {
+  const Planned study({R"(tasks.0.stop=["two three", "four"])"});
+  const Tokenizer& tokenizer = study.bundle.tokenizer();
+  const Query query = make_query(study.first_trial(), tokenizer);
+  const std::string start = std::string(100, 'z') + " one ";
+  CHECK_FALSE(query.stop(tokenizer.encode(start + "two thre")));
+  CHECK(query.stop(tokenizer.encode(start + "two three")));
+  CHECK(answer_text(tokenizer.encode("one four two three"), {"two three", "four"}, tokenizer) ==
+        "one ");
+}
+
+TEST_CASE("a prompt past the model's limit is refused, or cut to leave room for the answer") {
+  CHECK(has(refusal({}, long_row()), "tasks[0]: sample rows-0: a context of "));
+  CHECK(has(refusal({}, long_row()), "the model's limit is 4096"));
+  CHECK(has(refusal({"max_context_length=4097"}), "is 4097, and the model's limit is 4096"));
+  const Trial cut = Planned({"truncation=middle"}, long_row()).first_trial();
+  CHECK(cut.prompt.tokens_cut > 0);
+  CHECK(cut.prompt.context.size() + cut.prompt.question.size() + 63 == kLimit);
+}
+
+TEST_CASE("only presses that renumber positions take a continuation past the limit") {
+  const char* slot = "presses=h2o(positions=slot)";
+  CHECK(has(refusal({kLongPerplexity}), "which knorm@0.5 cannot pass"));
+  CHECK(has(refusal({kLongPerplexity, "presses=[]"}), "need 5063 positions"));
+  CHECK(has(refusal({kLongPerplexity, slot, "token_budgets=4096"}), "@4096tokens cannot pass"));
+  CHECK(has(refusal({kLongPerplexity, slot, "diagnostics=kl"}), "no uncompressed cache"));
+
+  const Survey survey = survey_plan(Planned({kLongPerplexity, slot}).plan);
+  REQUIRE(survey.cells.size() == 1);
+  CHECK(survey.cells[0].info.cell_id == "h2o(positions=slot)@0.5");
+  CHECK(survey.warnings.at(0).starts_with("none was not run"));
+}
+
+TEST_CASE("two tasks whose results would mix are refused") {
+  const char* ruler = R"({"name": "ruler", "subtasks": "niah_single_1", "context_lengths": 1024})";
+  CHECK(has(refusal({fmt::format("tasks=[{0}, {0}]", ruler)}),
+            R"(tasks[0] and tasks[1] both hold "niah_single_1" of ruler)"));
+}
+
+TEST_CASE("a fingerprint names what changed") {
+  const std::string before = Planned().first_fingerprint();
+  const auto changes = [&](const char* setting) {
+    return fingerprint_changes(before, Planned({setting}).first_fingerprint());
+  };
+  const Names decoding{"the decoding (max_new_tokens, stop, ignore_eos or sampling)"};
+  CHECK(changes("seed=1") == Names{"the seed"});
+  CHECK(changes("dtype=bfloat16") == Names{"the dtype"});
+  CHECK(changes("chat_template=false") == Names{"the prompt's tokens"});
+  CHECK(changes("model=tiny_spm.pt") == Names{"the model", "the prompt's tokens"});
+  CHECK(changes("tasks.0.metric=qa_f1") == Names{"the scoring (answers, metric or variant)"});
+  for (const char* setting : {"tasks.0.max_new_tokens=3", "tasks.0.stop=x",
+                              "tasks.0.ignore_eos=true", "sampling.temperature=1"}) {
+    CHECK(changes(setting) == decoding);
+  }
+  for (const char* setting : {"threads=1", "engine.share=false", "tasks.0.samples=1",
+                              "presses.1=tova", "presses.0.label=K", "diagnostics=kl"}) {
+    CHECK(changes(setting).empty());
+  }
+
+  Planned corrected;
+  ++corrected.config.cells[1].cell.press.revision;
+  CHECK(fingerprint_changes(before, corrected.first_fingerprint()) ==
+        Names{"the press's revision"});
+}
+
+TEST_CASE("a line serves if it has at least the diagnostics that are wanted") {
+  const std::string plain = Planned().first_fingerprint();
+  const std::string with_kl = Planned({"diagnostics=kl"}).first_fingerprint();
+  CHECK(has_diagnostics(with_kl, plain));
+  CHECK_FALSE(has_diagnostics(plain, with_kl));
+}
+
+}  // namespace kvbench
