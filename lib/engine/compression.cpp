@@ -63,6 +63,12 @@ int64_t Compression::private_entries() const {
   return entries;
 }
 
+void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) {
+    if (std::ranges::count(outcome.warnings, warning) == 0) outcome.warnings.push_back(warning);
+  }
+}
+
 std::string flags_of(const Tensor& mask) {
   const Tensor flags = mask.cpu().contiguous();
   return {static_cast<const char*>(flags.const_data_ptr()), static_cast<size_t>(flags.numel())};

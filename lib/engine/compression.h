@@ -42,6 +42,9 @@ inline bool needs_own_entries(const Selection& selection) {
   return selection.policy || selection.storage;
 }
 
+// Adds those that the outcome does not have yet.
+void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings);
+
 // The bytes of a bool tensor, for hashing.
 std::string flags_of(const Tensor& mask);
 

@@ -68,9 +68,7 @@ Outcome Context::notes(const Compression& compression) {
   for (const Selection& selection : compression.selections()) {
     for (const auto& [name, value] : selection.metrics)
       outcome.layer_metrics[name].push_back(value);
-    for (const std::string& warning : selection.warnings) {
-      if (std::ranges::count(outcome.warnings, warning) == 0) outcome.warnings.push_back(warning);
-    }
+    add_warnings(outcome, selection.warnings);
   }
   return outcome;
 }

@@ -46,7 +46,7 @@ class Delivery {
     for (auto& [cell, notes] : cells_) {
       Outcome outcome = answer_;
       outcome.layer_metrics.merge(notes.layer_metrics);
-      outcome.warnings = notes.warnings;
+      add_warnings(outcome, notes.warnings);
       job_->on_outcome(query_, cell,
                        error_.empty() ? std::move(outcome) : Outcome{.error = error_});
     }

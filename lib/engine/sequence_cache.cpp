@@ -125,6 +125,7 @@ void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
     for (const auto& [name, value] : layer.policy()->metrics()) {
       outcome.layer_metrics[name].push_back(value);
     }
+    add_warnings(outcome, layer.policy()->warnings());
   }
   if (details) {
     outcome.kept = positions_of(kept_);

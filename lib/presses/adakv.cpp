@@ -22,7 +22,7 @@ struct AdaKv : Allocator {
     const Tensor contest = ranking.priority.masked_fill(guaranteed, kInfinity).flatten();
     return {.kept = rank_descending(contest).lt(layer.heads() * count).view({layer.heads(), -1}),
             .ranks = ranking.ranks,
-            .warnings = ranking.warnings(count)};
+            .warnings = pinning_warnings(ranking.pinned, count)};
   }
 };
 

@@ -26,7 +26,8 @@ class SlotCache : public DecodePolicy {
       const int64_t recent = uses("recent_global") ? 0 : options_.n_recent;
       const Tensor spared =
           positions.lt(options_.n_sink).logical_or_(positions.ge(pass.last_position() - recent));
-      indices = to_vector<int64_t>(worth(cache, positions).masked_fill(spared, kInfinity).argmin(1));
+      indices =
+          to_vector<int64_t>(worth(cache, positions).masked_fill(spared, kInfinity).argmin(1));
     }
     cache.place(pass.entries, indices);
     if (!uses("l2")) return;
@@ -74,6 +75,12 @@ struct ColdCache : Press, ColdOptions {
                "For heavy_hitter: observe only whether a weight reaches the uniform one.");
   }
 
+  void validate() const override {
+    if (strategy == "full" && prompt_word == "feed") {
+      throw InputError("prompt=feed needs a strategy that evicts, and full does not");
+    }
+  }
+
   [[nodiscard]] PressTraits traits() const override {
     return {.evicts_while_decoding = strategy != "full", .feeds_context = prompt_word == "feed"};
   }
@@ -117,7 +124,7 @@ const RegisterPress<ColdCache> kEntry{
      .summary = "Cold Compress's decode caches: each new token overwrites the least valued slot.",
      .source = "AnswerDotAI/cold-compress",
      .departures = {"A protected token is never evicted, whatever its score.",
-                    "Thresholded history is counted, so it can be unlimited.",
+                    "history=0 is unlimited, which the original spells 1, also with thresholding.",
                     "Any prompt compressor goes with any cache, and feed is never forced."}}};
 
 }  // namespace

@@ -29,11 +29,19 @@ struct ColdPrompt : Scorer, ColdOptions {
 
   void check(const Manifest& /*model*/, const Budget& budget) const override {
     if (budget.tokens) check_budget(*budget.tokens);
+    if (strategy == "full" && budget.ratio.value_or(0) > 0) {
+      throw InputError("{}: the strategy full needs a ratio of 0, got {}", name(), *budget.ratio);
+    }
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     const int64_t count = budget.kept(layer.tokens());
-    if (count < layer.tokens()) check_budget(count);
+    if (count == layer.tokens()) return keep_all(layer);
+    if (strategy == "full") {
+      throw RunError("{}: the strategy full keeps all {} tokens, and the budget is {}", name(),
+                     layer.tokens(), count);
+    }
+    check_budget(count);
     return Scorer::select(layer, budget);
   }
 
@@ -52,10 +60,7 @@ struct ColdPrompt : Scorer, ColdOptions {
   }
 
   Scores score(LayerView& layer) const override {
-    if (strategy == "full") {
-      throw RunError("{}: the strategy full needs a budget of all {} tokens", name(),
-                     layer.tokens());
-    }
+    if (strategy == "full") throw RunError("{}: the strategy full gives no scores", name());
     return {.values = priorities(layer), .sinks = n_sink, .recent = protected_recent()};
   }
 };

@@ -30,7 +30,8 @@ const RegisterPress<Decoding> kEntry{
     {.name = "decoding",
      .summary = "Cuts the cache to a fixed size every few passes, with any scorer.",
      .source = "kvpress's DecodingPress",
-     .departures = {"Survivors stay in order of position, so sinks, windows and blocks stay true.",
+     .departures = {"Without target_size the target is the cell's budget, not 2048.",
+                    "Survivors stay in order of position, so sinks, windows and blocks stay true.",
                     "Under adakv entries are really freed, and uneven heads are scored apart."}}};
 
 }  // namespace

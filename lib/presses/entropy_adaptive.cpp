@@ -11,8 +11,8 @@ struct EntropyAdaptive : Scorer {
   Scores score(LayerView& layer) const override {
     const Tensor sums = layer.column_sums().sum({0, 1}).to(at::kDouble);
     const Tensor shares = sums.div(sums.sum());
-    const double flatness = -shares.xlogy(shares).sum().item<double>() /
-                            std::log(std::max<int64_t>(layer.tokens(), 2));
+    const double flatness =
+        -shares.xlogy(shares).sum().item<double>() / std::log(std::max<int64_t>(layer.tokens(), 2));
     return {layer.column_means().to(at::kDouble).mul(1 + flatness / 2)};
   }
 };

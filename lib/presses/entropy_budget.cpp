@@ -30,7 +30,11 @@ struct EntropyBudget : Press {
     std::vector<double> flatness;
     for (const Selection& layer : layers) flatness.push_back(layer.metrics.at("flatness"));
     const auto counts = share_by_flatness(flatness, budget.kept(tokens), tokens, strength);
-    for (size_t i = 0; i < layers.size(); ++i) layers[i].kept = layers[i].ranks.lt(counts[i]);
+    for (size_t i = 0; i < layers.size(); ++i) {
+      Selection& layer = layers[i];
+      layer.kept = layer.ranks.lt(counts[i]);
+      layer.warnings = pinning_warnings(layer.pinned, counts[i]);
+    }
   }
 };
 

@@ -49,9 +49,11 @@ struct FastGen : Press {
   [[nodiscard]] Profile profile(LayerView& layer, const HeadPolicy& policy,
                                 const std::vector<TokenKind>& kinds) const {
     const int64_t tokens = layer.tokens();
+    // Summed in float32, all of the attention might fall short of a min_recovery of 1.
+    if (policy.full) return {layer.all_tokens(), at::ones({layer.heads()})};
     std::vector<uint8_t> guarded(tokens);
     for (int64_t i = 0; i < tokens; ++i) {
-      guarded[i] = policy.full || i < n_sink || policy.protects(kinds[i]) ? 1 : 0;
+      guarded[i] = i < n_sink || policy.protects(kinds[i]) ? 1 : 0;
     }
     // What every query is given, and what the last one is.
     Tensor fixed = layer.all_tokens().logical_and(to_tensor(guarded, layer.device()));
@@ -65,7 +67,8 @@ struct FastGen : Press {
       fixed = fixed.logical_or(ranks.lt(count).logical_and(given.logical_not()));
     }
     Tensor recovery = layer.column_sums().mean(1).mul(fixed).mean(1);
-    if (window > 0) recovery = recovery.add(layer.mass_within(fixed.logical_not(), window).mean({1, 2}));
+    if (window > 0)
+      recovery = recovery.add(layer.mass_within(fixed.logical_not(), window).mean({1, 2}));
     return {fixed.logical_or(in_window), recovery};
   }
 
@@ -101,7 +104,7 @@ const RegisterPress<FastGen> kEntry{
      .departures = {"A head that no policy serves gets the last, not the first.",
                     "Shares are taken of the sample's own context.",
                     "Sinks are protected by position, and a slot's history ends with its token.",
-                    "A special token in the question is kept like one in the context."}}};
+                    "A special token in the question or answer is kept like one in the context."}}};
 
 }  // namespace
 }  // namespace kvbench

@@ -67,8 +67,9 @@ struct H2o : Press {
                "The share of the budget, rounded down, that goes to the newest tokens.");
     params.add("group", group, {"mean", "sum", "first", "max", "repeat"},
                "How the query heads of a KV head agree; repeat gives each a copy of the cache.");
-    params.add("positions", positions, {"original", "slot"},
-               "slot renumbers the entries without gaps, so a stream can outrun the model's limit.");
+    params.add(
+        "positions", positions, {"original", "slot"},
+        "slot renumbers the entries without gaps, so a stream can outrun the model's limit.");
   }
 
   [[nodiscard]] PressTraits traits() const override {

@@ -16,6 +16,10 @@ struct LagKv : Scorer {
                "Lets blocks compete, where by default each loses equally many tokens.");
   }
 
+  void check(const Manifest& model, const Budget& /*budget*/) const override {
+    require_two_channels(name(), model.head_dim);
+  }
+
   Scores score(LayerView& layer) const override {
     const int64_t blocks = (layer.tokens() - n_sink) / lag_size;
     if (blocks < 2) {

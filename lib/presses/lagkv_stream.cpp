@@ -53,13 +53,20 @@ struct LagKvStream : Press {
     params.add("retain", retain, kUnitInterval, "The share of each block that is kept.");
     params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
     params.add("lag_size", lag_size, at_least(2), "Tokens in a block.");
-    params.add("value_weight", value_weight, at_least(0), "Of the values' score against the keys'.");
+    params.add("value_weight", value_weight, at_least(0),
+               "Of the values' score against the keys'.");
     params.add("skip_layers", skip_layers, at_least(0), "Layers that keep everything.");
     params.add("prefill", prefill, {"whole", "chunked"},
                "chunked evicts during prefill, a block at a time, which bounds the peak.");
   }
 
+  void normalize() override {
+    std::ranges::sort(skip_layers);
+    skip_layers.erase(std::ranges::unique(skip_layers).begin(), skip_layers.end());
+  }
+
   void check(const Manifest& model, const Budget& /*budget*/) const override {
+    require_two_channels(name(), model.head_dim);
     for (const int64_t layer : skip_layers) {
       if (layer < std::ssize(model.layers)) continue;
       throw InputError("{}: skip_layers has {}, and the model's {} layers count from 0", name(),

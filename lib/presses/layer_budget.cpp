@@ -12,8 +12,9 @@ std::vector<int64_t> funnel(int64_t base, int64_t layers, int64_t most) {
   int64_t raised = 0;
   int64_t not_raised = 0;
   for (int64_t layer = 0; layer < layers; ++layer) {
-    const int64_t exact =
-        layer + 1 < layers ? static_cast<int64_t>(low + static_cast<double>(layer) * step) : 2 * base;
+    const int64_t exact = layer + 1 < layers
+                              ? static_cast<int64_t>(low + static_cast<double>(layer) * step)
+                              : 2 * base;
     const int64_t length = std::min((exact + 7) / 8 * 8, most);
     raised += std::max<int64_t>(0, floor - length);
     not_raised += length >= floor ? 1 : 0;
@@ -64,7 +65,9 @@ struct LayerBudget : Press, LayerPattern {
     for (const auto& weight : shape) total += std::get<double>(weight);
     for (int64_t layer = 0; layer < layers; ++layer) {
       const double weight = std::get<double>(shape[item_for(layer, layers, std::ssize(shape))]);
-      lengths[layer] = std::max<int64_t>(1, share_of(base * std::ssize(shape), weight / total));
+      // Rounding must not cost a token where the product is whole, as with equal weights.
+      const double scale = weight / total * static_cast<double>(shape.size()) * (1 + 1e-12);
+      lengths[layer] = std::max<int64_t>(1, share_of(base, scale));
     }
     return lengths;
   }
@@ -86,8 +89,8 @@ struct LayerBudget : Press, LayerPattern {
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     const LayerPlace& place = layer.place();
-    return press->select(layer,
-                         {.tokens = lengths(place.layers, place.context_tokens, budget)[place.index]});
+    return press->select(
+        layer, {.tokens = lengths(place.layers, place.context_tokens, budget)[place.index]});
   }
 };
 

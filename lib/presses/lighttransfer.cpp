@@ -38,6 +38,11 @@ struct LightTransfer : Press {
     const double lazy_layers =
         std::ceil(to_evict * static_cast<double>(layers.size()) / static_cast<double>(saving));
 
+    if (lazy_layers > static_cast<double>(layers.size())) {
+      layers[0].warnings.emplace_back(
+          "the budget is smaller than n_initial + n_recent, which even a lazy layer keeps");
+    }
+
     std::vector<double> masses;
     for (const Selection& layer : layers) masses.push_back(layer.metrics.at("lazy_mass"));
     const std::vector<double> places = to_vector<double>(rank_descending(to_tensor(masses)));

@@ -17,7 +17,8 @@ struct PrefillDecoding : Press {
       throw InputError("needs prefilling_press, decoding_press or both");
     }
     if (prefilling_press && prefilling_press->traits().evicts_while_decoding) {
-      throw InputError("prefilling_press {} evicts while decoding itself", prefilling_press->name());
+      throw InputError("prefilling_press {} evicts while decoding itself",
+                       prefilling_press->name());
     }
     if (decoding_press && dynamic_cast<const PeriodicPress*>(decoding_press.get()) == nullptr) {
       throw InputError("decoding_press must be decoding or ratio_decoding, got {}",
@@ -26,7 +27,8 @@ struct PrefillDecoding : Press {
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
-    Selection selection = prefilling_press ? prefilling_press->select(layer, budget) : keep_all(layer);
+    Selection selection =
+        prefilling_press ? prefilling_press->select(layer, budget) : keep_all(layer);
     if (decoding_press) selection.policy = decoding_press->select(layer, budget).policy;
     return selection;
   }

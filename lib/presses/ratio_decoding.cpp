@@ -27,7 +27,8 @@ const RegisterPress<RatioDecoding> kEntry{
     {.name = "ratio_decoding",
      .summary = "Cuts the cache to a share of all tokens seen every few passes, with any scorer.",
      .source = "kvpress's CompressionRatioDecodingPress",
-     .departures = {"Those of decoding."}}};
+     .departures = {"Without target_compression_ratio the target is the cell's budget, not 0.5.",
+                    "Survivors stay in order of position, and adakv really frees entries."}}};
 
 }  // namespace
 }  // namespace kvbench

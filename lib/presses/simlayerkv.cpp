@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "presses/core/lazy_layers.h"
 #include "presses/core/registry.h"
 
@@ -13,17 +15,17 @@ struct Laziness {
 // The decode form: the first generated token sees everything, and its attention decides.
 class DecideOnFirstToken : public DecodePolicy {
  public:
-  DecideOnFirstToken(Laziness rule, double scale) : rule_(rule), scale_(scale) {}
+  DecideOnFirstToken(Laziness rule, const LayerSpec* spec) : rule_(rule), spec_(spec) {}
 
   void update(RaggedCache& cache, const Pass& pass) override {
     if (!pass.generated || std::exchange(decided_, true)) return;
     const int64_t length = cache.longest_head();
     if (length <= rule_.sinks + rule_.recent) return;
     const int64_t heads = cache.head_count();
-    const double mass = lazy_mass(pass.queries.view({heads, -1, 1, pass.queries.size(2)}),
-                                  pass.log_sum_exp.view({heads, -1, 1}),
-                                  cache.by_head(cache.read().keys), scale_, rule_.sinks,
-                                  {length - rule_.recent, length});
+    const double mass =
+        lazy_mass(pass.queries.view({heads, -1, 1, pass.queries.size(2)}),
+                  pass.log_sum_exp.view({heads, -1, 1}), cache.by_head(cache.read().keys), *spec_,
+                  rule_.sinks, {length - rule_.recent, length});
     metrics_["lazy_mass"] = mass;
     if (rule_.threshold == 1 || mass <= rule_.threshold) return;
     const Tensor kept = at::ones({cache.slots()}, at::kBool);
@@ -35,7 +37,7 @@ class DecideOnFirstToken : public DecodePolicy {
 
  private:
   Laziness rule_;
-  double scale_;
+  const LayerSpec* spec_;
   bool decided_ = false;
   Metrics metrics_;
 };
@@ -60,10 +62,15 @@ struct SimLayerKv : Press {
     params.add("span", span, at_least(1), "For prefill: the keys before a query that count.");
   }
 
-  [[nodiscard]] int64_t rows() const {
-    return n_last.value_or(form == "prefill" || form == "lse" ? 32 : 1);
+  [[nodiscard]] int64_t usual_rows() const { return form == "prefill" || form == "lse" ? 32 : 1; }
+  [[nodiscard]] int64_t usual_recent() const { return form == "lse" ? 1020 : 1024; }
+  [[nodiscard]] int64_t rows() const { return n_last.value_or(usual_rows()); }
+  [[nodiscard]] int64_t recent() const { return n_recent.value_or(usual_recent()); }
+
+  void normalize() override {
+    if (n_last == usual_rows()) n_last.reset();
+    if (n_recent == usual_recent()) n_recent.reset();
   }
-  [[nodiscard]] int64_t recent() const { return n_recent.value_or(form == "lse" ? 1020 : 1024); }
 
   void validate() const override {
     if (form == "kvpress" && rows() >= recent()) {
@@ -82,8 +89,8 @@ struct SimLayerKv : Press {
     Selection selection = keep_all(layer);
     const Laziness rule{lazy_threshold.value_or(1), n_initial, recent()};
     if (form == "decode") {
-      selection.policy = [rule, scale = layer.place().spec->attention_scale] {
-        return std::make_unique<DecideOnFirstToken>(rule, scale);
+      selection.policy = [rule, spec = layer.place().spec] {
+        return std::make_unique<DecideOnFirstToken>(rule, spec);
       };
       return selection;
     }
@@ -106,7 +113,9 @@ const RegisterPress<SimLayerKv> kEntry{
     {.name = "simlayerkv",
      .summary = "Cuts each layer that attends mostly to sinks and recent tokens down to those.",
      .source = "arXiv 2410.13846",
-     .departures = {"The ratio is counted, where kvpress's formula holds only for n_last=1.",
+     .departures = {"lazy_threshold has no default, where kvpress's 1 does nothing.",
+                    "span sets the prefill form's window, which the original fixes at 512.",
+                    "The ratio is counted, where kvpress's formula holds only for n_last=1.",
                     "No form counts or stores a sink twice.",
                     "The lse form scales and masks its logits, unlike its authors' snippet."}}};
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/tokens.h"
 #include "cache/ragged_cache.h"
@@ -51,6 +52,7 @@ class DecodePolicy {
   // Held besides the cache.
   [[nodiscard]] virtual int64_t bytes() const { return 0; }
   [[nodiscard]] virtual Metrics metrics() const { return {}; }
+  [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
 };
 
 }  // namespace kvbench

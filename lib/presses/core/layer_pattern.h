@@ -14,7 +14,8 @@ struct LayerPattern {
 
   static void require_divisor(std::string_view press, int64_t items, int64_t layers) {
     if (layers % items == 0) return;
-    throw InputError("{}: a list of {} does not divide the model's {} layers", press, items, layers);
+    throw InputError("{}: a list of {} does not divide the model's {} layers", press, items,
+                     layers);
   }
 
   [[nodiscard]] int64_t item_for(int64_t layer, int64_t layers, int64_t items) const {

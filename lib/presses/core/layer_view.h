@@ -29,11 +29,11 @@ struct LayerPlace {
 // Entries are in order of position. At prefill every token has a query; while decoding, the last
 // few have.
 struct LayerTensors {
-  Tensor keys;       // [heads, tokens, head_dim], after RoPE, contiguous
-  Tensor values;     // the same
-  Tensor positions;  // int32 [heads, tokens]
-  Tensor queries{};      // float32 [rows, query heads, head_dim], after RoPE, contiguous
-  Tensor raw_queries{};  // before RoPE
+  Tensor keys;                // [heads, tokens, head_dim], after RoPE, contiguous
+  Tensor values;              // the same
+  Tensor positions;           // int32 [heads, tokens]
+  Tensor queries{};           // float32 [rows, query heads, head_dim], after RoPE, contiguous
+  Tensor raw_queries{};       // before RoPE
   int64_t next_position = 0;  // the rows end just before it
   int64_t observing = 0;      // the last rows, whose attention the statistics cover
   std::span<const Token> token_ids{};  // at prefill

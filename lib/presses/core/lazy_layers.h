@@ -18,7 +18,7 @@ struct RecentKeys {
 // computed; the rest of each row's softmax is in its log-sum-exp.
 // queries [heads, G, rows, head_dim] and log_sum_exp [heads, G, rows] belong to the last keys.
 inline double lazy_mass(const Tensor& queries, const Tensor& log_sum_exp, const Tensor& keys,
-                        double scale, int64_t sinks, RecentKeys recent) {
+                        const LayerSpec& spec, int64_t sinks, RecentKeys recent) {
   const int64_t rows = queries.size(2);
   const Tensor index = at::arange(keys.size(1), at::device(keys.device()));
   const Tensor key = at::cat(
@@ -27,15 +27,16 @@ inline double lazy_mass(const Tensor& queries, const Tensor& log_sum_exp, const 
   const Tensor as_seen_last = recent.slide ? key.sub(query).add(keys.size(1) - 1) : key;
   const Tensor is_recent = as_seen_last.ge(recent.first).logical_and(as_seen_last.lt(recent.end));
   const Tensor counted = key.lt(sinks).logical_or(is_recent).logical_and(key.le(query));
+  if (spec.sliding_window > 0) counted.logical_and_(key.gt(query.sub(spec.sliding_window)));
 
   const Tensor logits = queries.matmul(keys.index_select(1, key).to(at::kFloat).unsqueeze(1).mT());
-  const Tensor weights = logits.mul(scale).sub(log_sum_exp.unsqueeze(-1)).exp();
+  const Tensor weights = logits.mul(spec.attention_scale).sub(log_sum_exp.unsqueeze(-1)).exp();
   return weights.masked_fill(counted.logical_not(), 0).sum(-1).mean().item<double>();
 }
 
 inline double lazy_mass(LayerView& layer, int64_t rows, int64_t sinks, RecentKeys recent) {
   return lazy_mass(layer.queries().slice(2, -rows), layer.log_sum_exp().slice(2, -rows),
-                   layer.keys(), layer.place().spec->attention_scale, sinks, recent);
+                   layer.keys(), *layer.place().spec, sinks, recent);
 }
 
 // Clears all but the first `sinks` and the last `recent` flags of bool [heads, tokens].

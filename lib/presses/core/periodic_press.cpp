@@ -38,6 +38,8 @@ class PeriodicEviction : public DecodePolicy {
     return total;
   }
 
+  [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
+
  private:
   // A view of `count` equally long heads from `first` on.
   [[nodiscard]] LayerView view(const KeyValues& entries, const Tensor& queries, const Pass& pass,
@@ -59,7 +61,9 @@ class PeriodicEviction : public DecodePolicy {
       tensors.queries = queries[0].narrow(1, first * group, count * group).contiguous();
       tensors.raw_queries = queries[1].narrow(1, first * group, count * group);
     }
-    return {place_, tensors};
+    LayerPlace place = place_;
+    place.seed += first;  // heads that are scored apart must not draw alike
+    return {place, tensors};
   }
 
   [[nodiscard]] LayerView view(const RaggedCache& cache, const Pass& pass) const {
@@ -77,9 +81,11 @@ class PeriodicEviction : public DecodePolicy {
     return LayerView(std::move(heads));
   }
 
-  void evict(RaggedCache& cache, const Pass& pass, int64_t target) const {
+  void evict(RaggedCache& cache, const Pass& pass, int64_t target) {
     LayerView layer = view(cache, pass);
-    const Tensor kept = press_.base_press->select(layer, {.tokens = target}).kept;
+    const Selection selection = press_.base_press->select(layer, {.tokens = target});
+    if (warnings_.empty()) warnings_ = selection.warnings;
+    const Tensor& kept = selection.kept;
     const Tensor by_slot = kept.new_zeros({cache.slots()});
     for (int64_t head = 0; head < cache.head_count(); ++head) {
       cache.of_head(by_slot, head).copy_(kept[head].slice(0, 0, cache.heads()[head].length));
@@ -91,6 +97,7 @@ class PeriodicEviction : public DecodePolicy {
   Budget budget_;
   LayerPlace place_;
   int64_t passes_ = 0;
+  std::vector<std::string> warnings_;
   std::deque<Tensor> queries_;  // each [after RoPE and before, tokens, query heads, head_dim]
 };
 

@@ -31,7 +31,8 @@ Selection Scorer::select(LayerView& layer, const Budget& budget) const {
   const Ranking& ranking = layer.ranking(*this);
   return {.kept = ranking.ranks.lt(count),
           .ranks = ranking.ranks,
-          .warnings = ranking.warnings(count)};
+          .pinned = ranking.pinned,
+          .warnings = pinning_warnings(ranking.pinned, count)};
 }
 
 void Scorer::require_more_than(const LayerView& layer, int64_t value,

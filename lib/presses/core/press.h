@@ -18,8 +18,9 @@ class PressParams;
 
 // What a press decides for one layer.
 struct Selection {
-  Tensor kept;     // bool [heads, tokens]; a multiple of the heads gives each copies of its own
-  Tensor ranks{};  // [heads, tokens], if the press orders the entries: 0 is a head's best
+  Tensor kept;         // bool [heads, tokens]; a multiple of the heads gives each copies of its own
+  Tensor ranks{};      // [heads, tokens], if the press orders the entries: 0 is a head's best
+  int64_t pinned = 0;  // the best ranks, which the press means to keep whatever the budget
   std::function<std::unique_ptr<DecodePolicy>()> policy{};
   Tensor state{};  // float32 [heads, tokens, width], handed over to the policy with the entries
   std::optional<StorageFormat> storage{};
@@ -52,6 +53,8 @@ class Press {
   virtual ~Press() = default;
 
   virtual void declare(PressParams& /*params*/) {}
+  // Gives parameters that mean the same one spelling, and so the press one canonical call.
+  virtual void normalize() {}
   // Throws InputError if the parameters do not fit each other.
   virtual void validate() const {}
   // Throws InputError if they do not fit the model or the budget. By default asks inner presses.

@@ -37,10 +37,11 @@ Ranking::Ranking(const std::vector<Ranking>& heads) {
   ranks = rank_descending(priority);
 }
 
-std::vector<std::string> Ranking::warnings(int64_t kept) const {
+std::vector<std::string> pinning_warnings(int64_t pinned, int64_t kept) {
   if (pinned <= kept) return {};
-  return {"the budget is smaller than the tokens that the press pins; it kept its sinks, then "
-          "the newest"};
+  return {
+      "the budget is smaller than the tokens that the press pins; it kept its sinks, then "
+      "the newest"};
 }
 
 }  // namespace kvbench

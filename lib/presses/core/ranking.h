@@ -24,11 +24,12 @@ struct Ranking {
   // Joins single heads of different lengths. What lies past a head's end has priority -infinity.
   explicit Ranking(const std::vector<Ranking>& heads);
 
-  [[nodiscard]] std::vector<std::string> warnings(int64_t kept) const;
-
   Tensor priority;  // float64 [heads, tokens], comparable across heads: sinks, the newest, scores
   Tensor ranks;     // [heads, tokens]
   int64_t pinned = 0;
 };
+
+// What to tell the user if a head may keep fewer entries than are pinned.
+std::vector<std::string> pinning_warnings(int64_t pinned, int64_t kept);
 
 }  // namespace kvbench

@@ -39,7 +39,8 @@ bool is_word(const Json& value, const Choices& words) {
 
 // Gives the arguments that have no name those of the first parameters.
 Json name_arguments(const std::string& press, Json arguments, const Params& params) {
-  const Json unnamed = arguments.value(kUnnamedArguments, Json::array());
+  const Json unnamed = arguments.value(kUnnamedArguments, Json());
+  if (!unnamed.is_array()) return arguments;
   arguments.erase(kUnnamedArguments);
   if (unnamed.size() > params.entries().size()) {
     throw InputError("{}: takes {} arguments, got {}", press, params.entries().size(),
@@ -143,6 +144,7 @@ void PressParams::add_word_or_list(std::string_view name, WordOrList& field, con
 
 void PressParams::configure(Press& press, const std::string& name, const Json& arguments) {
   apply(name, name_arguments(name, arguments, *this));
+  press.normalize();
   std::vector<std::string> changed;
   for (const Entry& entry : entries()) {
     const std::string text = call_text(entry.get());
