@@ -17,9 +17,10 @@ function(kvbench_tests name module)
     "KVBENCH_HOME=${PROJECT_SOURCE_DIR};KVBENCH_TEST_MODELS=${CMAKE_CURRENT_BINARY_DIR}/models")
 endfunction()
 
-foreach(name base kernels text cache presses engine tasks results)
+foreach(name base kernels text cache engine tasks results)
   kvbench_tests(${name} ${name})
 endforeach()
+kvbench_tests(presses engine)
 kvbench_tests(study run)
 kvbench_tests(export model)
 target_precompile_headers(test_kernels PRIVATE support/tensors.h)
@@ -33,7 +34,7 @@ add_test(NAME make_models
 add_test(NAME exporter COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/export)
 set_tests_properties(make_models PROPERTIES FIXTURES_SETUP models)
 set_tests_properties(exporter PROPERTIES ENVIRONMENT KVBENCH_TEST_MODELS=${models})
-set_tests_properties(text presses engine tasks study export exporter
+set_tests_properties(text engine tasks study export exporter
   PROPERTIES FIXTURES_REQUIRED models)
 
 foreach(name tooling real_model)

@@ -1,0 +1,270 @@
+#include "support/tensors.h"
+
+// After tensors.h, which settles whose CHECK it is.
+#include "engine/layer_state.h"
+#include "model/rope.h"
+#include "presses/core/registry.h"
+#include "presses/pressed.h"
+#include "text/tokenizer.h"
+
+namespace kvbench {
+namespace {
+
+class TestTokenizer : public Tokenizer {
+ public:
+  [[nodiscard]] Tokens encode(std::string_view text) const override {
+    return text == "[INST]" ? Tokens{kOpenBracket, kInst, kCloseBracket} : Tokens{kWord + 1};
+  }
+  [[nodiscard]] std::string decode(std::span<const Token> /*tokens*/) const override { return ""; }
+  [[nodiscard]] std::string piece(Token token) const override {
+    const std::vector<std::string> pieces{"<s>", ",", " \n", "[", "]", "INST"};
+    return token < std::ssize(pieces) ? pieces[token] : " word.";
+  }
+  [[nodiscard]] bool is_special(Token token) const override { return token == kSpecial; }
+};
+
+const TestTokenizer kTokenizer;
+
+// -> float32 [tokens, heads, channels]
+Tensor by_token(const std::vector<Matrix>& heads) {
+  Vector flat;
+  for (const Matrix& head : heads) {
+    for (const Vector& vector : head) flat.insert(flat.end(), vector.begin(), vector.end());
+  }
+  const Tensor numbers = to_tensor(flat).view({std::ssize(heads), std::ssize(heads[0]), -1});
+  return numbers.to(at::kFloat).transpose(0, 1).contiguous();
+}
+
+Matrix to_matrix(const Tensor& rows) {
+  Matrix matrix;
+  for (const Tensor& row : rows.unbind()) matrix.push_back(to_vector<double>(row));
+  return matrix;
+}
+
+// A stream as a model would project it.
+struct Projected {
+  explicit Projected(const Stream& stream)
+      : spec(stream.spec),
+        tokens(stream.tokens),
+        positions(at::arange(stream.length(), at::kInt)),
+        raw_queries(by_token(stream.queries)),
+        raw_keys(by_token(stream.keys)),
+        values(by_token(stream.values)),
+        queries(Rotation(spec.rope, positions).apply(raw_queries)),
+        keys(Rotation(spec.rope, positions).apply(raw_keys)) {}
+
+  [[nodiscard]] LayerTensors prefill(int64_t count) const {
+    const auto by_head = [&](const Tensor& rows) {
+      return rows.slice(0, 0, count).transpose(0, 1).clone(at::MemoryFormat::Contiguous);
+    };
+    return {.keys = by_head(keys),
+            .values = by_head(values),
+            .positions = positions.slice(0, 0, count).repeat({keys.size(1), 1}),
+            .queries = queries.slice(0, 0, count),
+            .raw_queries = raw_queries.slice(0, 0, count),
+            .next_position = count,
+            .observing = count,
+            .token_ids = std::span(tokens).first(count)};
+  }
+
+  Tensor step(LayerState& layer, int64_t first, int64_t count, bool generated) const {
+    const auto rows = [&](const Tensor& all) { return all.narrow(0, first, count).clone(); };
+    Pass pass{.tokens = std::span(tokens).subspan(first, count),
+              .entries = {rows(keys), rows(values), 0, count, first},
+              .generated = generated,
+              .queries = rows(queries),
+              .raw_queries = rows(raw_queries)};
+    layer.admit(pass, rows(raw_keys));
+    LayerState* const alone = &layer;
+    const Attention attention =
+        attend_layer({&alone, 1}, {&pass, 1},
+                     {pass.queries, rows(positions), spec.attention_scale, spec.sliding_window});
+    pass.log_sum_exp = attention.log_sum_exp;
+    layer.update(pass);
+    return attention.output;
+  }
+
+  LayerSpec spec;
+  Tokens tokens;
+  Tensor positions;
+  Tensor raw_queries;
+  Tensor raw_keys;
+  Tensor values;
+  Tensor queries;
+  Tensor keys;
+};
+
+}  // namespace
+
+struct Pressed::Parts {
+  [[nodiscard]] std::vector<Matrix> stored(Tensor KeyValues::* field) const {
+    const KeyValues entries = layers[0].own_entries({});
+    std::vector<Matrix> heads;
+    heads.reserve(entries.heads.size());
+    for (const HeadSpan& head : entries.heads) {
+      heads.push_back(to_matrix((entries.*field).narrow(0, head.start, head.length)));
+    }
+    return heads;
+  }
+
+  PressPtr press;
+  std::vector<Projected> inputs;
+  std::vector<Selection> selections;
+  std::vector<LayerState> layers;
+  int context = 0;
+  int seen = 0;
+  int feed_step = 1;
+  int64_t peak_bytes = 0;
+};
+
+Pressed::Pressed(std::string_view call, const Stream& layer, const Setup& setup)
+    : Pressed(call, std::vector{layer}, setup) {}
+
+Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const Setup& setup)
+    : parts_(std::make_unique<Parts>(make_press_from_call(call))) {
+  Parts& parts = *parts_;
+  const Press& press = *parts.press;
+  Manifest model{.head_dim = layers[0].width(), .context_limit = layers[0].length()};
+  for (const Stream& layer : layers) {
+    model.layers.push_back(layer.spec);
+    parts.inputs.emplace_back(layer);
+  }
+  press.check(model, setup.budget);
+
+  parts.seen = parts.context = setup.context > 0 ? setup.context : layers[0].length();
+  if (press.traits().feeds_context) {
+    const Feed feed = press.feed(model, parts.context, setup.budget);
+    parts.seen = std::min(parts.context, static_cast<int>(feed.prefilled));
+    parts.feed_step = static_cast<int>(feed.step);
+  }
+  std::vector<std::shared_ptr<const RaggedCache>> full;
+  for (const Projected& input : parts.inputs) {
+    const LayerTensors tensors = input.prefill(parts.seen);
+    LayerView view(
+        {std::ssize(full), std::ssize(layers), &input.spec, &kTokenizer, setup.seed, parts.context},
+        tensors);
+    parts.selections.push_back(press.select(view, setup.budget));
+    full.push_back(std::make_shared<RaggedCache>(
+        KeyValues::dense(tensors.keys, tensors.values, tensors.positions)));
+  }
+  if (press.traits().spans_layers) press.reconcile(parts.selections, setup.budget);
+
+  for (size_t index = 0; index < full.size(); ++index) {
+    Selection& selection = parts.selections[index];
+    selection.kept = selection.kept.contiguous();
+    if (!setup.state.empty()) selection.state = by_token({{setup.state}}).view({1, -1, 1});
+    parts.layers.emplace_back(full[index], selection, parts.inputs[index].spec, Holding::kCompacted,
+                              layers[0].length() - parts.seen);
+  }
+}
+
+Pressed::~Pressed() = default;
+
+int Pressed::seen() const { return parts_->seen; }
+
+int Pressed::next_pass(int waiting) const {
+  if (parts_->layers[0].needs().single_tokens) return 1;
+  return seen() < parts_->context ? std::min(waiting, parts_->feed_step) : waiting;
+}
+
+Vector Pressed::pass(int count, bool generated) {
+  std::vector<Tensor> outputs;
+  int64_t during = 0;
+  for (size_t index = 0; index < parts_->layers.size(); ++index) {
+    LayerState& layer = parts_->layers[index];
+    outputs.push_back(parts_->inputs[index].step(layer, seen(), count, generated));
+    during += layer.pass_bytes();
+  }
+  parts_->peak_bytes = std::max(parts_->peak_bytes, during);
+  parts_->seen += count;
+  return to_vector<double>(outputs[0]);
+}
+
+void Pressed::generate_until(int end) {
+  while (seen() < end) pass(1, /*generated=*/true);
+}
+
+Kept Pressed::kept(int layer) const {
+  Kept heads;
+  for (const Tensor& head : parts_->layers[layer].held(seen()).unbind()) {
+    heads.push_back(to_vector<int>(head.nonzero()));
+  }
+  return heads;
+}
+
+std::vector<int> Pressed::lengths() const {
+  std::vector<int> lengths;
+  lengths.reserve(parts_->layers.size());
+  for (const LayerState& layer : parts_->layers) {
+    lengths.push_back(layer.held(seen())[0].sum().item<int>());
+  }
+  return lengths;
+}
+
+Positions Pressed::slots() const {
+  const KeyValues entries = parts_->layers[0].own_entries({});
+  return to_vector<int>(entries.positions.narrow(0, 0, entries.heads[0].length));
+}
+
+std::vector<Matrix> Pressed::stored_keys() const { return parts_->stored(&KeyValues::keys); }
+
+std::vector<Matrix> Pressed::stored_values() const { return parts_->stored(&KeyValues::values); }
+
+Vector Pressed::handed_over() const {
+  const Selection& selection = parts_->selections[0];
+  return to_vector<double>(selection.state.masked_select(selection.kept.unsqueeze(2)));
+}
+
+Vector Pressed::metric(const std::string& name) const {
+  Vector values;
+  for (size_t index = 0; index < parts_->layers.size(); ++index) {
+    Metrics metrics = parts_->selections[index].metrics;
+    if (const DecodePolicy* policy = parts_->layers[index].policy())
+      metrics.merge(policy->metrics());
+    if (metrics.contains(name)) values.push_back(metrics[name]);
+  }
+  return values;
+}
+
+bool Pressed::warns() const {
+  const DecodePolicy* policy = parts_->layers[0].policy();
+  return (policy != nullptr && !policy->warnings().empty()) ||
+         std::ranges::any_of(parts_->selections, [](auto& one) { return !one.warnings.empty(); });
+}
+
+int64_t Pressed::most_entries() const { return parts_->layers[0].most_own_entries(); }
+
+int64_t Pressed::bytes() const {
+  int64_t total = 0;
+  for (const LayerState& layer : parts_->layers) total += layer.bytes();
+  return total;
+}
+
+int64_t Pressed::peak_bytes() const { return parts_->peak_bytes; }
+
+Kept kept_by(std::string_view call, const Stream& layer, const Budget& budget) {
+  return Pressed(call, layer, {budget}).kept();
+}
+
+Matrix scores_by(std::string_view call, const Stream& layer) {
+  const Projected input(layer);
+  LayerView view({.spec = &input.spec}, input.prefill(layer.length()));
+  return to_matrix(make_scorer_from_call(call)->score(view).values.expand({layer.heads(), -1}));
+}
+
+std::vector<std::string> registered_presses() {
+  std::vector<std::string> names;
+  for (const auto& entry : press_registry()) names.push_back(entry.first);
+  return names;
+}
+
+std::string error_of(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+}  // namespace kvbench
