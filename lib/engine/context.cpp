@@ -11,6 +11,11 @@ Compression start_compression(const Query& query, const Cell& cell) {
 
 bool feeds_context(const Cell& cell) { return cell.press.press->traits().feeds_context; }
 
+int64_t entry_bytes(const Model& model) {
+  const auto element = static_cast<int64_t>(model.options().dtype().itemsize());
+  return RaggedCache::entry_bytes(model.manifest().head_dim, element);
+}
+
 }  // namespace
 
 const Cell& uncompressed_cell() {
@@ -128,14 +133,13 @@ Context::Opened Context::open_alone(const Query& query, const Cell& cell, Holdin
           notes(compression)};
 }
 
-int64_t Context::bytes_of(int64_t entries) const {
-  const auto element = static_cast<int64_t>(model_.options().dtype().itemsize());
-  return entries * RaggedCache::entry_bytes(model_.manifest().head_dim, element);
-}
+int64_t Context::bytes_of(int64_t entries) const { return entries * entry_bytes(model_); }
 
-int64_t Context::full_bytes() const {
-  const int64_t heads = model_.layers() * model_.manifest().kv_heads;
-  return bytes_of(heads * std::ssize(job_.context)) + heads * RaggedCache::kHeadBytes;
+int64_t Context::full_bytes() const { return full_cache_bytes(model_, std::ssize(job_.context)); }
+
+int64_t full_cache_bytes(const Model& model, int64_t tokens) {
+  const int64_t heads = model.layers() * model.manifest().kv_heads;
+  return heads * (tokens * entry_bytes(model) + RaggedCache::kHeadBytes);
 }
 
 }  // namespace kvbench

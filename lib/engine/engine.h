@@ -20,6 +20,9 @@ struct EngineOptions {
   bool details = false;
 };
 
+// What the uncompressed cache of a context of that many tokens holds.
+int64_t full_cache_bytes(const Model& model, int64_t tokens);
+
 // Prefills each context once and decodes its cells in batches.
 class Engine {
  public:
