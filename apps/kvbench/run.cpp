@@ -1,6 +1,7 @@
 // The commands that read a config.
 #include <fmt/format.h>
 
+#include "base/errors.h"
 #include "base/files.h"
 #include "base/interrupt.h"
 #include "base/json.h"
@@ -49,6 +50,23 @@ struct Run {
   }
 };
 
+// A slip of the shell's completion must not replace what the study is made from, or a record.
+void check_not_an_input(const Config& study, const std::filesystem::path& output) {
+  std::vector<std::string> inputs{study.file, study.model.name};
+  for (const ConfiguredTask& task : study.tasks) {
+    const Json path = task.resolved().value("path", Json());
+    if (path.is_string()) inputs.push_back(path.get<std::string>());
+  }
+  for (const std::string& input : inputs) {
+    std::error_code absent;
+    if (!std::filesystem::equivalent(input, output, absent)) continue;
+    throw InputError("{}: the config reads this file; choose another --output", output.string());
+  }
+  if (output.filename() == kRecordFile || output.filename() == kResultsFile) {
+    throw InputError("{}: this name is kept for a run's results; choose another", output.string());
+  }
+}
+
 struct Dataset {
   ConfigOptions config;
   std::string output;
@@ -61,6 +79,7 @@ struct Dataset {
 
   [[nodiscard]] int run() const {
     const Config study = load_config(config.file, config.settings);
+    check_not_an_input(study, output);
     const Bundle bundle(resolve_bundle(study.model));
     AtomicFile file(output);
     for (size_t task = 0; task < study.tasks.size(); ++task) {

@@ -129,10 +129,18 @@ template <typename T>
 struct Kind<std::vector<T>> {
   static std::string name() { return "a list, each " + Kind<T>::name(); }
   static std::vector<T> read(const Json& value, const auto& limit) {
-    if (!value.is_array()) return {Kind<T>::read(value, limit)};
+    if (!value.is_array()) return {read_lone(value, limit)};
     std::vector<T> items;
     for (const Json& item : value) items.push_back(Kind<T>::read(item, limit));
     return items;
+  }
+  static T read_lone(const Json& value, const auto& limit) {
+    try {
+      return Kind<T>::read(value, limit);
+    } catch (const InputError& error) {
+      if (!value.is_string() || call_text(value).find(',') == std::string::npos) throw;
+      throw InputError("{} (a list is written in brackets, as in JSON)", error.what());
+    }
   }
   static Json write(const std::vector<T>& field) { return field; }
   static Json schema(const auto& limit) {

@@ -8,6 +8,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/utf8.h"
+
 namespace kvbench {
 namespace {
 
@@ -28,6 +30,19 @@ size_t edit_distance(std::string_view left, std::string_view right) {
   return row.back();
 }
 
+// Lets "SnapKVPress" contain "snapkv", and "ExpectedAttention" equal "expected_attention".
+std::string plain_spelling(std::string_view name) {
+  std::string plain = to_lower(name);
+  std::erase_if(plain, [](char letter) { return letter == '_' || letter == '-'; });
+  return plain;
+}
+
+// A very short text lies in too many others to say anything.
+bool one_holds_the_other(const std::string& given, const std::string& known) {
+  return (given.size() >= 3 && known.find(given) != std::string::npos) ||
+         (known.size() >= 5 && given.find(known) != std::string::npos);
+}
+
 }  // namespace
 
 std::string suggestion(std::string_view given, const std::vector<std::string>& known) {
@@ -36,7 +51,7 @@ std::string suggestion(std::string_view given, const std::vector<std::string>& k
   size_t least = kLongestName;
   for (const std::string& name : known) {
     const size_t distance = edit_distance(given, name);
-    const bool is_part = given.size() >= 3 && name.find(given) != std::string::npos;
+    const bool is_part = one_holds_the_other(plain_spelling(given), plain_spelling(name));
     const bool is_close = distance <= std::max<size_t>(2, given.size() / 3);
     if ((is_part || is_close) && distance < least) {
       least = distance;

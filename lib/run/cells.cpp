@@ -75,6 +75,22 @@ void declare_choice(Params& params, PressChoice& choice) {
   declare_budgets(params, choice.budgets);
 }
 
+ConfiguredPress read_press(const Json& spec) {
+  try {
+    return configure_press(spec);
+  } catch (const InputError& error) {
+    // In kvpress, the ratio is a parameter of the press.
+    const std::string written = dump_json(spec);
+    if (written.find("compression_ratio") == std::string::npos &&
+        written.find("token_budget") == std::string::npos) {
+      throw;
+    }
+    throw InputError(R"({} (a press gets its budget from "compression_ratios" or "token_budgets", )"
+                     "in the config or in the outermost press object)",
+                     error.what());
+  }
+}
+
 PressChoice read_choice(Variant variant) {
   PressChoice choice;
   Json& spec = variant.value;
@@ -94,10 +110,11 @@ PressChoice read_choice(Variant variant) {
   }
   const std::string call = spec.is_string() ? spec.get<std::string>() : "";
   const bool is_control = call == kNoContextPress;
-  if (!is_control && !suggestion(call, {std::string(kNoContextPress)}).empty()) {
-    throw InputError("{}", unknown_name("press", call, {std::string(kNoContextPress)}));
+  const Choices control{std::string(kNoContextPress)};
+  if (!is_control && !suggestion(call, control).empty()) {
+    throw InputError("{}", unknown_name("press", call, control));
   }
-  choice.press = is_control ? parse_press(kBaselinePress) : configure_press(spec);
+  choice.press = is_control ? parse_press(kBaselinePress) : read_press(spec);
   choice.spec = is_control ? std::string(kNoContextPress) : choice.press.spec;
   if (!choice.label.empty() && !variant.choices.empty()) {
     choice.label += fmt::format(" ({})", fmt::join(variant.choices, ", "));

@@ -201,6 +201,20 @@ std::string locate_model(const std::string& name, const fs::path& folder) {
   return name;
 }
 
+// No key of a task is also one of the config.
+void refuse_task_keys(const Json& document, const std::string& file) {
+  for (const TaskType& type : task_types()) {
+    const std::unique_ptr<Task> task = type.make();
+    Params params;
+    task->declare(params);
+    for (const Params::Entry& entry : params.entries()) {
+      if (!document.contains(entry.name)) continue;
+      throw InputError(R"({0}: unknown key "{1}"; it belongs in a task, as tasks.0.{1})", file,
+                       entry.name);
+    }
+  }
+}
+
 void check_values(const Config& config) {
   if (config.protocols.empty()) throw InputError("protocol must hold at least one protocol");
   if (config.output.empty()) throw InputError("output must not be empty");
@@ -230,6 +244,7 @@ Config parse_config(const Json& document, const fs::path& file) {
   Config config;
   config.file = file.string();
   config.output = ("results" / file.stem()).string();
+  refuse_task_keys(document, config.file);
   Declarations(config).apply(config.file, document);
   drop_repeated(config.protocols);
   drop_repeated(config.diagnostics);

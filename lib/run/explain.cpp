@@ -103,6 +103,16 @@ std::vector<Outcome> answer_again(const Plan& plan, const Group& group, const Tr
   return outcomes;
 }
 
+// As in the record, a press that acts only while decoding is judged by what it left at the end.
+const KeptPositions& positions_to_show(const Outcome& outcome, size_t context_tokens) {
+  for (const auto& layer : outcome.kept) {
+    for (const std::vector<int32_t>& head : layer) {
+      if (head.size() < context_tokens) return outcome.kept;
+    }
+  }
+  return outcome.final_kept;
+}
+
 void measure_kept(const KeptPositions& kept, Explanation& explanation) {
   const std::vector<int32_t>& evidence = explanation.evidence;
   std::vector<double>& shares = explanation.kept_share;
@@ -148,7 +158,7 @@ Explanation explain_trial(const Plan& plan, const Group& group, const Trial& tri
   for (const Token token : trial.prompt.context) {
     explanation.pieces.push_back(tokenizer.piece(token));
   }
-  measure_kept(outcomes[1].kept, explanation);
+  measure_kept(positions_to_show(outcomes[1], trial.prompt.context.size()), explanation);
   if (outcomes.size() == 2) {
     explanation.warnings.emplace_back("the sample has no evidence in its context to put back");
   } else if (outcomes[2].error.empty()) {

@@ -52,8 +52,10 @@ Json answer_json(const ScoredAnswer& answer) {
 std::string to_text(const Explanation& explanation) {
   std::string text = "Context, with [-what most heads dropped-]:\n";
   text += printable_lines(marked_context(explanation));
-  text += fmt::format("\nQuestion: {}\nExpected: {}\n", printable(explanation.question),
-                      printable(fmt::format("{}", fmt::join(explanation.answers, ", "))));
+  if (!explanation.answers.empty()) {
+    text += fmt::format("\nQuestion: {}\nExpected: {}\n", printable(explanation.question),
+                        printable(fmt::format("{}", fmt::join(explanation.answers, ", "))));
+  }
   if (!explanation.evidence_kept.empty()) {
     text += fmt::format("\nShare of the evidence ({} tokens) kept, by layer:\n{:.2f}\n",
                         explanation.evidence.size(), fmt::join(explanation.evidence_kept, " "));

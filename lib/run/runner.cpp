@@ -97,6 +97,10 @@ void load_and_sweep(const Plan& plan, const Survey& survey, const Backlog& backl
 }
 
 RunResult run_plan(const Plan& plan, const RunOptions& options) {
+  constexpr size_t kNoticeableWait = 500;
+  if (plan.groups().size() > kNoticeableWait) {
+    options.note(fmt::format("making and checking {} contexts", plan.groups().size()));
+  }
   const Survey survey = survey_plan(plan);
   Store store(plan.config().output, options.fresh);
   for (const std::string& notice : store.notices()) options.note(notice);

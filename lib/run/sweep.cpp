@@ -53,10 +53,10 @@ void copy_measurements(const Outcome& outcome, Record& record) {
 }
 
 // The engine measured no_context against its own short prompt, not against the sample's.
-void relate_to_sample(const Asked& asked, Record& record) {
+void relate_to_sample(const Asked& asked, const Model& model, Record& record) {
   const int64_t whole = std::max(record.context_tokens, asked.prefilled);
   record.measured_ratio = 1 - (static_cast<double>(asked.prefilled) / static_cast<double>(whole));
-  record.full_cache_bytes = record.full_cache_bytes * whole / asked.prefilled;
+  record.full_cache_bytes = full_cache_bytes(model, whole);
   record.kept_hash.clear();
   record.layer_metrics.clear();
   record.metrics = asked.trial->sample->metrics;
@@ -67,6 +67,7 @@ class Sweep {
  public:
   Sweep(const Plan& plan, const Model& model, Store& store, int64_t lines, SweepCounts& counts)
       : plan_(&plan),
+        model_(&model),
         store_(&store),
         counts_(&counts),
         progress_(lines),
@@ -157,7 +158,7 @@ class Sweep {
     record.context_tokens = std::ssize(trial.prompt.context);
     record.truncated_tokens = trial.prompt.tokens_cut;
     copy_measurements(outcome, record);
-    if (cell.is_no_context()) relate_to_sample(asked, record);
+    if (cell.is_no_context()) relate_to_sample(asked, *model_, record);
     return record;
   }
 
@@ -169,6 +170,7 @@ class Sweep {
   }
 
   const Plan* plan_;
+  const Model* model_;
   Store* store_;
   SweepCounts* counts_;
   Progress progress_;

@@ -44,6 +44,7 @@ TEST_CASE("the nearest name is suggested only if it is near") {
   CHECK(suggestion("snapk", known) == "; did you mean \"snapkv\"?");
   CHECK(suggestion("KNORM", known) == "; did you mean \"knorm\"?");
   CHECK(suggestion("stream", known) == "; did you mean \"streaming_llm\"?");
+  CHECK(suggestion("StreamingLLMPress", known) == "; did you mean \"streaming_llm\"?");
   CHECK(unknown_name("press", "zzz", known) ==
         "unknown press \"zzz\"; choose from knorm, snapkv, streaming_llm");
   CHECK(unknown_name("key", "a", {}) == "unknown key \"a\"; there are none");

@@ -104,6 +104,15 @@ def test_an_unsupported_model_leaves_no_file(study):
     assert not list(study.folder.glob("*gpt2.pt*"))
 
 
+@pytest.mark.parametrize("name", ["study.json", "rows.jsonl", "predictions.jsonl"])
+def test_dataset_replaces_neither_its_inputs_nor_a_record(study, name):
+    study.write()
+    (study.folder / "predictions.jsonl").write_text("a record")
+    before = (study.folder / name).read_bytes()
+    study.kvbench("dataset", "--config", "study.json", "--output", f"./{name}", status=2)
+    assert (study.folder / name).read_bytes() == before
+
+
 def test_bad_input_moves_no_results_aside(study):
     study.write(rows=1)
     study.run()

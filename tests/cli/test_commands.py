@@ -14,6 +14,7 @@ def test_every_command_has_help_with_an_example(study):
 
 def test_presses_and_tasks_show_their_parameters(study):
     assert re.search(r"window_size .*default 64", study.kvbench("presses", "snapkv").stdout)
+    assert "without its context" in study.kvbench("presses", "no_context").stdout
     assert re.search(r"^ruler  ", study.kvbench("tasks").stdout, re.MULTILINE)
     task = json.loads(study.kvbench("tasks", "jsonl", "--json").stdout)
     assert [entry["name"] for entry in task["parameters"] if entry["required"]] == ["path"]
@@ -85,6 +86,17 @@ def test_explain_shows_what_was_dropped(explained):
         recorded = explained.answers()["rows-1", cell, "question_hidden", 0]
         assert kept[name]["text"] == recorded["prediction"]
     assert kept["restored"] == kept["pressed"]
+
+
+def test_explain_follows_a_press_that_evicts_only_while_decoding(study):
+    row = study.row(0) | {"context": "zq17 " + study.row(0)["context"], "answer": "zq17"}
+    press = "decoding(streaming_llm(n_sink=1),compression_interval=2)"
+    study.write(rows=[row], presses=press, compression_ratios=[], token_budgets=12)
+    study.run("--set", "tasks.0.ignore_eos=true")
+    (line,) = (line for line in study.lines() if line["press"] != "none")
+    shown = json.loads(explain(study, "rows-0", "--json", cell=line["cell_id"]).stdout)
+    assert line["metrics"]["evidence_kept"] == 0
+    assert shown["evidence_kept"] == [0, 0, 0, 0]
 
 
 def test_explain_says_what_it_cannot_find(explained):

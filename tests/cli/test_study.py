@@ -2,6 +2,8 @@ import json
 import math
 import os
 import pty
+from itertools import combinations
+from statistics import mean
 
 import pytest
 
@@ -83,6 +85,29 @@ def test_sampling_repeats_differ_and_resume_to_the_same_answers(make_study):
     assert len({whole.answers()["rows-0", "none", HIDDEN, n]["prediction"] for n in range(4)}) > 1
 
 
+def test_pass_at_k_is_the_chance_that_one_of_k_repeats_is_right(study):
+    rows = [study.row(seed, answer="w") for seed in range(3)]
+    study.write(rows=rows, presses=[], sampling={"temperature": 2, "repeats": 6})
+    study.run()
+    chances = []
+    for sample in ("rows-0", "rows-1", "rows-2"):
+        right = [study.answers()[sample, "none", HIDDEN, n]["score"] == 100 for n in range(6)]
+        chances.append(mean(any(pair) for pair in combinations(right, 2)))
+    assert 0 < mean(chances) < 1
+    table = study.kvbench("table", "out", "--metric", "pass@2", "--digits", 3).stdout
+    assert f" {100 * mean(chances):.3f} " in table
+
+
+@pytest.mark.parametrize("task", [WINDOWS, {"name": "jsonl", "path": "rows.jsonl"}])
+def test_diagnostics_are_zero_without_eviction_and_grow_with_it(study, task):
+    study.write(rows=1, tasks=task, presses="streaming_llm", compression_ratios=[0, 0.1, 0.9])
+    study.run("--set", 'diagnostics=["kl", "attention_loss"]')
+    for metric in ("kl", "top1_flips", "attention_loss"):
+        none, zero, little, much = (cell["metrics"][metric] for cell in study.results()["cells"])
+        assert (none, zero) == pytest.approx((0, 0), abs=1e-5)
+        assert 0 < little < much
+
+
 def test_an_answer_ends_before_its_stop_string(study):
     study.write(rows=1, presses=[])
     study.run("--set", "tasks.0.max_new_tokens=12", "--set", "tasks.0.ignore_eos=true")
@@ -156,9 +181,14 @@ def test_degenerate_contexts_give_finite_scores_or_a_stated_error(study):
             assert any(letter.isdigit() for letter in line["error"]), line["error"]
 
 
-def test_a_press_that_evicts_nothing_is_reported(study):
-    study.write(rows=1, presses="knorm", compression_ratios=[], token_budgets=1000)
+@pytest.mark.parametrize("protocol", [HIDDEN, "whole_prompt"])
+def test_a_press_that_evicts_nothing_is_reported(study, protocol):
+    rows = [study.row(0, words=10), study.row(1, words=200)]
+    budgets = {"compression_ratios": [], "token_budgets": 100}
+    study.write(rows=rows, presses=["knorm", "h2o"], protocol=protocol, **budgets)
     assert "nothing was evicted" in study.run().stderr
+    warned = {(line["sample_id"], line["press"]) for line in study.lines() if line["warnings"]}
+    assert warned == {("rows-0", "knorm"), ("rows-0", "h2o")}
     assert any("nothing was evicted" in warning for warning in study.results()["warnings"])
     alone = study.generate("the key", "--press", "knorm", "--token-budget", 1000)
     assert alone["warnings"] == ["nothing was evicted"]
@@ -167,7 +197,8 @@ def test_a_press_that_evicts_nothing_is_reported(study):
 def test_a_press_that_evicts_only_while_decoding_is_not_reported(study):
     words = ["--press", "h2o", "--token-budget", 16, "--no-chat-template", "--ignore-eos"]
     alone = study.generate("the key", *words, "--max-new-tokens", 40)
-    assert (alone["measured_ratio"], alone["warnings"]) == (0, [])
+    assert alone["cache_bytes"] >= alone["full_cache_bytes"]
+    assert alone["warnings"] == []
 
 
 def test_an_answer_far_longer_than_a_ratios_budget_is_reported(study):

@@ -107,12 +107,23 @@ TEST_CASE("errors name the file, the place and the cause") {
        R"(presses[1]: knorm@8tokens is labelled "B" here and "A" in presses[0])"},
       {R"("presses": "no-context")",
        R"(presses[0]: unknown press "no-context"; did you mean "no_context"?)"},
+      {R"("samples": 2)", R"(unknown key "samples"; it belongs in a task, as tasks.0.samples)"},
+      {R"("token_budgets": "8,16")",
+       R"~(token_budgets must be an integer, got "8,16" (a list is written in brackets, as in JSON))~"},
       {R"("tasks": [])", "tasks must hold at least one task"},
       {R"("tasks": ["ruler", "ruller"])",
        R"(tasks[1]: unknown task "ruller"; did you mean "ruler"?)"},
       {R"("protocol": [])", "protocol must hold at least one protocol"}};
   for (const auto& [members, message] : cases) {
     CHECK(error_with(members) == std::string("study.json: ") + message);
+  }
+}
+
+TEST_CASE("a ratio that is given as in kvpress is pointed to its place") {
+  for (const char* press :
+       {R"~("knorm(compression_ratio=0.5)")~", R"({"name": "snapkv", "compression_ratio": 0.5})"}) {
+    const std::string error = error_with(fmt::format(R"("presses": [{}])", press));
+    CHECK(error.find(R"(gets its budget from "compression_ratios")") != std::string::npos);
   }
 }
 
