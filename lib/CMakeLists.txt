@@ -29,6 +29,8 @@ kvbench_module(engine USES presses)
 kvbench_module(tasks USES text)
 kvbench_module(results USES base
   PACKAGES simdjson::simdjson yaml-cpp::yaml-cpp kvbench::boost_math)
+set_source_files_properties(results/record_parser.cpp results/study.cpp
+  PROPERTIES COMPILE_OPTIONS -O2)
 kvbench_module(run USES engine tasks results PACKAGES indicators::indicators)
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS *.h *.cpp)
 add_custom_command(OUTPUT build_id.cpp DEPENDS ${all_sources}

@@ -166,6 +166,8 @@ struct Compare {
     options.add("--max-drop", gate.max_drop, at_least(0),
                 "The points that a cell may lose. Without it, a significant loss fails.");
     options.add("--max-kl-rise", gate.max_kl_rise, at_least(0), "How far a cell's kl may rise.");
+    options.add("--max-kl-fall", gate.max_kl_fall, at_least(0),
+                "How far it may fall, for a change that should alter nothing.");
     options.add("--unpaired", gate.unpaired, "Compares means although the prompts differ.");
     options.add("--format", format, Choices{"text", "markdown"}, "The form of what is printed.");
     options.add("--junit", junit, "Writes a JUnit file with a test for each cell.");

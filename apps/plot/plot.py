@@ -5,6 +5,7 @@ Figure N is written to FOLDER/N.FORMAT. The fields are those of lib/results/figu
 
 import json
 import math
+import re
 import sys
 import textwrap
 import warnings
@@ -26,10 +27,12 @@ MARKERS = "os^vDP<>Xh*"
 COLOURS = [f"C{index}" for index in range(10)]
 SETTINGS: Any = {
     "font.size": 8,
-    "axes.titlesize": 8,
+    "axes.titlesize": 7.5,
     "figure.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.06,
     "legend.frameon": False,
     "text.parse_math": False,  # a label is the user's text, dollars included
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
@@ -44,14 +47,27 @@ METADATA: dict[str, dict[str, None]] = {
 }
 
 
+def wrapped(title: str, width: int) -> str:
+    """Breaks a title between the names that it lists, and within one only if it must."""
+    lines = [""]
+    for name in re.split(r"(?<=, )", title):
+        if lines[-1] and len(lines[-1] + name.rstrip()) > width:
+            lines.append("")
+        lines[-1] += name
+    return "\n".join(textwrap.fill(line, width) for line in lines)
+
+
 def make_axes(figure: Figure, panels: list[Fields], columns: int) -> list[Axes]:
+    """Leaves out a label that the panel to the left, or the one below, has too."""
     rows = math.ceil(len(panels) / columns)
     all_axes = []
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        axes.set_title(textwrap.fill(panel["title"], 100 // columns))
-        axes.set_xlabel(panel["x_label"])
-        axes.set_ylabel(panel["y_label"])
+        axes.set_title(wrapped(panel["title"], 84 // columns))
+        if index + columns >= len(panels):
+            axes.set_xlabel(panel["x_label"])
+        if index % columns == 0 or panel["y_label"] != panels[index - 1]["y_label"]:
+            axes.set_ylabel(panel["y_label"])
         all_axes.append(axes)
     return all_axes
 
@@ -80,18 +96,21 @@ def draw_curves(figure: Figure, panels: list[Fields]) -> None:
     names = list(dict.fromkeys(curve["name"] for panel in panels for curve in panel["curves"]))
     columns = min(len(panels), 2)
     longest = max(map(len, names), default=0)
-    legend_columns = max(1, min(5, 100 // (longest + 8)))
+    legend_columns = max(1, min(5, 105 // (longest + 8)))
     height = math.ceil(len(panels) / columns) * (3.2 if columns == 1 else 2.5)
     figure.set_size_inches(WIDTH, height + 0.17 * math.ceil((len(names) + 2) / legend_columns))
     legend: dict[str, Artist] = {}
+    scales: dict[str, Axes] = {}
     for axes, panel in zip(make_axes(figure, panels, columns), panels, strict=True):
+        # Panels of one measure are there to be compared.
+        if scales.setdefault(panel["y_label"], axes) is not axes:
+            axes.sharey(scales[panel["y_label"]])
         for index, level in enumerate(panel["levels"]):
             legend[level["name"]] = draw_level(axes, level, index)
         # Many bands would hide each other's lines.
-        band_alpha = max(0.04, min(0.18, 0.6 / max(len(panel["curves"]), 1)))
+        band_alpha = max(0.04, min(0.18, 0.4 / max(len(panel["curves"]), 1)))
         for curve in panel["curves"]:
             legend[curve["name"]] = draw_curve(axes, curve, names.index(curve["name"]), band_alpha)
-        axes.set_xlim(left=0)
         axes.grid(color="0.9", linewidth=0.5)
         axes.set_axisbelow(True)
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=legend_columns)
@@ -117,8 +136,8 @@ def draw_heat_map(axes: Axes, panel: Fields, with_numbers: bool) -> AxesImage:
 
 def draw_heat_maps(figure: Figure, panels: list[Fields], label: str) -> None:
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    panel_height = 0.85 + 0.13 * min(max(len(panels[0]["heat"]), 3), 60)
-    figure.set_size_inches(WIDTH, 0.4 + math.ceil(len(panels) / columns) * panel_height)
+    panel_height = 0.7 + 0.13 * min(max(len(panels[0]["heat"]), 3), 60)
+    figure.set_size_inches(WIDTH, 0.55 + math.ceil(len(panels) / columns) * panel_height)
     all_axes = make_axes(figure, panels, columns)
     with_numbers = len(panels) == 1 and bool(panels[0]["column_names"])
     for axes, panel in zip(all_axes, panels, strict=True):
@@ -130,7 +149,7 @@ def draw_heat_maps(figure: Figure, panels: list[Fields], label: str) -> None:
 def draw(description: Fields) -> Figure:
     figure = Figure(layout="constrained")
     if description["title"]:
-        figure.suptitle(textwrap.fill(description["title"], 95))
+        figure.suptitle(wrapped(description["title"], 90))
     panels = description["panels"]
     if panels[0]["heat"]:
         draw_heat_maps(figure, panels, description["heat_label"])

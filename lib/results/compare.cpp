@@ -59,12 +59,15 @@ void check_kl(const CellResults& base, const CellResults& fresh, const Gate& gat
   std::optional<Estimate> rise = paired_difference(fresh, base, kKl);
   if (gate.unpaired && after) rise = unpaired_difference(*after, *before);
   if (rise) verdict.kl_rise = rise->mean;
-  if (!gate.max_kl_rise || !verdict.change) return;
+  if (!gate.watches_kl() || !verdict.change) return;
   if (!rise || rise->samples < std::min(before->samples, verdict.change->samples)) {
     verdict.failures.emplace_back("kl is missing");
-  } else if (rise->mean > *gate.max_kl_rise) {
+  } else if (gate.max_kl_rise && rise->mean > *gate.max_kl_rise) {
     verdict.failures.push_back(
         fmt::format("kl rose by {:.3g}, more than {}", rise->mean, *gate.max_kl_rise));
+  } else if (gate.max_kl_fall && -rise->mean > *gate.max_kl_fall) {
+    verdict.failures.push_back(
+        fmt::format("kl fell by {:.3g}, more than {}", -rise->mean, *gate.max_kl_fall));
   }
 }
 
@@ -127,7 +130,7 @@ void check_baseline(const Study& base, const Gate& gate) {
         base.cells, [&](const CellResults& cell) { return mean_of(cell, column).has_value(); });
   };
   if (!has(kScore)) throw InputError("{}: the baseline has no scores", base.name);
-  if (gate.max_kl_rise && !has(kKl)) {
+  if (gate.watches_kl() && !has(kKl)) {
     throw InputError(R"({}: the baseline has no kl; run it with "diagnostics": ["kl"])", base.name);
   }
 }

@@ -14,7 +14,11 @@ struct Gate {
   // Of the mean score. Without it, a cell fails if it is significantly worse.
   std::optional<double> max_drop;
   std::optional<double> max_kl_rise;
+  // A fault can help by luck, so a change that should alter nothing is held both ways.
+  std::optional<double> max_kl_fall;
   bool unpaired = false;  // compares means, so that the samples may differ
+
+  [[nodiscard]] bool watches_kl() const { return max_kl_rise || max_kl_fall; }
 };
 
 struct Verdict {

@@ -230,12 +230,16 @@ Figure kept_figure(const Study& study) {
     return shares != cell->layer_means.end() && !shares->second.empty() &&
            !cell->info.is_reference();
   });
-  const size_t all = entries.size();
   // Most presses give every head the same share, which makes a map of one colour.
-  if (!std::ranges::all_of(entries, keeps_evenly)) std::erase_if(entries, keeps_evenly);
+  const bool all_even = std::ranges::all_of(entries, keeps_evenly);
+  const bool omits_even = !all_even && std::erase_if(entries, keeps_evenly) > 0;
+  const size_t all = entries.size();
   keep_at_most(kMostHeatMaps, study, entries);
   const Titles titles(entries);
-  Figure figure{.title = titles.of_figure(entries.size(), all), .heat_label = "kept (%)"};
+  Figure figure{.title = titles.of_figure(entries.size(), all),
+                .heat_label = "kept (%)",
+                .is_flat = all_even};
+  if (omits_even) figure.title += "; the other presses keep the same share in every head";
   for (const Entry& entry : entries) {
     figure.panels.push_back({.title = titles.of_panel(entry.place),
                              .x_label = "layer",

@@ -37,6 +37,7 @@ struct Panel {
 struct Figure {
   std::string title;
   std::string heat_label;
+  bool is_flat = false;       // each of its heat maps has a single colour
   std::vector<Panel> panels;  // none if the study lacks the data
 };
 

@@ -147,7 +147,8 @@ class GridBuilder {
       return names;
     }
     for (const auto& [rank, column] : columns_) {
-      names.push_back(column.name.empty() ? ranking.measure : column.name);
+      const std::string name = sizes_in_footer() ? spelled_budget(column.name) : column.name;
+      names.push_back(name.empty() ? ranking.measure : name);
     }
     return names;
   }

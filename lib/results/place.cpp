@@ -61,12 +61,14 @@ Place without(Place place, const std::vector<Dimension>& dimensions) {
   return place;
 }
 
+std::string spelled_budget(const std::string& name) {
+  return name.empty() || name.find(' ') != std::string::npos ? name : "ratio " + name;
+}
+
 std::string place_name(const Place& place) {
   std::vector<std::string> names(place.begin(), place.end());
   if (!place[kTask].empty()) names[kCategory].clear();
-  if (!place[kRatio].empty() && place[kRatio].find(' ') == std::string::npos) {
-    names[kRatio] = "ratio " + place[kRatio];
-  }
+  names[kRatio] = spelled_budget(place[kRatio]);
   std::erase(names, "");
   return listed(names, names.size());
 }

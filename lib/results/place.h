@@ -33,6 +33,8 @@ using Place = std::array<std::string, kDimensions>;
 
 Place place_of(const CellResults& cell);
 Place without(Place place, const std::vector<Dimension>& dimensions);
+// "ratio 0.5" for "0.5". The names of other budgets explain themselves.
+std::string spelled_budget(const std::string& name);
 // "SmolLM2, ruler, 1024 tokens, question_hidden"
 std::string place_name(const Place& place);
 

@@ -20,6 +20,7 @@ constexpr size_t kLargestTables = 900'000;  // bytes of one section
 constexpr size_t kMostWarnings = 100;
 constexpr size_t kMostFlipCells = 150;
 constexpr size_t kFlipExamples = 4;
+constexpr size_t kLongestId = 60;
 constexpr size_t kLongestAnswer = 200;
 
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
@@ -36,7 +37,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
        max-width: 68rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #d5dae2; }
 h3 { font-size: 0.95rem; margin-bottom: 0.3rem; }
-nav a { margin-right: 0.9rem; color: #1f5fa8; }
+nav a { margin-right: 0.9rem; color: #1f5fa8; white-space: nowrap; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.2rem 0.7rem; text-align: left; vertical-align: top; }
@@ -47,12 +48,14 @@ th[aria-sort=ascending]::after { content: " \25B2"; }
 th[aria-sort=descending]::after { content: " \25BC"; }
 tbody tr:nth-child(even) { background: #f4f6f9; }
 .number { text-align: right; white-space: nowrap; }
+td small { display: inline-block; min-width: 5.4em; text-align: left; }
 small, .note { color: #586274; }
 .note { font-size: 0.85rem; margin: 0.3rem 0; }
 .alarms { background: #fff6e0; border-left: 4px solid #d99a00; padding: 0.6rem 1rem 0.6rem 2rem; }
 figure { margin: 0; }
 figure svg { width: 100%; max-width: 56rem; height: auto; }
 summary { cursor: pointer; }
+details td:first-child { white-space: nowrap; }
 details table { margin-bottom: 0.8rem; }
 </style>
 </head>
@@ -106,7 +109,7 @@ std::string bounded_html(Sheet sheet) {
     }
     html = to_html(sheet);
   }
-  return html + note("Cut short to keep the page small. `kvbench table` prints all of it.");
+  return html + note("Cut short to keep the page small. kvbench table prints all of it.");
 }
 
 std::string warnings_html(const Study& study) {
@@ -125,13 +128,15 @@ std::string examples_html(const Flips& flips) {
     return GridCell{.text = abbreviated(text, kLongestAnswer)};
   };
   for (const auto& [baseline, pressed] : flips.examples) {
-    grid.rows.push_back({quote(pressed.sample_id),
+    grid.rows.push_back({{.text = abbreviated(pressed.sample_id, kLongestId)},
                          quote(listed(pressed.answers, pressed.answers.size())),
                          quote(baseline.prediction),
                          quote(pressed.prediction),
                          {.text = NumberStyle{}.number(pressed.score), .sort_key = pressed.score}});
   }
-  return grid.rows.empty() ? "" : to_html({.grids = {grid}});
+  if (grid.rows.empty()) return "";
+  const std::string cell = abbreviated(flips.examples.front().pressed.cell.cell_id, kLongestAnswer);
+  return to_html({.grids = {grid}, .notes = {"The cell's id is " + cell}});
 }
 
 std::string flips_html(const Study& study) {
@@ -139,7 +144,7 @@ std::string flips_html(const Study& study) {
   if (all.empty()) return "";
   std::string html = note(
       "Samples with full marks uncompressed and fewer under a press. "
-      "`kvbench explain` shows what was dropped of one.");
+      "kvbench explain shows what was dropped of one.");
   Place panel;
   size_t shown = 0;
   for (const Flips& flips : all) {
@@ -174,12 +179,19 @@ std::vector<Section> figure_sections(const Study& study, const std::string& meas
   for (const auto& [kind, title] : kKinds) {
     Figure figure = make_figure(study, kind, measure);
     if (figure.panels.empty()) continue;
-    figures.push_back(std::move(figure));
     sections.push_back({.title = title});
+    if (figure.is_flat) {
+      sections.back().html = note("Each of these presses keeps the same share in every head.");
+    } else {
+      figures.push_back(std::move(figure));
+    }
   }
   const std::vector<std::string> drawings = draw_figures(figures, "svg");
-  for (size_t at = 0; at < sections.size(); ++at) {
-    sections[at].html = "<figure>" + drawings[at].substr(drawings[at].find("<svg")) + "</figure>\n";
+  auto drawing = drawings.begin();
+  for (Section& section : sections) {
+    if (!section.html.empty()) continue;
+    section.html = "<figure>" + drawing->substr(drawing->find("<svg")) + "</figure>\n";
+    ++drawing;
   }
   return sections;
 }
@@ -197,7 +209,9 @@ std::vector<Section> sections_of(const Study& study, const ReportOptions& option
   sections.insert(
       sections.end(),
       {{"By task", table("task")},
-       {"Largest compression", bounded_html({.grids = tolerance_grids(entries, options.max_loss)})},
+       {"Largest compression",
+        bounded_html({.grids = tolerance_grids(entries, options.max_loss),
+                      .notes = {"A dash: not even the mildest budget stays within that loss."}})},
        {"Against the controls",
         bounded_html({.grids = control_grids(study),
                       .notes = {"Paired differences at the same budget (Holm, 5%)."}})},
@@ -218,7 +232,9 @@ std::string render_report(const Study& study, const ReportOptions& options) {
     links += fmt::format("<a href=\"#{}\">{}</a>\n", id, title);
     body += fmt::format("<section id=\"{}\">\n<h2>{}</h2>\n{}</section>\n", id, title, html);
   }
-  return fmt::format("{}{}<nav>\n{}</nav>\n{}{}", kHead, note(study.name), links, body, kTail);
+  return fmt::format("{}{}<nav>\n{}</nav>\n{}{}", kHead,
+                     note(study.name + ". A click on a column's header sorts by it."), links, body,
+                     kTail);
 }
 
 }  // namespace kvbench

@@ -94,15 +94,34 @@ void assign(const Json& value, std::optional<T>& field) {
   field = value.get<T>();
 }
 
+// Leaves the field as it is if the object has none, or null.
+template <typename T>
+bool read_field(const Json& object, const char* name, T& field) {
+  if (!object.contains(name) || object[name].is_null()) return false;
+  try {
+    assign(object[name], field);
+  } catch (const Json::type_error&) {
+    throw InputError("\"{}\" cannot be {}", name, excerpt(object[name]));
+  }
+  return true;
+}
+
+template <typename T>
+T required_field(const Json& object, const char* name) {
+  T field{};
+  if (!read_field(object, name, field)) throw InputError("\"{}\" is missing", name);
+  return field;
+}
+
 RunState state_in(const Json& results) {
-  check_format_version(results.at("format_version").get<int64_t>());
-  RunState state{.complete = results.at("complete").get<bool>(),
-                 .warnings = results.value("run_warnings", std::vector<std::string>{})};
-  for (const Json& cell : results.at("cells")) {
-    PlannedCell planned{.lines = cell.value("planned_lines", int64_t{0})};
-    visit_cell_fields(planned.info, [&](const char* name, auto& field) {
-      if (cell.contains(name) && !cell[name].is_null()) assign(cell[name], field);
-    });
+  check_format_version(required_field<int64_t>(results, "format_version"));
+  RunState state{.complete = required_field<bool>(results, "complete")};
+  read_field(results, "run_warnings", state.warnings);
+  for (const Json& cell : required_field<std::vector<Json>>(results, "cells")) {
+    PlannedCell planned;
+    read_field(cell, "planned_lines", planned.lines);
+    visit_cell_fields(planned.info,
+                      [&](const char* name, auto& field) { read_field(cell, name, field); });
     if (planned.lines > 0) state.plan.push_back(std::move(planned));
   }
   return state;
@@ -144,7 +163,7 @@ Study read_results(const fs::path& path, bool all_cells) {
   RunState state;
   try {
     state = state_in(results);
-  } catch (const std::exception& cause) {
+  } catch (const InputError& cause) {
     throw InputError("{}: {}", file.string(), cause.what());
   }
   return read_study(folder, state, results.value("config", Json()), all_cells);

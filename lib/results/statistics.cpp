@@ -144,6 +144,26 @@ Interval percent_interval(const Moments& moments) {
   return allow_for_unseen(interval, moments, {.low = 0, .high = kFull});
 }
 
+// A task whose few samples agree adds no variance to an average, yet is far from certain. So the
+// interval also holds the tasks' own, squared and added as in unpaired_difference.
+Interval average_interval(Strata strata, const Moments& moments) {
+  const Interval pooled = percent_interval(moments);
+  if (strata.size() == 1) return pooled;
+  double shares = 0;
+  double below = 0;
+  double above = 0;
+  for (const Stratum& stratum : strata) {
+    const std::optional<Moments> own = moments_of({&stratum, 1});
+    if (!own) continue;
+    const Interval interval = percent_interval(*own);
+    shares += stratum.share;
+    below = std::hypot(below, stratum.share * (own->mean - interval.low));
+    above = std::hypot(above, stratum.share * (interval.high - own->mean));
+  }
+  return {.low = std::clamp(moments.mean - (below / shares), 0.0, pooled.low),
+          .high = std::clamp(moments.mean + (above / shares), pooled.high, kFull)};
+}
+
 Difference percent_difference(const Moments& moments) {
   const auto normal_test = [](double z) { return std::erfc(z / std::numbers::sqrt2); };
   // Without a variance, assume the largest that a difference of percentages can have.
@@ -190,7 +210,7 @@ std::optional<Estimate> estimate(Strata strata, Scale scale) {
   if (!moments) return std::nullopt;
   const Estimate plain{
       .mean = moments->mean,
-      .ci95 = scale == Scale::kPercent ? percent_interval(*moments) : t_interval(*moments),
+      .ci95 = scale == Scale::kPercent ? average_interval(strata, *moments) : t_interval(*moments),
       .samples = moments->samples};
   if (scale != Scale::kLogarithmic) return plain;
   return transformed(plain, [](double value) { return std::exp(value); });

@@ -33,6 +33,12 @@ TEST_CASE("the gate fails a drop, and a rise of kl that no score shows") {
   CHECK(failures(pressed("1110", 0.5)) == "kl rose by 0.25, more than 0.1");
 }
 
+TEST_CASE("a fall of kl fails only where that is asked for") {
+  CHECK(failures(pressed("1110", 0.05), {.max_kl_fall = 0.1}) == "kl fell by 0.2, more than 0.1");
+  CHECK(failures(pressed("1110", 0.2), {.max_kl_fall = 0.1}).empty());
+  CHECK(failures(pressed("1110", 0.9), {.max_kl_fall = 0.1}).empty());
+}
+
 TEST_CASE("nothing passes the gate by being absent") {
   CHECK(failures({}) == "the cell is missing");
   CHECK(failures(pressed("111")) == "1 sample missing");

@@ -111,6 +111,12 @@ TEST_CASE("the errors of tasks add up in their average") {
       0.183277942115, 0.538388724552);
 }
 
+TEST_CASE("an average of tasks whose samples agree stays uncertain") {
+  // 50 * (1 + confint_proportions_2indep(5, 5, 5, 5, method="newcomb"))
+  const std::vector tasks{task(Values(5, 100))[0], task(Values(5, 0), {5, 6, 7, 8, 9})[0]};
+  check_interval(estimate(tasks, Scale::kPercent), 28.27587676, 71.72412324);
+}
+
 TEST_CASE("perplexity is weighted by tokens") {
   // exp of WLS(log(perplexities), ones, weights=tokens), clustered by sample
   auto strata = task({12, 18.5, 9.25, 30, 14});

@@ -173,6 +173,21 @@ TEST_CASE("any other damage names its line, and the file is left alone") {
   }
 }
 
+TEST_CASE("a damaged results.json names the field") {
+  const Scratch folder;
+  folder.write(kRecordFile, "");
+  const auto error = [&](std::string_view text) {
+    folder.write(kResultsFile, text);
+    return folder.error_in([&] { read_results(folder.path()); });
+  };
+  CHECK(error("[]") == R"(results.json: "format_version" is missing)");
+  CHECK(error(R"({"format_version": 2})").starts_with("results.json: format_version is 2"));
+  CHECK(error(R"({"format_version": 1, "complete": 3})") ==
+        R"(results.json: "complete" cannot be 3)");
+  CHECK(error(R"({"format_version": 1, "complete": true, "cells": [{"press": 7}]})") ==
+        R"(results.json: "press" cannot be 7)");
+}
+
 TEST_CASE("a byte-order mark, CRLF, blank lines and no final newline change nothing") {
   const Scratch folder;
   const Records records = cell("none", 0, "10");
