@@ -217,7 +217,7 @@ TEST_CASE("cold_prompt: the worked examples") {
   const Vector row = attention_row(kExample, 0, 9, range(0, 10));
   double loss = 1;
   for (const int at : cache.slots()) loss -= row[at];
-  CHECK_NEAR(loss, 0.25);
+  CHECK_NEAR(Vector{loss}, 0.25);
 }
 
 TEST_CASE("cold_cache: the worked example of two steps") {

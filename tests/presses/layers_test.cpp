@@ -84,7 +84,7 @@ TEST_CASE("entropy_adaptive scales by the proposal's entropy, and so changes not
   const auto entropy_of = [](const Stream& stream) {
     const double factor =
         scores_by("entropy_adaptive", stream)[0][0] / scores_by("observed_attention", stream)[0][0];
-    return 2 * (factor - 1);
+    return Vector{2 * (factor - 1)};
   };
   CHECK_NEAR(entropy_of(kSelfOnly), 1);
   CHECK_NEAR(entropy_of(kUniform), 0.8278);

@@ -56,12 +56,8 @@ Positions joined(Positions left, const Positions& right);
 // Within 1e-4, in the same shape.
 bool is_near(const Vector& actual, const Vector& expected);
 
-#define CHECK_NEAR(actual, ...)                                                         \
-  do {                                                                                  \
-    const Vector got{actual};                                                           \
-    const Vector wanted{__VA_ARGS__};                                                   \
-    CHECK_MESSAGE(is_near(got, wanted), fmt::format("got {}, wanted {}", got, wanted)); \
-  } while (false)
+#define CHECK_NEAR(actual, ...) \
+  CHECK_MESSAGE(is_near(actual, Vector{__VA_ARGS__}), fmt::format("got {}", actual))
 
 }  // namespace kvbench
 

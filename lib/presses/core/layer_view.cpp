@@ -125,6 +125,7 @@ const Ranking& LayerView::ranking(const Scorer& scorer) {
   }
   if (!uneven_heads_.empty()) {
     std::vector<Ranking> heads;
+    heads.reserve(uneven_heads_.size());
     for (LayerView& head : uneven_heads_) heads.push_back(head.ranking(scorer));
     return rankings_.emplace(scorer.spec(), Ranking(heads)).first->second;
   }

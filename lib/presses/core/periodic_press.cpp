@@ -75,6 +75,7 @@ class PeriodicEviction : public DecodePolicy {
       return view(entries, queries, pass, 0, cache.head_count());
     }
     std::vector<LayerView> heads;
+    heads.reserve(cache.head_count());
     for (int64_t head = 0; head < cache.head_count(); ++head) {
       heads.push_back(view(entries, queries, pass, head, 1));
     }
