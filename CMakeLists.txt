@@ -14,7 +14,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Only the CPU kernels gain from more optimisation; elsewhere it just lengthens the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
 include(cmake/dependencies.cmake)
 add_subdirectory(lib)

@@ -80,11 +80,17 @@ class Tidy:
         self._clean = cache_dir() / "lint/clang-tidy"
         self._clean.mkdir(parents=True, exist_ok=True)
 
+    def add_cuda_runtime(self, cuda_headers: Path) -> None:
+        """A build for the CPU leaves this one file out, but its libtorch has the headers."""
+        folder = ROOT / "lib/kernels/cuda"
+        added = [f"-isystem{cuda_headers}", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
+        self._flags[folder / "runtime.cpp"] = [*self._flags[folder / "kernels.cpp"], *added]
+
     def sources_covering(self, files: list[Path]) -> list[Path]:
         """The sources among `files`, and one for each header that none of them includes."""
-        sources = [file for file in files if file.suffix != ".h"]
+        sources = [file for file in files if file.suffix == ".cpp"]
         reads = {source: files_read(source, flags) for source, flags in self._flags.items()}
-        for header in (file for file in files if file.suffix == ".h"):
+        for header in (file for file in files if file.suffix != ".cpp"):
             users = [source for source in reads if header in reads[source]]
             if not set(users) & set(sources):
                 sources.append(min(users, key=lambda user: len(reads[user]), default=header))

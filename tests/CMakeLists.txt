@@ -5,9 +5,12 @@ target_link_libraries(test_main PUBLIC doctest::doctest)
 target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
-# Builds tests/NAME/*.cpp into the program test_NAME, against a module.
+# Builds the sources listed, or else tests/NAME/*.cpp, into the program test_NAME, against a module.
 function(kvbench_tests name module)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  set(sources ${ARGN})
+  if(NOT sources)
+    file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  endif()
   add_executable(test_${name} ${sources})
   target_link_libraries(test_${name} PRIVATE test_main kvbench_${module})
   target_compile_options(test_${name} PRIVATE -O0)
@@ -27,6 +30,8 @@ target_precompile_headers(test_kernels PRIVATE support/tensors.h)
 foreach(name cache presses engine)
   target_precompile_headers(test_${name} REUSE_FROM test_kernels)
 endforeach()
+
+include(cuda/targets.cmake)
 
 set(models ${CMAKE_CURRENT_BINARY_DIR}/models)
 add_test(NAME make_models
@@ -50,3 +55,8 @@ set_tests_properties(cli PROPERTIES FIXTURES_REQUIRED models ENVIRONMENT
 add_test(NAME report COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/report)
 set_tests_properties(report PROPERTIES ENVIRONMENT
   "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_PYTHON=${Python3_EXECUTABLE}")
+
+# The other tests expect the CPU's figures, also where "auto" would find a GPU.
+get_property(cpu_tests DIRECTORY PROPERTY TESTS)
+list(REMOVE_ITEM cpu_tests cuda)
+set_property(TEST ${cpu_tests} APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)

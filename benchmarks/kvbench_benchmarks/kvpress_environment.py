@@ -24,10 +24,10 @@ def _create(folder: Path) -> None:
     pip_install(folder / "bin/python", *REQUIREMENTS)
 
 
-def run_peer(script: str, request: Json) -> tuple[Json, Finished]:
-    """Has a module of the package `peer` answer a request."""
+def run_peer(script: str, request: Json, python: Path | None = None) -> tuple[Json, Finished]:
+    """Has a module of the package `peer` answer a request, by default in the pinned kvpress."""
     digest = hashlib.sha256(repr((sys.prefix, REQUIREMENTS)).encode()).hexdigest()[:12]
-    python = make_once(cache_dir() / "envs" / f"kvpress-{digest}", _create) / "bin/python"
+    python = python or make_once(cache_dir() / "envs" / f"kvpress-{digest}", _create) / "bin/python"
     with tempfile.TemporaryDirectory() as scratch:
         asked, answered = Path(scratch, "request.json"), Path(scratch, "reply.json")
         asked.write_text(json.dumps(request))

@@ -17,6 +17,10 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Json = dict[str, Any]
 
 
+def program_path() -> Path:
+    return Path(os.environ.get("KVBENCH_BINARY") or ROOT / "kvbench").absolute()
+
+
 def read_lines(file: Path) -> list[Json]:
     return [json.loads(line) for line in file.read_bytes().splitlines()]
 
@@ -25,6 +29,8 @@ def read_lines(file: Path) -> list[Json]:
 class Kvbench:
     model: str
     threads: int = 2
+    device: str = "cpu"
+    dtype: str = "float32"  # of single answers
 
     @classmethod
     def prepared(cls, options: Namespace, model: str = DEFAULT_MODEL) -> Self:
@@ -40,8 +46,7 @@ class Kvbench:
 
     @staticmethod
     def call(*arguments: str | Path, progress: bool = False) -> Finished:
-        program = os.environ.get("KVBENCH_BINARY") or ROOT / "kvbench"
-        return measure(f"kvbench {arguments[0]}", [program, *arguments], progress)
+        return measure(f"kvbench {arguments[0]}", [program_path(), *arguments], progress)
 
     def press_names(self) -> set[str]:
         return {press["name"] for press in json.loads(self.call("presses", "--json").output)}
@@ -62,8 +67,9 @@ class Kvbench:
     def generate(
         self, sample: Json, press: str, ratio: float | None, new_tokens: int, *flags: str
     ) -> tuple[Json, Finished]:
-        """One answer in float32, from a cell run alone."""
-        arguments = ["--model", self.model, "--dtype", "float32", "--threads", str(self.threads)]
+        """One answer, from a cell run alone."""
+        arguments = ["--model", self.model, "--dtype", self.dtype, "--device", self.device]
+        arguments += ["--threads", str(self.threads)]
         arguments += ["--press", press, "--max-new-tokens", str(new_tokens), *flags]
         arguments += ["--question", sample["question"], "--answer-prefix", sample["answer_prefix"]]
         if ratio is not None and press != "none":
@@ -76,6 +82,11 @@ class Kvbench:
 
     def run_study(self, config: Json, folder: Path) -> Finished:
         file = folder.with_suffix(".json")
-        own = {"model": self.model, "device": "cpu", "threads": self.threads, "output": str(folder)}
+        own = {
+            "model": self.model,
+            "device": self.device,
+            "threads": self.threads,
+            "output": str(folder),
+        }
         file.write_text(json.dumps(config | own))
         return self.call("run", "--config", file, progress=True)

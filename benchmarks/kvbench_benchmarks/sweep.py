@@ -54,7 +54,12 @@ def _uses(press: str, name: str) -> bool:
     return name in parse_press(press).names()
 
 
-def _measure_kvbench(
+def samples_for(kvbench: Kvbench, options: Namespace) -> list[Json]:
+    samples = kvbench.ruler_samples(options.subtask, options.length, options.contexts)
+    return [sample | {"max_new_tokens": options.new_tokens} for sample in samples]
+
+
+def measure_kvbench(
     kvbench: Kvbench, samples: list[Json], presses: list[str], options: Namespace
 ) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,13 +80,15 @@ def _measure_kvbench(
     return Measured(timing["sweep_seconds"], done.seconds, done.peak_bytes, predictions)
 
 
-def _measure_kvpress(samples: list[Json], options: Namespace) -> tuple[Measured, Measured]:
+def measure_kvpress(
+    samples: list[Json], options: Namespace, device: str = "cpu", python: Path | None = None
+) -> tuple[Measured, Measured]:
     """The whole sweep, and its part before the cells that need eager attention."""
     presses = sorted(options.presses, key=lambda press: _uses(press, EAGER))
     cells = [("none", 0.0), *((press, ratio) for press in presses for ratio in options.ratios)]
     request = {"model": options.model or DEFAULT_MODEL, "samples": samples, "cells": cells}
     request |= {key: getattr(options, key) for key in ("threads", "dtype", "new_tokens")}
-    reply, done = run_peer("sweep", request)
+    reply, done = run_peer("sweep", request | {"device": device}, python)
     results = dict(zip(cells, reply["cells"], strict=True))
     predictions = {cell: result["predictions"] for cell, result in results.items()}
     plain = [result for (press, _), result in results.items() if not _uses(press, EAGER)]
@@ -95,7 +102,7 @@ def _measure_kvpress(samples: list[Json], options: Namespace) -> tuple[Measured,
     )
 
 
-def _print_table(title: str, ours: Measured, theirs: Measured) -> None:
+def print_table(title: str, ours: Measured, theirs: Measured) -> None:
     print(f"\n{title:32}{'kvbench':>12}{'kvpress':>12}{'ratio':>8}")
     for subject, a, b, show in (
         ("time, loading excluded", ours.sweep_seconds, theirs.sweep_seconds, "{:.1f} s".format),
@@ -127,20 +134,19 @@ def run(options: Namespace) -> bool:
     options.presses = [press for press in dict.fromkeys(options.presses) if press != "none"]
     plain_presses = [press for press in options.presses if not _uses(press, EAGER)]
     kvbench = Kvbench.prepared(options)
-    samples = kvbench.ruler_samples(options.subtask, options.length, options.contexts)
-    samples = [sample | {"max_new_tokens": options.new_tokens} for sample in samples]
-    ours = _measure_kvbench(kvbench, samples, options.presses, options)
-    theirs, theirs_plain = _measure_kvpress(samples, options)
+    samples = samples_for(kvbench, options)
+    ours = measure_kvbench(kvbench, samples, options.presses, options)
+    theirs, theirs_plain = measure_kvpress(samples, options)
 
     print(
         f"{options.contexts} of {options.subtask} at {options.length} tokens, "
         f"{len(theirs.predictions)} cells, {options.new_tokens} new tokens, {options.dtype}, "
         f"{options.threads} threads"
     )
-    _print_table("all presses", ours, theirs)
+    print_table("all presses", ours, theirs)
     if plain_presses and plain_presses != options.presses:
-        ours_plain = _measure_kvbench(kvbench, samples, plain_presses, options)
-        _print_table(f"without {EAGER}", ours_plain, theirs_plain)
+        ours_plain = measure_kvbench(kvbench, samples, plain_presses, options)
+        print_table(f"without {EAGER}", ours_plain, theirs_plain)
     _print_agreement(ours, theirs)
     if any(getattr(options, key) != value for key, value in STANDARD.items()):
         return True  # the targets are set for the standard sweep only

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/rows.h"
+
 namespace kvbench {
 namespace {
 
@@ -25,14 +27,14 @@ class QuantizedStore final : public RowStore {
     const int64_t parts = format.sharing == Sharing::kSlot      ? 1
                           : format.sharing == Sharing::kChannel ? channels
                                                                 : channels / format.group_size;
-    packed_ = {.codes = rows.new_zeros({rows.size(0), channels * format.bits / 8}, at::kByte),
-               .range_ids = at::arange(exact_id(0), exact_id(rows.size(0)), -1, at::kInt),
-               .ranges = rows.new_zeros({0, 2, parts}, format.range_type),
+    codes_ = rows.new_zeros({rows.size(0), channels * format.bits / 8}, at::kByte);
+    ranges_ = {.ids = at::arange(exact_id(0), exact_id(rows.size(0)), -1, at::kInt),
+               .table = rows.new_zeros({0, 2, parts}, format.range_type),
                .bits = format.bits};
   }
 
   [[nodiscard]] Tensor read() const override {
-    Tensor rows = dequantize(packed_).to(exact_.scalar_type());
+    Tensor rows = dequantize(codes_, ranges_).to(exact_.scalar_type());
     std::vector<int64_t> from;
     std::vector<int64_t> to;
     const std::span<int32_t> id = ids();
@@ -45,32 +47,31 @@ class QuantizedStore final : public RowStore {
     return rows;
   }
 
-  void write(const Tensor& rows, Indices from, Indices slots) override {
+  void write(const Tensor& rows, Indices from, const Targets& slots, RowMoves& /*moves*/) override {
     int64_t row = exact_.size(0);
-    for (const int64_t slot : slots) ids()[slot] = exact_id(row++);
+    for (const int64_t slot : slots.on_host()) ids()[slot] = exact_id(row++);
     exact_ = at::cat({exact_, rows.index_select(0, to_tensor(from, rows.device()))});
   }
 
-  void move(Indices from, Indices to) override {
-    copy_rows(packed_.codes, from, packed_.codes, to);
-    copy_rows(packed_.range_ids, from, packed_.range_ids, to);
+  void move(Indices from, const Targets& to, RowMoves& moves) override {
+    moves.add(codes_, from, codes_, to);
+    copy_rows(ranges_.ids, from, ranges_.ids, to.on_host());
   }
 
   [[nodiscard]] std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
                                                      int64_t slots) const override {
     auto store = std::make_unique<QuantizedStore>(*this);
-    store->packed_.codes = rearrange(packed_.codes, from, to, slots);
-    store->packed_.range_ids = at::full({slots}, kEmpty, at::kInt);
-    copy_rows(packed_.range_ids, from, store->packed_.range_ids, to);
+    store->codes_ = rearrange(codes_, from, to, slots);
+    store->ranges_.ids = at::full({slots}, kEmpty, at::kInt);
+    copy_rows(ranges_.ids, from, store->ranges_.ids, to);
     return store;
   }
 
-  void settle(std::span<const HeadSpan> heads, const Tensor& positions) override {
-    const std::vector<int32_t> position = to_vector<int32_t>(positions);
+  void settle(std::span<const HeadSpan> heads) override {
     std::vector<int64_t> slots;
     std::vector<int64_t> groups;
     for (const HeadSpan& head : heads) {
-      const std::vector<int64_t> due = due_slots(head, position);
+      const std::vector<int64_t> due = due_slots(head);
       const bool by_channel = format_.sharing == Sharing::kChannel;
       const bool continues = format_.sharing != Sharing::kSlot && !groups.empty();
       const int64_t first_group = continues ? groups.back() + 1 : 0;
@@ -84,24 +85,23 @@ class QuantizedStore final : public RowStore {
   }
 
   [[nodiscard]] int64_t bytes() const override {
-    return allocated_bytes(packed_.codes) + allocated_bytes(packed_.range_ids) +
-           allocated_bytes(packed_.ranges) + allocated_bytes(exact_);
+    return allocated_bytes(codes_) + allocated_bytes(ranges_.ids) + allocated_bytes(ranges_.table) +
+           allocated_bytes(exact_);
   }
 
  private:
   [[nodiscard]] std::span<int32_t> ids() const {
-    return {packed_.range_ids.data_ptr<int32_t>(), static_cast<size_t>(packed_.range_ids.numel())};
+    return {ranges_.ids.data_ptr<int32_t>(), static_cast<size_t>(ranges_.ids.numel())};
   }
 
   // A head's exact slots that are old enough, oldest first.
-  [[nodiscard]] std::vector<int64_t> due_slots(HeadSpan head,
-                                               const std::vector<int32_t>& position) const {
+  [[nodiscard]] std::vector<int64_t> due_slots(HeadSpan head) const {
     std::vector<int64_t> slots;
     const std::span<int32_t> id = ids();
     for (int64_t slot = head.start; slot < head.start + head.length; ++slot) {
       if (id[slot] < kEmpty) slots.push_back(slot);
     }
-    std::ranges::sort(slots, {}, [&](int64_t slot) { return position[slot]; });
+    std::ranges::sort(slots, {}, [&](int64_t slot) { return exact_row(id[slot]); });
     int64_t count = std::max<int64_t>(0, std::ssize(slots) - format_.residual);
     if (format_.sharing == Sharing::kChannel) count -= count % format_.group_size;
     slots.resize(count);
@@ -114,9 +114,9 @@ class QuantizedStore final : public RowStore {
     std::vector<int64_t> rows;
     for (size_t i = 0; i < slots.size(); ++i) {
       rows.push_back(exact_row(id[slots[i]]));
-      id[slots[i]] = static_cast<int32_t>(packed_.ranges.size(0) + groups[i]);
+      id[slots[i]] = static_cast<int32_t>(ranges_.table.size(0) + groups[i]);
     }
-    const int64_t parts = packed_.ranges.size(2);
+    const int64_t parts = ranges_.table.size(2);
     const Tensor group = to_tensor(groups, exact_.device());
     const Tensor values = exact_.index_select(0, to_tensor(rows, exact_.device()))
                               .to(at::kFloat)
@@ -132,26 +132,23 @@ class QuantizedStore final : public RowStore {
     const Tensor ranges = at::stack({low, step}, 1).to(format_.range_type);
 
     // Codes are chosen against the range as it is stored, whose step may have become 0.
-    const Tensor stored = ranges.index_select(0, group).to(at::kFloat).unsqueeze(-1);
-    const Tensor codes =
-        values.sub(stored.select(1, 0)).div(stored.select(1, 1)).nan_to_num().round();
-    copy_rows(pack_codes(codes.clamp(0, top_code).flatten(1), format_.bits), count_up(slots.size()),
-              packed_.codes, slots);
-    packed_.ranges = at::cat({packed_.ranges, ranges});
+    const Tensor codes = kvbench::quantize(values.flatten(1),
+                                           {to_tensor(groups).to(at::kInt), ranges, format_.bits});
+    copy_rows(codes, count_up(slots.size()), codes_, slots);
+    ranges_.table = at::cat({ranges_.table, ranges});
   }
 
   // Frees the ranges and exact rows that no entry refers to.
   void drop_unused(std::span<const HeadSpan> heads) {
     const std::span<int32_t> id = ids();
     std::vector<int32_t> new_ids(id.size(), kEmpty);
-    std::vector<int32_t> new_range(packed_.ranges.size(0), kEmpty);
+    std::vector<int32_t> new_range(ranges_.table.size(0), kEmpty);
     std::vector<int64_t> ranges;
-    std::vector<int64_t> rows;
+    std::vector<int64_t> exact_slots;
     for (const HeadSpan& head : heads) {
       for (int64_t slot = head.start; slot < head.start + head.length; ++slot) {
         if (id[slot] < kEmpty) {
-          new_ids[slot] = exact_id(std::ssize(rows));
-          rows.push_back(exact_row(id[slot]));
+          exact_slots.push_back(slot);
           continue;
         }
         if (new_range[id[slot]] == kEmpty) {
@@ -161,14 +158,21 @@ class QuantizedStore final : public RowStore {
         new_ids[slot] = new_range[id[slot]];
       }
     }
+    std::ranges::sort(exact_slots, {}, [&](int64_t slot) { return exact_row(id[slot]); });
+    std::vector<int64_t> rows;
+    for (const int64_t slot : exact_slots) {
+      new_ids[slot] = exact_id(std::ssize(rows));
+      rows.push_back(exact_row(id[slot]));
+    }
     std::ranges::copy(new_ids, id.begin());
-    packed_.ranges = rearrange(packed_.ranges, ranges, count_up(ranges.size()), std::ssize(ranges));
+    ranges_.table = rearrange(ranges_.table, ranges, count_up(ranges.size()), std::ssize(ranges));
     exact_ = rearrange(exact_, rows, count_up(rows.size()), std::ssize(rows));
   }
 
   Quantization format_;
-  PackedRows packed_;
-  Tensor exact_;  // the rows that are not quantised yet
+  Tensor codes_;
+  CodeRanges ranges_;
+  Tensor exact_;  // the rows that are not quantised yet, each head's in order of arrival
 };
 
 }  // namespace

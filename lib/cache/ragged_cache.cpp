@@ -5,6 +5,8 @@
 namespace kvbench {
 namespace {
 
+constexpr int32_t kSparePosition = std::numeric_limits<int32_t>::max();
+
 // A head grows by a sixteenth, which bounds both the waste and the copying.
 int64_t spare_slots(int64_t length) { return std::max<int64_t>(16, length / 16); }
 
@@ -38,7 +40,8 @@ RaggedCache RaggedCache::gathered(const SlotLists& slots, Indices capacities) co
   }
   result.keys_ = keys_->rearranged(from, to, start);
   result.values_ = values_->rearranged(from, to, start);
-  result.positions_ = rearrange(positions_, from, to, start);
+  result.positions_ = positions_.new_full({start}, kSparePosition);
+  copy_rows(positions_, from, result.positions_, to);
   if (state_.defined()) result.state_ = rearrange(state_, from, to, start);
   result.growth_limit_ = growth_limit_;
   return result;
@@ -56,7 +59,8 @@ RaggedCache RaggedCache::compacted(const Tensor& kept, const Tensor& state) cons
   }
   RaggedCache result = gathered(slots, {});
   if (state.defined()) {
-    result.state_ = state.flatten(0, 1).index_select(0, kept.flatten().nonzero().squeeze(1));
+    result.state_ = state.flatten(0, 1).index_select(
+        0, upload(marks.flatten().nonzero().squeeze(1), state.device()));
   }
   return result;
 }
@@ -86,62 +90,101 @@ void RaggedCache::reserve(Indices lengths) {
   *this = gathered(slots, capacities);
 }
 
-void RaggedCache::write(const NewEntries& entries, Indices first_indices) {
-  std::vector<int64_t> lengths;
-  for (int64_t head = 0; head < head_count(); ++head) {
-    TORCH_CHECK(first_indices[head] <= heads_[head].length, "a write would leave a gap");
-    const int64_t end = first_indices[head] == kSkip ? 0 : first_indices[head] + entries.count;
-    lengths.push_back(std::max(heads_[head].length, end));
-  }
-  reserve(lengths);
+std::vector<int64_t> RaggedCache::lengths() const {
+  std::vector<int64_t> lengths(heads_.size());
+  std::ranges::transform(heads_, lengths.begin(), &HeadSpan::length);
+  return lengths;
+}
 
-  const int64_t kv_heads = entries.keys.size(1);
-  std::vector<int64_t> from;
-  std::vector<int64_t> to;
-  std::vector<int64_t> token_of;
+void RaggedCache::lengthen(Indices first_indices, int64_t count) {
+  std::vector<int64_t> wanted = lengths();
   for (int64_t head = 0; head < head_count(); ++head) {
-    heads_[head].length = lengths[head];
+    TORCH_CHECK(first_indices[head] <= wanted[head], "a write would leave a gap");
     if (first_indices[head] == kSkip) continue;
+    wanted[head] = std::max(wanted[head], first_indices[head] + count);
+  }
+  reserve(wanted);
+  for (int64_t head = 0; head < head_count(); ++head) heads_[head].length = wanted[head];
+}
+
+void RaggedCache::write(const NewEntries& entries, const Targets& first_indices,
+                        RowMoves* deferred) {
+  const int64_t kv_heads = entries.keys.size(1);
+  const bool has_positions = entries.positions.defined();
+  std::vector<int64_t> from;
+  std::vector<int64_t> slots;
+  std::vector<int64_t> position_rows;
+  for (int64_t head = 0; head < head_count(); ++head) {
+    if (first_indices.rows[head] == kSkip) continue;
     for (int64_t token = 0; token < entries.count; ++token) {
       from.push_back((entries.first_row + token) * kv_heads + head * kv_heads / head_count());
-      to.push_back(heads_[head].start + first_indices[head] + token);
-      token_of.push_back(token);
+      slots.push_back(heads_[head].start + first_indices.rows[head] + token);
+      position_rows.push_back(has_positions ? entries.first_row + token : token);
     }
   }
-  keys_->write(entries.keys.flatten(0, 1), from, to);
-  values_->write(entries.values.flatten(0, 1), from, to);
-  std::vector<int32_t> positions(entries.count);
-  std::iota(positions.begin(), positions.end(), entries.first_position);
-  copy_rows(to_tensor(positions, positions_.device()), token_of, positions_, to);
-  if (state_.defined()) {
-    copy_rows(state_.new_zeros({entries.count, state_.size(1)}), token_of, state_, to);
-  }
+  const Targets to{slots, first_indices.shifts, first_indices.reach};
+  RowMoves own;
+  RowMoves& moves = deferred == nullptr ? own : *deferred;
+  keys_->write(entries.keys.flatten(0, 1), from, to, moves);
+  values_->write(entries.values.flatten(0, 1), from, to, moves);
+  const int64_t end = entries.first_position + entries.count;
+  moves.add(has_positions ? entries.positions
+                          : at::arange(entries.first_position, end, positions_.options()),
+            position_rows, positions_, to);
+  if (state_.defined()) moves.add_zeros(state_, to);
+  own.run();
 }
 
 void RaggedCache::append(const NewEntries& entries) {
-  std::vector<int64_t> ends(heads_.size());
-  std::ranges::transform(heads_, ends.begin(), &HeadSpan::length);
-  write(entries, ends);
+  const std::vector<int64_t> ends = lengths();
+  if (entries.step.defined()) {
+    write(entries, {ends, entries.step, room()}, entries.deferred);
+    return;
+  }
+  lengthen(ends, entries.count);
+  write(entries, {ends}, entries.deferred);
 }
 
 void RaggedCache::place(const NewEntries& token, Indices indices) {
   TORCH_CHECK(token.count == 1 && indices.size() == heads_.size(), "place takes one token");
-  write(token, indices);
+  lengthen(indices, 1);
+  write(token, {indices}, nullptr);
 }
 
-void RaggedCache::remove(Indices indices) {
-  std::vector<int64_t> from;
-  std::vector<int64_t> to;
-  for (int64_t head = 0; head < head_count(); ++head) {
-    HeadSpan& span = heads_[head];
-    TORCH_CHECK(indices[head] >= 0 && indices[head] < span.length, "no such entry to remove");
-    from.push_back(span.start + --span.length);
-    to.push_back(span.start + indices[head]);
+void RaggedCache::overwrite(const NewEntries& token, const Tensor& indices) {
+  TORCH_CHECK(token.count == 1, "overwrite takes one token");
+  write(token, {std::vector<int64_t>(heads_.size()), indices, longest_head()}, nullptr);
+}
+
+void RaggedCache::remove(const Tensor& indices) {
+  const int64_t length = longest_head();
+  std::vector<int64_t> lasts;
+  std::vector<int64_t> starts;
+  for (HeadSpan& head : heads_) {
+    TORCH_CHECK(head.length == length && length > 0, "the heads differ in length, or are empty");
+    lasts.push_back(head.start + --head.length);
+    starts.push_back(head.start);
   }
-  keys_->move(from, to);
-  values_->move(from, to);
-  copy_rows(positions_, from, positions_, to);
-  if (state_.defined()) copy_rows(state_, from, state_, to);
+  const Targets evicted{starts, indices, length};
+  RowMoves moves;
+  keys_->move(lasts, evicted, moves);
+  values_->move(lasts, evicted, moves);
+  moves.add(positions_, lasts, positions_, evicted);
+  if (state_.defined()) moves.add(state_, lasts, state_, evicted);
+  moves.run();
+}
+
+int64_t RaggedCache::room() const {
+  int64_t least = slots();
+  for (int64_t head = 0; head < head_count(); ++head) {
+    least = std::min(least, capacity(head) - heads_[head].length);
+  }
+  return least;
+}
+
+void RaggedCache::extend() {
+  TORCH_CHECK(room() > 0, "no slot is spare");
+  for (HeadSpan& head : heads_) ++head.length;
 }
 
 void RaggedCache::retain(const Tensor& kept) {
@@ -161,8 +204,8 @@ void RaggedCache::quantize(const StorageFormat& format) {
 }
 
 void RaggedCache::settle() {
-  keys_->settle(heads_, positions_);
-  values_->settle(heads_, positions_);
+  keys_->settle(heads_);
+  values_->settle(heads_);
 }
 
 KeyValues RaggedCache::read() const { return {keys_->read(), values_->read(), positions_, heads_}; }
@@ -184,7 +227,7 @@ Tensor RaggedCache::by_head(const Tensor& by_slot) const {
 }
 
 Tensor RaggedCache::held(int64_t limit) const {
-  const Tensor marks = at::zeros({head_count(), limit}, at::kBool);
+  Tensor marks = at::zeros({head_count(), limit}, at::kBool);
   const std::vector<int32_t> position = to_vector<int32_t>(positions_);
   bool* row = marks.data_ptr<bool>();
   for (const HeadSpan& head : heads_) {
@@ -193,7 +236,7 @@ Tensor RaggedCache::held(int64_t limit) const {
     }
     row += limit;
   }
-  return marks.to(positions_.device());
+  return marks;
 }
 
 int64_t RaggedCache::bytes() const {

@@ -16,6 +16,12 @@ struct NewEntries {
   int64_t first_row = 0;
   int64_t count = 0;
   int64_t first_position = 0;
+  Tensor positions{};  // int32 [batch rows], if the batch has them at hand
+  // If given, append leaves its copies there, so that one launch serves the whole batch.
+  RowMoves* deferred = nullptr;
+  // int64 [1] on the device, while a step is recorded: how often it has been done before. The token
+  // goes that far past each head's end, and counts only after RaggedCache::extend.
+  Tensor step{};
 };
 
 struct StorageFormat {
@@ -46,12 +52,20 @@ class RaggedCache {
   // Puts one token at an index of each head: over an entry, at the end, or with kSkip nowhere.
   void place(const NewEntries& token, Indices indices);
   static constexpr int64_t kSkip = -1;
-  // Evicts one index of each head. The head's last entry takes its place, and no other moves.
-  void remove(Indices indices);
+  // These two take int64 [heads] on the device, and do not wait for it. The heads are equally long.
+  void overwrite(const NewEntries& token, const Tensor& indices);
+  // A head's last entry takes the evicted one's place, and no other moves.
+  void remove(const Tensor& indices);
   // Keeps the entries that bool [slots] marks, in their order, and frees the rest.
   void retain(const Tensor& kept);
   // Spare slots are never reserved beyond this many a head.
   void limit_growth(int64_t entries) { growth_limit_ = entries; }
+
+  // The spare slots of the fullest head. Until first filled, they stand at a position that no query
+  // sees.
+  [[nodiscard]] int64_t room() const;
+  // Takes in each head's next slot, which a recorded step has filled.
+  void extend();
 
   // From now on entries are quantised when they settle.
   void quantize(const StorageFormat& format);
@@ -72,7 +86,7 @@ class RaggedCache {
   // [heads, length, ...].
   [[nodiscard]] Tensor of_head(const Tensor& by_slot, int64_t head) const;
   [[nodiscard]] Tensor by_head(const Tensor& by_slot) const;
-  // bool [heads, limit]: which of the positions below `limit` each head holds.
+  // bool [heads, limit] on the CPU: which of the positions below `limit` each head holds.
   [[nodiscard]] Tensor held(int64_t limit) const;
 
   // Every allocation: spare slots, positions, state and scales included.
@@ -86,7 +100,9 @@ class RaggedCache {
   [[nodiscard]] RaggedCache gathered(const SlotLists& slots, Indices capacities) const;
   [[nodiscard]] int64_t capacity(int64_t head) const;
   void reserve(Indices lengths);
-  void write(const NewEntries& entries, Indices first_indices);
+  void lengthen(Indices first_indices, int64_t count);
+  [[nodiscard]] std::vector<int64_t> lengths() const;
+  void write(const NewEntries& entries, const Targets& first_indices, RowMoves* deferred);
 
   std::unique_ptr<RowStore> keys_;
   std::unique_ptr<RowStore> values_;

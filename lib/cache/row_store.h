@@ -4,7 +4,7 @@
 #include <span>
 
 #include "kernels/attention.h"
-#include "kernels/rows.h"
+#include "kernels/row_moves.h"
 
 namespace kvbench {
 
@@ -15,13 +15,14 @@ class RowStore {
 
   // [slots, head_dim]
   [[nodiscard]] virtual Tensor read() const = 0;
-  virtual void write(const Tensor& rows, Indices from, Indices slots) = 0;
-  virtual void move(Indices from, Indices to) = 0;
+  // These two are complete once `moves` has run.
+  virtual void write(const Tensor& rows, Indices from, const Targets& slots, RowMoves& moves) = 0;
+  virtual void move(Indices from, const Targets& to, RowMoves& moves) = 0;
   // A store of `slots` rows that holds the rows `from` at `to`.
   [[nodiscard]] virtual std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
                                                              int64_t slots) const = 0;
   // Called once the rows last written have been attended to, so that they may lose precision.
-  virtual void settle(std::span<const HeadSpan> /*heads*/, const Tensor& /*positions*/) {}
+  virtual void settle(std::span<const HeadSpan> /*heads*/) {}
   [[nodiscard]] virtual int64_t bytes() const = 0;
 };
 
@@ -39,10 +40,12 @@ class ExactStore final : public RowStore {
   explicit ExactStore(Tensor rows) : rows_(std::move(rows)) {}
 
   [[nodiscard]] Tensor read() const override { return rows_; }
-  void write(const Tensor& rows, Indices from, Indices slots) override {
-    copy_rows(rows, from, rows_, slots);
+  void write(const Tensor& rows, Indices from, const Targets& slots, RowMoves& moves) override {
+    moves.add(rows, from, rows_, slots);
   }
-  void move(Indices from, Indices to) override { copy_rows(rows_, from, rows_, to); }
+  void move(Indices from, const Targets& to, RowMoves& moves) override {
+    moves.add(rows_, from, rows_, to);
+  }
   [[nodiscard]] std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
                                                      int64_t slots) const override {
     return std::make_unique<ExactStore>(rearrange(rows_, from, to, slots));

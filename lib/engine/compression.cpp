@@ -47,6 +47,10 @@ void Compression::observe(LayerView& layer) {
   });
 }
 
+void Compression::collect() {
+  for (Selection& selection : selections_) selection.kept = selection.kept.cpu();
+}
+
 std::optional<uint64_t> Compression::signature() const {
   if (std::ranges::any_of(selections_, needs_own_entries)) return std::nullopt;
   Hasher hasher;

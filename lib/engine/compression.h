@@ -19,6 +19,9 @@ class Compression {
   void observe(LayerView& layer);
   [[nodiscard]] const std::string& error() const { return error_; }
 
+  // Moves the final kept sets to the CPU, which keeps the accounts. This waits for the device.
+  void collect();
+
   [[nodiscard]] bool spans_layers() const { return spans_layers_; }
   // Final as soon as observed, or if the press spans layers, once all have been.
   [[nodiscard]] const std::vector<Selection>& selections() const { return selections_; }

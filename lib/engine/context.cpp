@@ -48,6 +48,7 @@ Context::Context(const Model& model, const Job& job, const EngineOptions& option
                       for (auto& entry : compressions_) entry.second.observe(layer);
                       full_.push_back(std::move(full));
                     });
+  for (auto& entry : compressions_) entry.second.collect();
 }
 
 Context::Key Context::key_of(const Query& query, const Cell& cell) {
@@ -123,6 +124,7 @@ Context::Opened Context::open_alone(const Query& query, const Cell& cell, Holdin
     if (!compression.error().empty()) return;
     full.push_back(std::move(entries));
     if (compression.spans_layers() && std::ssize(full) < model_.layers()) return;
+    compression.collect();
     hold(full, compression, holding, std::ssize(unfed) + planned_tokens(query), layers);
   };
   const Tensor output = prefill(model_, tokens.first(feed.prefilled),

@@ -1,167 +1,120 @@
+// Decides which cells are decoded together.
 #include "engine/engine.h"
 
 #include <c10/core/InferenceMode.h>
 
-#include "engine/context.h"
-#include "engine/failure.h"
+#include <numeric>
+
+#include "engine/wave.h"
 
 namespace kvbench {
 namespace {
 
 // A step of fewer sequences than this is bound by reading the weights, so it is worth waiting for
 // the next context's.
-constexpr size_t kWorthwhileBatch = 32;
+constexpr size_t kWorthwhileWave = 32;
 // Bounds the logits of a step.
-constexpr size_t kLargestBatch = 256;
+constexpr size_t kLargestWave = 128;
 
-// Gathers what one or two sequences find, for all cells that share their answer.
-class Delivery {
- public:
-  Delivery(std::shared_ptr<const Job> job, size_t query, int64_t full_bytes)
-      : job_(std::move(job)), query_(query), full_bytes_(full_bytes) {}
+constexpr const char* kOutOfMemory = "out of device memory, even with no other cell running";
 
-  void add_cell(size_t cell, Outcome notes) { cells_.emplace_back(cell, std::move(notes)); }
-  void expect_part() { ++missing_parts_; }
-  void add_metric(const std::string& name, double value) { metrics_[name] = value; }
-
-  void set_answer(Outcome answer) {
-    answer_ = std::move(answer);
-    finish_part();
+// Cells that keep the same entries are decoded once.
+std::vector<std::vector<size_t>> group_equal_cells(const Context& context, const Query& query) {
+  std::vector<std::vector<size_t>> groups;
+  std::map<uint64_t, size_t> group_of;
+  for (size_t cell = 0; cell < query.cells.size(); ++cell) {
+    const Compression* shared = context.shared(query, query.cells[cell]);
+    const auto signature =
+        shared != nullptr && shared->error().empty() ? shared->signature() : std::nullopt;
+    const size_t group =
+        signature ? group_of.try_emplace(*signature, groups.size()).first->second : groups.size();
+    if (group == groups.size()) groups.emplace_back();
+    groups[group].push_back(cell);
   }
+  return groups;
+}
 
-  void set_comparison(const Outcome& forced) {
-    error_ = forced.error;
-    for (const char* name : {"kl", "top1_flips"}) {
-      if (error_.empty()) add_metric(name, forced.metrics.at(name));
-    }
-    finish_part();
+template <typename Work>
+bool fits_memory(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const c10::OutOfMemoryError&) {
+    return false;
   }
-
- private:
-  void finish_part() {
-    if (--missing_parts_ > 0) return;
-    if (!answer_.error.empty()) error_ = answer_.error;
-    answer_.metrics.merge(metrics_);
-    answer_.bytes.full = full_bytes_;
-    for (auto& [cell, notes] : cells_) {
-      Outcome outcome = answer_;
-      outcome.layer_metrics.merge(notes.layer_metrics);
-      add_warnings(outcome, notes.warnings);
-      job_->on_outcome(query_, cell,
-                       error_.empty() ? std::move(outcome) : Outcome{.error = error_});
-    }
-  }
-
-  std::shared_ptr<const Job> job_;
-  size_t query_;
-  int64_t full_bytes_;
-  std::vector<std::pair<size_t, Outcome>> cells_;
-  int missing_parts_ = 0;
-  Outcome answer_;
-  Metrics metrics_;
-  std::string error_;
-};
+}
 
 }  // namespace
 
 class Engine::Impl {
  public:
-  Impl(const Model& model, const EngineOptions& options) : model_(model), options_(options) {}
+  Impl(const Model& model, const EngineOptions& options) : model_(model), options_(options) {
+    if (options_.memory_limit == 0) {
+      options_.memory_limit = usual_memory_limit(model.options().device());
+    }
+  }
 
   void submit(const std::shared_ptr<const Job>& job) {
     if (job->context.empty()) throw InputError("the context has no tokens");
-    const Context context(model_, *job, options_, wants_baseline());
-    for (size_t query = 0; query < job->queries.size(); ++query) add_query(context, job, query);
-    // Waiting sequences keep their contexts alive.
-    if (!wave_.empty()) waiting_bytes_ += context.full_bytes();
-    if (wave_.size() >= kWorthwhileBatch ||
-        waiting_bytes_ + context.full_bytes() > options_.memory_limit / 8) {
+    std::shared_ptr<const Context> context;
+    const bool is_prefilled = with_room(
+        [&] { context = std::make_shared<Context>(model_, *job, options_, wants_baseline()); });
+    for (size_t index = 0; index < job->queries.size(); ++index) {
+      Order all{job, context, index, std::vector<size_t>(job->queries[index].cells.size())};
+      std::iota(all.cells.begin(), all.cells.end(), 0);
+      if (!is_prefilled || !add_orders(all)) all.fail(kOutOfMemory);
+    }
+    if (wave_.empty() || !is_prefilled) return;
+    // Waiting orders keep their contexts alive.
+    waiting_bytes_ += context->full_bytes();
+    if (wave_.size() >= kWorthwhileWave ||
+        waiting_bytes_ + context->full_bytes() > options_.memory_limit / 8) {
       flush();
     }
   }
 
+  // A wave that does not fit the device is halved, and what it had not answered is run again.
   void flush() {
     wave_bytes_ = 0;
     waiting_bytes_ = 0;
-    decode(model_, std::exchange(wave_, {}), options_.prefill_chunk);
+    std::vector<Order> orders = std::exchange(wave_, {});
+    for (size_t size = orders.size(); !orders.empty();
+         std::erase_if(orders, std::mem_fn(&Order::is_answered))) {
+      size = std::min(size, orders.size());
+      if (fits_memory([&] { run_wave(model_, options_, std::span(orders).first(size)); })) continue;
+      if (size == 1 && !orders[0].is_answered) orders[0].fail(kOutOfMemory);
+      size = (size + 1) / 2;
+    }
   }
 
  private:
   [[nodiscard]] bool wants_baseline() const { return options_.kl || options_.attention_loss; }
 
-  [[nodiscard]] std::unique_ptr<Sequence> make_sequence(
-      Context::Opened opened, const Query& query, Sequence::Roles roles,
-      std::function<void(Outcome)> on_finish) const {
-    if (!opened.context) throw RunError("{}", opened.notes.error);
-    return std::make_unique<Sequence>(std::move(*opened.context), query, options_,
-                                      model_.manifest(), std::move(roles), std::move(on_finish));
+  // Tries once more after finishing, and so freeing, all that was waiting.
+  template <typename Work>
+  bool with_room(const Work& work) {
+    if (fits_memory(work)) return true;
+    if (wave_.empty()) return false;
+    flush();
+    return fits_memory(work);
   }
 
-  [[nodiscard]] std::shared_ptr<Baseline> run_baseline(const Context& context,
-                                                       const Query& query) const {
-    auto baseline = std::make_shared<Baseline>(model_, options_.attention_loss);
-    std::vector<std::unique_ptr<Sequence>> batch;
-    batch.push_back(make_sequence(context.open(query, uncompressed_cell()), query,
-                                  {.recorded = baseline.get()}, [&](const Outcome& outcome) {
-                                    if (!outcome.error.empty()) baseline.reset();
-                                  }));
-    decode(model_, std::move(batch), options_.prefill_chunk);
-    return baseline;
-  }
-
-  void add_query(const Context& context, const std::shared_ptr<const Job>& job, size_t index) {
-    const Query& query = job->queries[index];
-    if (query.cells.empty()) return;
-    const auto baseline = wants_baseline() ? run_baseline(context, query) : nullptr;
-    // Cells that keep the same entries are decoded once.
-    std::vector<std::vector<size_t>> groups;
-    std::map<uint64_t, size_t> group_of;
-    for (size_t cell = 0; cell < query.cells.size(); ++cell) {
-      const Compression* shared = context.shared(query, query.cells[cell]);
-      const auto signature = shared != nullptr && shared->error().empty()
-                                 ? shared->signature()
-                                 : std::optional<uint64_t>();
-      const size_t group =
-          signature ? group_of.try_emplace(*signature, groups.size()).first->second : groups.size();
-      if (group == groups.size()) groups.emplace_back();
-      groups[group].push_back(cell);
+  // Splits all cells of a query into orders. False if its baseline does not fit the device.
+  bool add_orders(Order order) {
+    const Query& query = order.job->queries[order.query];
+    const Context& context = *order.context;
+    if (query.cells.empty()) return true;
+    if (wants_baseline() &&
+        !with_room([&] { order.baseline = run_baseline(model_, options_, context, query); })) {
+      return false;
     }
-    for (const std::vector<size_t>& cells : groups) add_cells(context, job, index, cells, baseline);
-  }
-
-  void add_cells(const Context& context, const std::shared_ptr<const Job>& job, size_t index,
-                 const std::vector<size_t>& cells, const std::shared_ptr<Baseline>& baseline) {
-    const Query& query = job->queries[index];
-    const Cell& cell = query.cells[cells[0]];
-    make_room(context, query, cell);
-    Context::Opened opened = context.open(query, cell);
-    if (!opened.context) {
-      job->on_outcome(index, cells[0], std::move(opened.notes));
-      return;
+    for (std::vector<size_t>& cells : group_equal_cells(context, query)) {
+      make_room(context, query, query.cells[cells[0]]);
+      order.cells = std::move(cells);
+      wave_.push_back(order);
+      if (!options_.share) flush();
     }
-    const auto delivery = std::make_shared<Delivery>(job, index, context.full_bytes());
-    if (baseline && options_.attention_loss) {
-      measure_attention_loss(context, query, cell, *baseline, *delivery, opened.notes);
-    }
-    delivery->add_cell(cells[0], opened.notes);
-    for (const size_t twin : std::span(cells).subspan(1)) {
-      delivery->add_cell(twin, Context::notes(*context.shared(query, query.cells[twin])));
-    }
-
-    // A given continuation is the baseline's too; a free answer needs a second, forced sequence.
-    const auto compared = options_.kl ? baseline : nullptr;
-    const bool is_forced = !query.continuation.empty();
-    delivery->expect_part();
-    wave_.push_back(
-        make_sequence(std::move(opened), query, {.compared = is_forced ? compared : nullptr},
-                      [delivery](Outcome out) { delivery->set_answer(std::move(out)); }));
-    if (compared && !is_forced) {
-      delivery->expect_part();
-      wave_.push_back(make_sequence(
-          context.open(query, cell), query, {.compared = compared, .follows_baseline = true},
-          [delivery](const Outcome& out) { delivery->set_comparison(out); }));
-    }
-    if (!options_.share) flush();
+    return true;
   }
 
   // Decodes the wave if the cell would take it over the limits.
@@ -172,33 +125,15 @@ class Engine::Impl {
         shared == nullptr ? context.full_bytes() : context.bytes_of(shared->private_entries());
     const int64_t bytes = (options_.kl ? 2 : 1) * (copied + context.bytes_of(tail));
     const int64_t held = context.full_bytes() + waiting_bytes_ + wave_bytes_;
-    if (held + bytes > options_.memory_limit || wave_.size() >= kLargestBatch) flush();
+    if (held + bytes > options_.memory_limit || wave_.size() >= kLargestWave) flush();
     wave_bytes_ += bytes;
-  }
-
-  static void measure_attention_loss(const Context& context, const Query& query, const Cell& cell,
-                                     const Baseline& baseline, Delivery& delivery, Outcome& notes) {
-    if (cell.press.press->traits().feeds_context) {
-      notes.warnings.emplace_back(
-          "attention_loss is not measured for a press that evicts during "
-          "its own prefill");
-      return;
-    }
-    std::string error;
-    unless_failed(error, [&] {
-      Context::Opened shadow = context.open(query, cell, /*as_shadow=*/true);
-      if (!shadow.context) return;
-      const auto loss = baseline.attention_loss(shadow.context->cache, query.question);
-      if (loss) delivery.add_metric("attention_loss", *loss);
-    });
-    if (!error.empty()) notes.warnings.push_back("attention_loss is not measured: " + error);
   }
 
   const Model& model_;
   EngineOptions options_;
-  std::vector<std::unique_ptr<Sequence>> wave_;
-  int64_t wave_bytes_ = 0;     // that the wave's sequences own, or will
-  int64_t waiting_bytes_ = 0;  // of earlier contexts that they read
+  std::vector<Order> wave_;
+  int64_t wave_bytes_ = 0;     // that the wave's sequences will own
+  int64_t waiting_bytes_ = 0;  // of earlier contexts that they will read
 };
 
 Engine::Engine(const Model& model, const EngineOptions& options)

@@ -12,7 +12,7 @@ class Model;
 struct EngineOptions {
   bool share = true;            // false gives each cell its own prefill and a compacted cache
   int64_t prefill_chunk = 512;  // rows a call of the model
-  int64_t memory_limit = int64_t{4} << 30U;  // bytes of cache that a wave of cells may hold
+  int64_t memory_limit = 0;     // bytes of cache that a wave of cells may hold; 0 suits the device
   uint64_t seed = 42;
   Sampling sampling{};
   bool kl = false;

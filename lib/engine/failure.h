@@ -16,6 +16,8 @@ void unless_failed(std::string& error, const Work& work) {
     work();
   } catch (const Interrupted&) {
     throw;
+  } catch (const c10::OutOfMemoryError&) {
+    throw;  // the whole wave's fault
   } catch (const Error& fault) {
     error = fault.what();
   } catch (const c10::Error& fault) {

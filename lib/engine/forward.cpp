@@ -7,14 +7,22 @@
 namespace kvbench {
 namespace {
 
+// Recording costs about two steps.
+constexpr int64_t kLeastRecordedSteps = 8;
+
 // Only a policy or a trace looks at a pass's own rows, and views are not free.
 bool is_watched(const BatchInput& input, const LayerState& layer) {
   return layer.policy() != nullptr || input.trace != nullptr;
 }
 
 Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index, const Projection& projected,
-                    const Rotation& rotation, const Queries& queries) {
-  NewEntries entries{rotation.apply(projected.keys), projected.values.contiguous()};
+                    const Rotation& rotation, const Queries& queries, const Tensor& step) {
+  RowMoves appends;
+  NewEntries entries{.keys = rotation.apply(projected.keys),
+                     .values = projected.values.contiguous(),
+                     .positions = queries.positions,
+                     .deferred = &appends,
+                     .step = step};
   std::vector<LayerState*> layers;
   std::vector<Pass> passes;
   for (const BatchInput& input : inputs) {
@@ -28,7 +36,9 @@ Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index, const Pro
       pass.raw_queries = projected.queries.narrow(0, entries.first_row, entries.count);
     }
     unless_failed(*input.error, [&] { layer.admit(pass, projected.keys); });
+    pass.entries.deferred = nullptr;
   }
+  appends.run();
   const Attention attention = attend_layer(layers, passes, queries);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Pass& pass = passes[i];
@@ -44,39 +54,81 @@ Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index, const Pro
 
 }  // namespace
 
-Tensor forward(const Model& model, std::span<const BatchInput> inputs, int64_t chunk) {
+Forward::Rows Forward::rows_of(std::span<const BatchInput> inputs) const {
   Tokens tokens;
-  std::vector<int32_t> position_list;
+  std::vector<int32_t> positions;
   std::vector<int64_t> last_rows;
   for (const BatchInput& input : inputs) {
     auto position = static_cast<int32_t>(input.cache->next_position());
     for (const Token token : input.tokens) {
       tokens.push_back(token);
-      position_list.push_back(position++);
+      positions.push_back(position++);
     }
     last_rows.push_back(std::ssize(tokens) - 1);
   }
-  const Tensor positions = to_tensor(position_list, model.options().device());
-  LayerRotations rotations(positions);
+  const at::Device device = model_.options().device();
+  return {to_tensor(tokens, device), to_tensor(positions, device), to_tensor(last_rows, device)};
+}
 
-  Tensor hidden = model.embed(tokens);
-  for (int64_t index = 0; index < model.layers(); ++index) {
+Tensor Forward::run_layers(std::span<const BatchInput> inputs, const Rows& rows) const {
+  LayerRotations rotations(rows.positions);
+  Tensor hidden = model_.embed(rows.tokens);
+  for (int64_t index = 0; index < model_.layers(); ++index) {
     check_interrupt();
-    const LayerSpec& spec = model.manifest().layers[index];
+    const LayerSpec& spec = model_.manifest().layers[index];
     const Rotation& rotation = rotations.of(spec.rope);
-    const Projection projected = model.project(index, hidden, chunk);
-    const Queries queries{rotation.apply(projected.queries).to(at::kFloat), positions,
+    const Projection projected = model_.project(index, hidden, chunk_);
+    const Queries queries{rotation.apply(projected.queries).to(at::kFloat), rows.positions,
                           spec.attention_scale, spec.sliding_window};
-    Tensor attention = attend_batch(inputs, index, projected, rotation, queries);
-    if (index + 1 == model.layers()) {
-      const Tensor rows = to_tensor(last_rows, hidden.device());
-      hidden = hidden.index_select(0, rows);
-      attention = attention.index_select(0, rows);
+    Tensor attention = attend_batch(inputs, index, projected, rotation, queries, rows.step);
+    if (index + 1 == model_.layers()) {
+      hidden = hidden.index_select(0, rows.last_of_input);
+      attention = attention.index_select(0, rows.last_of_input);
     }
-    hidden = model.finish(index, hidden, attention, chunk);
+    hidden = model_.finish(index, hidden, attention, chunk_);
   }
-  for (const BatchInput& input : inputs) input.cache->advance(std::ssize(input.tokens));
   return hidden;
+}
+
+int64_t Forward::steady_steps(std::span<const BatchInput> inputs) {
+  if (!can_record(model_.options().device())) return 0;
+  std::vector<const SequenceCache*> batch;
+  int64_t steps = std::numeric_limits<int64_t>::max();
+  for (const BatchInput& input : inputs) {
+    batch.push_back(input.cache);
+    if (input.tokens.size() > 1 || input.trace != nullptr) steps = 0;
+    for (const LayerState& layer : input.cache->layers())
+      steps = std::min(steps, layer.steady_room());
+  }
+  return std::exchange(last_batch_, batch) == batch ? steps : 0;
+}
+
+Tensor Forward::run_recorded(std::span<const BatchInput> inputs, Rows rows) {
+  if (recording_) {
+    recorded_rows_.tokens.copy_(rows.tokens);
+    recorded_rows_.positions.copy_(rows.positions);
+    recorded_rows_.step.add_(1);
+    recording_->replay();
+  } else {
+    rows.step = rows.last_of_input.new_zeros({1});
+    recorded_rows_ = std::move(rows);
+    recording_.emplace(model_.options().device(),
+                       [&] { return run_layers(inputs, recorded_rows_); });
+  }
+  for (const BatchInput& input : inputs) {
+    for (LayerState& layer : input.cache->layers()) layer.count_recorded_step();
+  }
+  return recording_->result();
+}
+
+Tensor Forward::run(std::span<const BatchInput> inputs) {
+  const int64_t steps = steady_steps(inputs);
+  if (steps == 0) recording_.reset();
+  Tensor outputs = recording_ || steps >= kLeastRecordedSteps
+                       ? run_recorded(inputs, rows_of(inputs))
+                       : run_layers(inputs, rows_of(inputs));
+  for (const BatchInput& input : inputs) input.cache->advance(std::ssize(input.tokens));
+  return outputs;
 }
 
 }  // namespace kvbench

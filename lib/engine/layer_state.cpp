@@ -28,7 +28,10 @@ LayerState::LayerState(std::shared_ptr<const RaggedCache> full, const Selection&
       context_ = std::make_shared<RaggedCache>(full->compacted(selection.kept));
     } else {
       context_ = std::move(full);
-      if (is_copy_) visible_ = selection.kept;
+      if (is_copy_) {
+        kept_ = selection.kept.cpu();
+        visible_ = make_view(kept_, context_->positions().device());
+      }
     }
     context_bytes_ = visible_.defined() ? context_->bytes_for(context_entries_) : context_->bytes();
     return;
@@ -65,6 +68,9 @@ void LayerState::admit(const Pass& pass, const Tensor& raw_keys) {
 
 KeyValues LayerState::own_entries(const Pass& pass) const {
   KeyValues entries = own_.read();
+  if (pass.entries.step.defined()) {
+    for (HeadSpan& head : entries.heads) head.length += own_.room();
+  }
   if (!needs_.renumbering) return entries;
   const Tensor ranks = entries.positions.new_zeros({own_.slots()});
   own_.by_head(ranks).copy_(rank_descending(own_.by_head(entries.positions).neg()));
@@ -87,9 +93,9 @@ Tensor LayerState::scaled_by_head(const Tensor& weights, const Tensor& factors) 
 }
 
 Tensor LayerState::held(int64_t limit) const {
-  const Tensor marks = own_.held(limit);
-  if (visible_.defined()) {
-    marks.slice(1, 0, visible_.size(1)).logical_or_(visible_);
+  Tensor marks = own_.held(limit);
+  if (kept_.defined()) {
+    marks.slice(1, 0, kept_.size(1)).logical_or_(kept_);
   } else if (context_) {
     marks.logical_or_(context_->held(limit));
   }

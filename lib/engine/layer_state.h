@@ -35,9 +35,13 @@ class LayerState {
   // After attention.
   void update(const Pass& pass);
 
+  // The steps that would only append, with no new allocation. Those can be recorded.
+  [[nodiscard]] int64_t steady_room() const { return context_ ? own_.room() : 0; }
+  void count_recorded_step() { own_.extend(); }
+
   // Weights [slots, group] of the own entries, times factors [heads, group].
   [[nodiscard]] Tensor scaled_by_head(const Tensor& weights, const Tensor& factors) const;
-  // bool [heads, limit]: the positions below `limit` that are held.
+  // bool [heads, limit] on the CPU: the positions below `limit` that are held.
   [[nodiscard]] Tensor held(int64_t limit) const;
   [[nodiscard]] int64_t heads() const { return own_.head_count(); }
   [[nodiscard]] int64_t entries() const;
@@ -54,7 +58,8 @@ class LayerState {
   const RopeSpec* rope_;
   RaggedCache own_;
   std::shared_ptr<const RaggedCache> context_;
-  Tensor visible_;
+  Tensor kept_;     // on the CPU, if only a part of the context is visible
+  Tensor visible_;  // the same for the kernel
   std::unique_ptr<DecodePolicy> policy_;
   DecodePolicy::Needs needs_;
   bool is_copy_ = true;

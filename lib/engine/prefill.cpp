@@ -10,8 +10,8 @@ Tensor prefill(const Model& model, std::span<const Token> tokens, const PrefillO
   const int64_t count = std::ssize(tokens);
   const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
   LayerRotations rotations(positions);
-  Tensor hidden = model.embed(tokens);
-  bool wants_statistics = false;
+  Tensor hidden = model.embed(to_tensor(tokens, positions.device()));
+  LayerView::Statistics wanted;
   for (int64_t index = 0; index < model.layers(); ++index) {
     check_interrupt();
     const LayerSpec& spec = model.manifest().layers[index];
@@ -30,10 +30,10 @@ Tensor prefill(const Model& model, std::span<const Token> tokens, const PrefillO
         {index, model.layers(), &spec, &model.tokenizer(), options.seed, options.context_tokens},
         tensors);
     // What presses asked of one layer they will ask of the next.
-    if (wants_statistics) layer.expect_statistics();
+    layer.expect(wanted);
     visit(layer, std::make_shared<RaggedCache>(
                      KeyValues::dense(tensors.keys, tensors.values, tensors.positions)));
-    wants_statistics = layer.wants_statistics();
+    wanted = layer.wanted();
 
     if (index + 1 < model.layers()) {
       hidden = model.finish(index, hidden, layer.attention().output, options.chunk);

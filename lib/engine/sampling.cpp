@@ -15,7 +15,7 @@ Token sample_token(const Tensor& logits, const Sampling& sampling, Random& rando
 }
 
 TopLogits top_logits(const Tensor& logits) {
-  const auto [values, ids] = logits.topk(std::min<int64_t>(10, logits.numel()));
+  const auto [values, ids] = logits.cpu().topk(std::min<int64_t>(10, logits.numel()));
   TopLogits top;
   for (int64_t i = 0; i < ids.numel(); ++i) {
     top.emplace_back(ids[i].item<Token>(), values[i].item<float>());

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/interrupt.h"
 #include "engine/sampling.h"
 
 namespace kvbench {
@@ -97,7 +98,7 @@ namespace {
 
 using Batch = std::vector<std::unique_ptr<Sequence>>;
 
-void feed(const Model& model, const Batch& batch, int64_t chunk) {
+void feed(Forward& forward, const Batch& batch) {
   std::vector<Sequence*> fed;
   std::vector<BatchInput> inputs;
   for (const auto& sequence : batch) {
@@ -106,7 +107,7 @@ void feed(const Model& model, const Batch& batch, int64_t chunk) {
     inputs.push_back(sequence->next_input());
   }
   if (fed.empty()) return;
-  const std::vector<Tensor> outputs = forward(model, inputs, chunk).split(1);
+  const std::vector<Tensor> outputs = forward.run(inputs).split(1);
   for (size_t i = 0; i < fed.size(); ++i) fed[i]->set_output(outputs[i]);
 }
 
@@ -129,8 +130,10 @@ void choose_tokens(const Model& model, const Batch& batch) {
 }  // namespace
 
 void decode(const Model& model, Batch batch, int64_t chunk) {
+  Forward forward(model, chunk);
   while (!batch.empty()) {
-    feed(model, batch, chunk);
+    check_interrupt();
+    feed(forward, batch);
     choose_tokens(model, batch);
     for (auto& sequence : batch) {
       if (!sequence->is_finished()) continue;

@@ -31,7 +31,7 @@ double mean_of(const std::vector<double>& values) {
 }
 
 double evidence_share(const std::vector<Tensor>& layers, const std::vector<int32_t>& evidence) {
-  const Tensor columns = to_tensor(evidence, layers[0].device());
+  const Tensor columns = to_tensor(evidence);
   std::vector<double> shares;
   shares.reserve(layers.size());
   for (const Tensor& layer : layers) {

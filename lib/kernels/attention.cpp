@@ -1,14 +1,14 @@
 #include "kernels/attention.h"
 
-#include "kernels/cpu/kernels.h"
-#include "kernels/reference/kernels.h"
+#include "kernels/kernels.h"
 
 namespace kvbench {
 namespace {
 
-// The CPU kernel works on raw pointers, so nothing may reach it unchecked.
+// The kernels work on raw pointers, so nothing may reach them unchecked.
 void check(const Queries& queries, const AttentionJob& job) {
   const KeyValues& cache = job.cache;
+  const at::Device device = queries.vectors.device();
   const int64_t slots = cache.keys.size(0);
   const int64_t heads = std::ssize(cache.heads);
   TORCH_CHECK(queries.vectors.size(1) % heads == 0, "query heads must be a multiple of ", heads);
@@ -18,13 +18,18 @@ void check(const Queries& queries, const AttentionJob& job) {
                   cache.keys.dtype() == cache.values.dtype() &&
                   cache.keys.size(1) == queries.vectors.size(2),
               "keys, values and positions do not fit the queries or each other");
+  for (const Tensor* tensor : {&cache.keys, &cache.values, &cache.positions, &job.column_sums}) {
+    TORCH_CHECK(!tensor->defined() || tensor->device() == device, "a cache is on another device");
+  }
   for (const HeadSpan& head : cache.heads) {
     TORCH_CHECK(head.start + head.length <= slots, "a head ends beyond slot ", slots);
   }
   for (const Reader& reader : job.readers) {
     TORCH_CHECK(reader.first_row + reader.rows <= queries.vectors.size(0), "too few query rows");
-    TORCH_CHECK(!reader.visible.defined() ||
-                    (reader.visible.is_contiguous() && reader.visible.numel() == slots),
+    if (!reader.visible.defined()) continue;
+    const int64_t size = reader.visible.scalar_type() == at::kBool ? slots : (slots + 7) / 8;
+    TORCH_CHECK(reader.visible.is_contiguous() && reader.visible.numel() == size &&
+                    reader.visible.device() == device,
                 "a view needs one flag for each of ", slots, " slots");
   }
   TORCH_CHECK(!job.column_sums.defined() ||
@@ -44,6 +49,10 @@ KeyValues KeyValues::dense(const Tensor& keys, const Tensor& values, const Tenso
           positions.expand({keys.size(0), tokens}).contiguous().flatten(), heads};
 }
 
+Tensor make_view(const Tensor& flags, at::Device device) {
+  return kernels_of(device).make_view(flags, device);
+}
+
 Attention::Attention(const Queries& queries, bool with_entropy)
     : output(queries.vectors.new_zeros(queries.vectors.sizes())),
       log_sum_exp(output.new_full(output.sizes().slice(0, 2), -kInfinity)),
@@ -51,16 +60,11 @@ Attention::Attention(const Queries& queries, bool with_entropy)
 
 void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state) {
   TORCH_CHECK(queries.vectors.is_contiguous() && queries.positions.is_contiguous() &&
-                  queries.positions.numel() == queries.vectors.size(0),
+                  queries.positions.numel() == queries.vectors.size(0) &&
+                  queries.positions.device() == queries.vectors.device(),
               "queries must be contiguous, with one position for each row");
   for (const AttentionJob& job : jobs) check(queries, job);
-#ifdef KVBENCH_HIGHWAY
-  if (cpu::can_attend(queries)) {
-    cpu::attend(queries, jobs, state);
-    return;
-  }
-#endif
-  reference::attend(queries, jobs, state);
+  kernels_of(queries.vectors.device()).attend(queries, jobs, state);
 }
 
 }  // namespace kvbench

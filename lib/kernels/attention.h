@@ -29,8 +29,11 @@ struct KeyValues {
 struct Reader {
   int64_t first_row = 0;
   int64_t rows = 0;
-  Tensor visible{};  // bool, one for each slot; undefined for all
+  Tensor visible{};  // from make_view; undefined for all
 };
+
+// From one bool for each slot, what the device's kernel reads: those flags, or one bit for each.
+Tensor make_view(const Tensor& flags, at::Device device);
 
 // Readers of one cache, whose keys are then loaded once for all of them.
 struct AttentionJob {
@@ -38,6 +41,8 @@ struct AttentionJob {
   std::vector<Reader> readers;
   // If defined, float32 [slots, group]: gains each query head's weights, summed over the rows.
   Tensor column_sums{};
+  // Promises dense heads in order of position, and one reader whose rows are those same tokens.
+  bool is_prefill = false;
 };
 
 // A query sees the keys at its own position and before.

@@ -1,39 +1,46 @@
 #include "kernels/rows.h"
 
-#include "kernels/cpu/kernels.h"
-#include "kernels/reference/kernels.h"
+#include "kernels/kernels.h"
 
 namespace kvbench {
+namespace {
 
-void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices to) {
-  TORCH_CHECK(from.size() == to.size() && source.is_contiguous() && target.is_contiguous() &&
-                  source.dtype() == target.dtype() &&
-                  source.sizes().slice(1) == target.sizes().slice(1),
-              "cannot copy rows of ", source.sizes(), " into ", target.sizes());
-  if (from.empty()) return;
-  TORCH_CHECK(std::ranges::max(from) < source.size(0) && std::ranges::max(to) < target.size(0),
-              "a row to copy is out of range");
-  (source.is_cpu() ? cpu::copy_rows : reference::copy_rows)(source, from, target, to);
+void check(const CodeRanges& ranges, const Tensor& rows, int64_t channels, int32_t least_id) {
+  TORCH_CHECK(ranges.ids.is_cpu() && ranges.ids.is_contiguous() &&
+                  ranges.ids.numel() == rows.size(0) && ranges.table.device() == rows.device() &&
+                  channels % ranges.table.size(2) == 0 && channels * ranges.bits % 8 == 0,
+              "ranges ", ranges.table.sizes(), " do not fit rows ", rows.sizes());
+  const std::span<const int32_t> ids(ranges.ids.data_ptr<int32_t>(), rows.size(0));
+  const int64_t count = ranges.table.size(0);
+  TORCH_CHECK(std::ranges::all_of(ids, [&](int32_t id) { return id >= least_id && id < count; }),
+              "a row has no range");
 }
+
+}  // namespace
 
 Tensor rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) {
   TORCH_CHECK(cos.sizes() == sin.sizes() && cos.size(0) == vectors.size(0) &&
-                  2 * cos.size(1) <= vectors.size(2),
+                  2 * cos.size(1) <= vectors.size(2) && cos.device() == vectors.device() &&
+                  sin.device() == vectors.device(),
               "cannot rotate ", vectors.sizes(), " by angles ", cos.sizes());
-  return (vectors.is_cpu() ? cpu::rotate : reference::rotate)(vectors, cos, sin);
+  return kernels_of(vectors.device()).rotate(vectors, cos, sin);
 }
 
-Tensor pack_codes(const Tensor& codes, int64_t bits) {
-  const Tensor place_values = at::arange(0, 8, bits, codes.options().dtype(at::kFloat)).exp2();
-  return codes.unflatten(1, {-1, 8 / bits}).mul(place_values).sum(-1).to(at::kByte);
+Tensor quantize(const Tensor& rows, const CodeRanges& ranges) {
+  check(ranges, rows, rows.size(1), 0);
+  return kernels_of(rows.device()).quantize(rows, ranges);
 }
 
-Tensor dequantize(const PackedRows& packed) {
-  const int64_t channels = packed.codes.size(1) * 8 / packed.bits;
-  TORCH_CHECK(
-      packed.range_ids.numel() == packed.codes.size(0) && channels % packed.ranges.size(2) == 0,
-      "ranges ", packed.ranges.sizes(), " do not fit codes ", packed.codes.sizes());
-  return (packed.codes.is_cpu() ? cpu::dequantize : reference::dequantize)(packed);
+Tensor dequantize(const Tensor& codes, const CodeRanges& ranges) {
+  check(ranges, codes, codes.size(1) * 8 / ranges.bits, std::numeric_limits<int32_t>::min());
+  return kernels_of(codes.device()).dequantize(codes, ranges);
+}
+
+Tensor norms(const Tensor& vectors) { return kernels_of(vectors.device()).norms(vectors); }
+
+Tensor lag_spreads(const Tensor& vectors, int64_t lag) {
+  TORCH_CHECK(vectors.size(1) >= lag && vectors.size(1) % lag == 0, "blocks must be whole");
+  return kernels_of(vectors.device()).lag_spreads(vectors, lag);
 }
 
 }  // namespace kvbench

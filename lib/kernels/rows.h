@@ -1,34 +1,32 @@
 #pragma once
 
-#include <span>
-
 #include "kernels/tensor.h"
 
 // Kernels that treat each row, or token, on its own.
 namespace kvbench {
 
-using Indices = std::span<const int64_t>;
-
-// target[to[i]] = source[from[i]]. Both are contiguous and of one type, and may be the same
-// tensor if no row is both read and written.
-void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices to);
-
 // Turns channel c of each head with channel c + pairs; channels from 2 * pairs on are copied.
 // vectors [rows, heads, head_dim], cos and sin float32 [rows, pairs] -> contiguous, same type.
 Tensor rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin);
 
-// Rows of codes of 2, 4 or 8 bits, the first channel in a byte's lowest bits.
-struct PackedRows {
-  Tensor codes;      // uint8 [rows, channels * bits / 8]
-  Tensor range_ids;  // int32 [rows], on the CPU; a row with a negative one reads as zeros
-  Tensor ranges;     // [ids, 2, parts]: the lowest value and the step of each part of a row
-  int64_t bits = 8;
+// What codes stand for: lowest + step * code.
+struct CodeRanges {
+  Tensor ids;        // int32 [rows], on the CPU; a row with a negative one reads as zeros
+  Tensor table;      // [ids, 2, parts]: the lowest value and the step of each part of a row
+  int64_t bits = 8;  // 2, 4 or 8
 };
 
-// Integer codes [rows, channels] -> PackedRows::codes.
-Tensor pack_codes(const Tensor& codes, int64_t bits);
+// float32 [rows, channels] -> the nearest codes, as uint8 [rows, channels * bits / 8] with the
+// first channel in a byte's lowest bits.
+Tensor quantize(const Tensor& rows, const CodeRanges& ranges);
+Tensor dequantize(const Tensor& codes, const CodeRanges& ranges);
 
-// -> float32 [rows, channels]: lowest + step * code.
-Tensor dequantize(const PackedRows& packed);
+// vectors [heads, tokens, head_dim] -> their lengths, float32 [heads, tokens].
+Tensor norms(const Tensor& vectors);
+
+// The standard deviation of a token's channels, once each is scaled to its range in the next block
+// of `lag` tokens. A channel that is constant there counts as 0.
+// vectors [heads, (blocks + 1) * lag, head_dim] -> float32 [heads, blocks, lag]
+Tensor lag_spreads(const Tensor& vectors, int64_t lag);
 
 }  // namespace kvbench

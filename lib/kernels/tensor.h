@@ -24,11 +24,14 @@ using at::Tensor;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// A copy on the device of a tensor on the CPU, made without waiting for the device.
+Tensor upload(const Tensor& host, at::Device device);
+
 template <typename T>
 Tensor to_tensor(std::span<const T> values, at::Device device = at::kCPU) {
   const Tensor host = at::empty({std::ssize(values)}, at::dtype<T>());
   std::ranges::copy(values, host.data_ptr<T>());
-  return host.to(device);
+  return device.is_cpu() ? host : upload(host, device);
 }
 
 template <typename T>
@@ -36,6 +39,13 @@ Tensor to_tensor(const std::vector<T>& values, at::Device device = at::kCPU) {
   return to_tensor(std::span<const T>(values), device);
 }
 
+template <typename T>
+Tensor to_bytes(std::span<const T> values, at::Device device) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(values.data());
+  return to_tensor(std::span(bytes, values.size_bytes()), device);
+}
+
+// This waits for the device.
 template <typename T>
 std::vector<T> to_vector(const Tensor& tensor) {
   const Tensor host = tensor.to(at::kCPU, c10::CppTypeToScalarType<T>()).contiguous();

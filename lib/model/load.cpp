@@ -8,6 +8,8 @@
 
 #include "base/errors.h"
 #include "kernels/attention.h"
+#include "kernels/device.h"
+#include "model/doctor.h"
 #include "model/model.h"
 #include "model/rope.h"
 
@@ -26,14 +28,15 @@ void reuse_freed_memory() {
 Tensor last_logits(const Model& model, const Tokens& prompt) {
   const int64_t count = std::ssize(prompt);
   const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
-  Tensor hidden = model.embed(prompt);
+  Tensor hidden = model.embed(to_tensor(prompt, positions.device()));
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
     const LayerSpec& spec = model.manifest().layers[layer];
     const Rotation rotation(spec.rope, positions);
     const Projection projected = model.project(layer, hidden, count);
-    const AttentionJob job{KeyValues::dense(rotation.apply(projected.keys).transpose(0, 1),
-                                            projected.values.transpose(0, 1), positions),
-                           {{0, count}}};
+    const AttentionJob job{.cache = KeyValues::dense(rotation.apply(projected.keys).transpose(0, 1),
+                                                     projected.values.transpose(0, 1), positions),
+                           .readers = {{0, count}},
+                           .is_prefill = true};
     const Queries queries{rotation.apply(projected.queries).to(at::kFloat), positions,
                           spec.attention_scale, spec.sliding_window};
     Attention attention(queries);
@@ -56,24 +59,35 @@ void check_probe(const Model& model, const Bundle& bundle) {
       bundle.path().string(), error, tolerance);
 }
 
+// A card, driver or libtorch may be one that the kernels have never met.
+void require_sound_kernels(const std::string& device) {
+  for (const KernelCheck& check : check_device(device, kQuickRounds)) {
+    if (check.passed()) continue;
+    throw RunError(
+        "device {}: \"{}\" differs from its reference by {:.2g}, where {} is allowed; see "
+        "kvbench doctor, and use device cpu meanwhile",
+        device, check.name, check.error, check.tolerance);
+  }
+}
+
 }  // namespace
 
 ModelOptions resolve_options(const ModelOptions& options) {
-  if (options.device != "auto" && options.device != "cpu") {
-    throw InputError("device {}: this build of kvbench has no CUDA support; use cpu",
-                     options.device);
-  }
-  return {.device = "cpu",
-          .dtype = options.dtype == "auto" ? "float32" : options.dtype,
+  const at::Device device = find_device(options.device);
+  const char* usual_dtype = device.is_cpu() ? "float32" : "bfloat16";
+  return {.device = name_of(device),
+          .dtype = options.dtype == "auto" ? usual_dtype : options.dtype,
           .threads = options.threads > 0 ? options.threads : at::get_num_threads()};
 }
 
 std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options) {
   const ModelOptions resolved = resolve_options(options);
   at::set_num_threads(static_cast<int>(resolved.threads));
+  const at::Device device = find_device(resolved.device);
+  if (!device.is_cpu()) require_sound_kernels(resolved.device);
   std::shared_ptr<const Model> model;
   try {
-    model = std::make_shared<Model>(bundle, at::Device(resolved.device),
+    model = std::make_shared<Model>(bundle, device,
                                     resolved.dtype == "bfloat16" ? at::kBFloat16 : at::kFloat);
     check_probe(*model, bundle);
   } catch (const c10::Error& error) {

@@ -18,7 +18,8 @@ struct ModelOptions {
 // Replaces "auto" and 0 by what this machine will use. Throws InputError if it has no such device.
 ModelOptions resolve_options(const ModelOptions& options);
 
-// Loads the weights and checks them against the bundle's probe. Throws InputError.
+// Loads the weights straight to the device and checks them against the bundle's probe. Throws
+// InputError, or RunError if a GPU's kernels differ from their references.
 std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options);
 
 }  // namespace kvbench

@@ -24,7 +24,14 @@ namespace {
 c10::IValue call(const torch::jit::Method& method, std::vector<c10::IValue> arguments) {
   // The optimiser would profile and recompile for each new number of rows.
   const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-  return method(std::move(arguments));
+  try {
+    return method(std::move(arguments));
+  } catch (const std::runtime_error& error) {
+    // The interpreter keeps only the text of an operator's exception.
+    const bool is_full = std::string_view(error.what()).find("out of memory") != std::string::npos;
+    TORCH_CHECK_WITH(OutOfMemoryError, !is_full, error.what());
+    TORCH_CHECK(false, error.what());
+  }
 }
 
 void cast_weights(const torch::jit::Module& module, at::ScalarType dtype) {
@@ -64,8 +71,8 @@ Model::Model(const Bundle& bundle, at::Device device, at::ScalarType dtype)
 
 Model::~Model() = default;
 
-Tensor Model::embed(std::span<const Token> tokens) const {
-  return call(stages_->embed, {to_tensor(tokens, options_.device()).to(at::kLong)}).toTensor();
+Tensor Model::embed(const Tensor& tokens) const {
+  return call(stages_->embed, {tokens.to(at::kLong)}).toTensor();
 }
 
 Projection Model::project(int64_t layer, const Tensor& hidden, int64_t chunk) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "kernels/tensor.h"
 #include "model/bundle.h"
@@ -23,7 +22,7 @@ class Model {
   Model(const Bundle& bundle, at::Device device, at::ScalarType dtype);
   ~Model();
 
-  [[nodiscard]] Tensor embed(std::span<const Token> tokens) const;
+  [[nodiscard]] Tensor embed(const Tensor& tokens) const;
   [[nodiscard]] Projection project(int64_t layer, const Tensor& hidden, int64_t chunk) const;
   // attention [rows, query heads, head_dim] -> the layer's output
   [[nodiscard]] Tensor finish(int64_t layer, const Tensor& hidden, const Tensor& attention,

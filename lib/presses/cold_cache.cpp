@@ -1,3 +1,4 @@
+#include "kernels/rows.h"
 #include "presses/core/attention_history.h"
 #include "presses/core/cold_options.h"
 
@@ -20,20 +21,22 @@ class SlotCache : public DecodePolicy {
   }
 
   void admit(RaggedCache& cache, const Pass& pass) override {
-    std::vector<int64_t> indices(cache.head_count(), cache.longest_head());
-    if (cache.longest_head() >= capacity_) {
+    const int64_t length = cache.longest_head();
+    Tensor indices;
+    if (length < capacity_) {
+      cache.place(pass.entries, std::vector(cache.head_count(), length));
+      indices = cache.positions().new_full({cache.head_count()}, length, at::kLong);
+    } else {
       const Tensor positions = cache.by_head(cache.positions());
       const int64_t recent = uses("recent_global") ? 0 : options_.n_recent;
       const Tensor spared =
           positions.lt(options_.n_sink).logical_or_(positions.ge(pass.last_position() - recent));
-      indices =
-          to_vector<int64_t>(worth(cache, positions).masked_fill(spared, kInfinity).argmin(1));
+      indices = worth(cache, positions).masked_fill(spared, kInfinity).argmin(1);
+      cache.overwrite(pass.entries, indices);
     }
-    cache.place(pass.entries, indices);
     if (!uses("l2")) return;
-    const Tensor norms = pass.entries.keys[pass.entries.first_row].to(at::kFloat).norm(2, -1, true);
-    cache.by_head(cache.state())
-        .scatter_(1, to_tensor(indices, norms.device()).view({-1, 1, 1}), norms.unsqueeze(1));
+    const Tensor lengths = norms(pass.entries.keys.narrow(0, pass.entries.first_row, 1));
+    cache.by_head(cache.state()).scatter_(1, indices.view({-1, 1, 1}), lengths.view({-1, 1, 1}));
   }
 
   void update(RaggedCache& cache, const Pass& pass) override {
@@ -49,7 +52,7 @@ class SlotCache : public DecodePolicy {
     if (uses("heavy_hitter")) return cache.by_head(AttentionHistory::means(cache));
     if (uses("keep_it_odd")) return positions.remainder(2).to(at::kFloat);
     if (uses("recent_global")) return positions.to(at::kDouble);
-    return draw_uniform(random_, positions.size(1)).to(positions.device()).expand_as(positions);
+    return draw_uniform(random_, positions.size(1), positions.device()).expand_as(positions);
   }
 
   ColdOptions options_;
@@ -110,7 +113,7 @@ struct ColdCache : Press, ColdOptions {
     check_budget(capacity);
     Selection selection = compressor()->select(layer, {.tokens = capacity});
     if (strategy == "full") return selection;
-    if (strategy == "l2") selection.state = layer.keys().norm(2, -1, /*keepdim=*/true);
+    if (strategy == "l2") selection.state = norms(layer.stored_keys()).unsqueeze(2);
     if (strategy == "heavy_hitter") selection.state = layer.column_means().unsqueeze(2);
     const SlotCache fresh(static_cast<const ColdOptions&>(*this), capacity, {history, thresholding},
                           layer.random(*this));

@@ -1,3 +1,4 @@
+#include "kernels/rows.h"
 #include "presses/core/cold_options.h"
 #include "presses/core/smoothing.h"
 
@@ -46,14 +47,14 @@ struct ColdPrompt : Scorer, ColdOptions {
   }
 
   [[nodiscard]] Tensor priorities(LayerView& layer) const {
-    if (strategy == "l2") return layer.keys().norm(2, -1).neg();
+    if (strategy == "l2") return norms(layer.stored_keys()).neg();
     if (strategy == "heavy_hitter") {
       const Tensor votes = layer.window_attention(window_size).flatten(1, 2).mean(1);
       return smooth(votes, kernel_size, Edges::kLeftOut);
     }
     if (strategy == "random") {
       Random random = layer.random(*this);
-      return draw_uniform(random, layer.tokens()).unsqueeze(0).to(layer.device());
+      return draw_uniform(random, layer.tokens(), layer.device()).unsqueeze(0);
     }
     const Tensor index = layer.indices().unsqueeze(0).to(at::kDouble);
     return strategy == "keep_it_odd" ? index.add(index.remainder(2), layer.tokens()) : index;

@@ -44,7 +44,7 @@ class HeavyHitters : public DecodePolicy {
       const Tensor open =
           scores.masked_fill(positions.gt(pass.last_position() - rule_.recent), kInfinity);
       const Tensor least = open.eq(open.amin(1, /*keepdim=*/true));
-      cache.remove(to_vector<int64_t>(positions.add(1).mul_(least).argmax(1)));
+      cache.remove(positions.add(1).mul_(least).argmax(1));
       return;
     }
     const Tensor order = positions.argsort(/*stable=*/true, 1);

@@ -1,10 +1,11 @@
+#include "kernels/rows.h"
 #include "presses/core/registry.h"
 
 namespace kvbench {
 namespace {
 
 struct KeyNorm : Scorer {
-  Scores score(LayerView& layer) const override { return {layer.keys().norm(2, -1).neg()}; }
+  Scores score(LayerView& layer) const override { return {norms(layer.stored_keys()).neg()}; }
 };
 
 const RegisterPress<KeyNorm> kEntry{{.name = "knorm",

@@ -28,7 +28,7 @@ struct LagKv : Scorer {
     const auto scores_of = [&](const Tensor& vectors) {
       return lag_scores(vectors.narrow(1, n_sink, blocks * lag_size), lag_size);
     };
-    Tensor scored = scores_of(layer.keys()).add(scores_of(layer.values())).div(2);
+    Tensor scored = scores_of(layer.stored_keys()).add(scores_of(layer.stored_values())).div(2);
     if (!cross_scoring) scored = rank_descending(scored).neg().add(lag_size - 1).div(lag_size);
     scored = scored.flatten(1);
 

@@ -32,7 +32,7 @@ class StreamingBlocks : public DecodePolicy {
   void update(RaggedCache& cache, const Pass& /*pass*/) override {
     if (!rule_.is_due(cache.longest_head())) return;
     const KeyValues entries = cache.read();
-    const Tensor kept = at::ones({cache.slots()}, at::kBool);
+    const Tensor kept = cache.positions().new_ones({cache.slots()}, at::kBool);
     rule_.thin(cache.by_head(entries.keys), cache.by_head(entries.values), cache.by_head(kept));
     cache.retain(kept);
   }
@@ -89,7 +89,8 @@ struct LagKvStream : Press {
     Selection selection = keep_all(layer);
     if (std::ranges::count(skip_layers, layer.place().index) > 0) return selection;
     BlockRule rule{lag_size, share_of(lag_size, retain), value_weight, n_sink};
-    if (rule.is_due(layer.tokens())) rule.thin(layer.keys(), layer.values(), selection.kept);
+    if (rule.is_due(layer.tokens()))
+      rule.thin(layer.stored_keys(), layer.stored_values(), selection.kept);
     selection.policy = [rule] { return std::make_unique<StreamingBlocks>(rule); };
     return selection;
   }

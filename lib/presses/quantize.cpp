@@ -50,7 +50,7 @@ struct Quantize : Press {
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = press->select(layer, budget);
-    selection.storage = format(layer.keys().size(2));
+    selection.storage = format(layer.stored_keys().size(2));
     return selection;
   }
 

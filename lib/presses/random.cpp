@@ -13,8 +13,8 @@ struct RandomPress : Scorer {
 
   Scores score(LayerView& layer) const override {
     Random random = layer.random(*this);
-    const Tensor draws = draw_uniform(random, layer.heads() * layer.tokens());
-    return {draws.view({layer.heads(), -1}).to(layer.device())};
+    const Tensor draws = draw_uniform(random, layer.heads() * layer.tokens(), layer.device());
+    return {draws.view({layer.heads(), -1})};
   }
 };
 

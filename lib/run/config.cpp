@@ -34,7 +34,9 @@ constexpr std::array<Unit, 9> kUnits{{{"TiB", int64_t{1} << 40U},
                                       {"MB", 1'000'000},
                                       {"kB", 1'000}}};
 
+// "auto" is 0.
 int64_t read_size(const Json& value) {
+  if (value == "auto") return 0;
   const std::string text = value.is_string() ? value.get<std::string>() : "";
   char* rest = nullptr;
   const double count = std::strtod(text.c_str(), &rest);
@@ -49,6 +51,7 @@ int64_t read_size(const Json& value) {
 }
 
 std::string write_size(int64_t bytes) {
+  if (bytes == 0) return "auto";
   const Unit unit = *std::ranges::find_if(kUnits, [&](Unit u) { return bytes % u.bytes == 0; });
   return fmt::format("{}{}", bytes / unit.bytes, unit.name);
 }
@@ -116,12 +119,13 @@ class Declarations {
   void declare_engine(Config& config) {
     engine_.add("share", config.share, "Whether the cells of a context share one prefill.");
     engine_.add("prefill_chunk", config.prefill_chunk, at_least(1), "Rows a call of the model.");
-    engine_.add({.name = "memory_limit",
-                 .help = R"(The cache that cells decoded together may hold, such as "8GiB".)",
-                 .accepts = "a size",
-                 .set = [&config](const Json& value) { config.memory_limit = read_size(value); },
-                 .get = [&config] { return Json(write_size(config.memory_limit)); },
-                 .schema = [] { return Json{{"type", "string"}}; }});
+    engine_.add(
+        {.name = "memory_limit",
+         .help = R"(The cache that cells decoded together may hold: "auto", or such as "8GiB".)",
+         .accepts = "a size",
+         .set = [&config](const Json& value) { config.memory_limit = read_size(value); },
+         .get = [&config] { return Json(write_size(config.memory_limit)); },
+         .schema = [] { return Json{{"type", "string"}}; }});
   }
 
   void declare_study(Config& config) {

@@ -67,11 +67,13 @@ TEST_CASE("copies of a head keep entries of their own, and all receive its new o
 TEST_CASE("evicting and overwriting move one slot, inside the same allocation") {
   RaggedCache cache = cache_of(labelled(0, 5));
   const void* const storage = cache.read().keys.data_ptr();
-  cache.remove(std::vector<int64_t>{1, 4});
+  cache.remove(to_tensor(std::vector<int64_t>{1, 4}));
   CHECK(contents(cache) == Positions{{0, 4, 2, 3}, {0, 1, 2, 3}});
   cache.append(labelled(5, 1));
   cache.place(labelled(6, 1), std::vector<int64_t>{2, RaggedCache::kSkip});
   CHECK(contents(cache) == Positions{{0, 4, 6, 3, 5}, {0, 1, 2, 3, 5}});
+  cache.overwrite(labelled(7, 1), to_tensor(std::vector<int64_t>{4, 0}));
+  CHECK(contents(cache) == Positions{{0, 4, 6, 3, 7}, {7, 1, 2, 3, 5}});
   CHECK(cache.read().keys.data_ptr() == storage);
 }
 
@@ -100,14 +102,18 @@ TEST_CASE("random edits leave what lists of positions predict, and state follows
       head[victims.back()] = head.back();
       head.pop_back();
     }
-    cache.remove(victims);
+    cache.remove(to_tensor(victims));
     if (random.below(10) == 0) {
-      const Tensor kept = random_tensor(random, {cache.slots()}).gt(-0.5);
+      const Tensor kept = random_tensor(random, {kHeads, cache.slots() / kHeads});
+      // Equally many of each head, and not the same ones.
+      const Tensor order = cache.by_head(kept.flatten()).argsort(/*stable=*/true, 1);
+      kept.fill_(1).scatter_(1, order.slice(1, 0, order.size(1) / 4), 0);
+      const Tensor flags = kept.flatten().to(at::kBool);
       for (int64_t head = 0; head < kHeads; ++head) {
-        const Tensor own = cache.of_head(kept, head);
+        const Tensor own = cache.of_head(flags, head);
         expected[head] = to_vector<int32_t>(to_tensor(expected[head]).masked_select(own));
       }
-      cache.retain(kept);
+      cache.retain(flags);
     }
     REQUIRE(contents(cache) == expected);
     const Tensor wanted = cache.positions().masked_fill(cache.positions().ge(first_new), 0);
@@ -137,7 +143,8 @@ TEST_CASE("a quantised entry is within half a step, and never changes again") {
       const Tensor before = entries();
       for (int64_t token = 24; token < 60; ++token) {
         cache.append({all, all, token, 1, token});
-        if (token % 3 == 0) cache.remove(std::vector{random.below(20), random.below(20)});
+        if (token % 3 == 0)
+          cache.remove(to_tensor(std::vector{random.below(20), random.below(20)}));
         cache.settle();
       }
       const Tensor held = cache.held(60).unsqueeze(2);

@@ -4,62 +4,6 @@
 namespace kvbench {
 namespace {
 
-std::vector<Cell> prefill_cells() {
-  std::vector<Cell> cells{cell_of("none", 0)};
-  for (const char* press :
-       {"random", "streaming_llm", "knorm", "keydiff", "snapkv(window_size=8)", "tova",
-        "lagkv(lag_size=16)", "observed_attention", "expected_attention",
-        "adakv(snapkv(window_size=8))", "cold_prompt(heavy_hitter)", "entropy_budget",
-        "layer_budget(knorm, shape=[5,4])"}) {
-    for (const double ratio : {0.25, 0.7}) cells.push_back(cell_of(press, ratio));
-  }
-  return cells;
-}
-
-std::vector<Cell> decode_cells() {
-  std::vector<Cell> cells;
-  for (const char* press :
-       {"h2o", "h2o(group=repeat)", "h2o(positions=slot)", "cold_cache(heavy_hitter)",
-        "cold_cache(random)", "cold_cache(l2, prompt=feed)", "fastgen(min_recovery=0.5)",
-        "lagkv_stream(n_sink=4, lag_size=8)", "lagkv_stream(n_sink=4, lag_size=8, prefill=chunked)",
-        "simlayerkv(lazy_threshold=0.2, n_recent=24)", "lighttransfer(n_recent=16, n_last=8)",
-        "simlayerkv(lazy_threshold=0.2, n_recent=24, form=decode)", "quantize(knorm, bits=8)",
-        "quantize(h2o, bits=8, scheme=kivi, group_size=8, residual=8)",
-        "decoding(knorm, compression_interval=4)"}) {
-    cells.push_back(cell_of(press, 0.6));
-  }
-  return cells;
-}
-
-Query every_kind_of_cell() {
-  Query query{.question = random_tokens(2, 7), .cells = prefill_cells(), .max_new_tokens = 10};
-  for (const Cell& cell : decode_cells()) query.cells.push_back(cell);
-  query.ignore_eos = true;
-  return query;
-}
-
-void check_equal(const Query& query, const std::vector<Outcome>& actual,
-                 const std::vector<Outcome>& expected) {
-  for (size_t cell = 0; cell < query.cells.size(); ++cell) {
-    const ConfiguredPress& press = query.cells[cell].press;
-    CAPTURE(press.spec);
-    const Outcome& left = actual[cell];
-    const Outcome& right = expected[cell];
-    REQUIRE(left.error + right.error == "");
-    CHECK(left.tokens == right.tokens);
-    CHECK(left.kept == right.kept);
-    CHECK(left.final_kept == right.final_kept);
-    CHECK(left.kept_hash == right.kept_hash);
-    CHECK(left.measured_ratio == right.measured_ratio);
-    CHECK(left.bytes.compressed == right.bytes.compressed);
-    CHECK(left.bytes.peak == right.bytes.peak);
-    CHECK(left.bytes.final == right.bytes.final);
-    // Rounding can move a number into the next code.
-    const double tolerance = press.spec.starts_with("quantize") ? 2e-2 : 1e-4;
-    CHECK(std::abs(left.last_logits.at(0).second - right.last_logits.at(0).second) < tolerance);
-  }
-}
-
 // Answers of each length show what the cache held after each step. A query of that step sees what
 // was held before it and itself, or, if the press evicts before attending, what is held after.
 void check_against_masks(const Model& model, const Cell& cell, bool evicts_first) {
@@ -96,7 +40,8 @@ void check_against_masks(const Model& model, const Cell& cell, bool evicts_first
 
 TEST_CASE("real eviction equals a full cache with the same entries masked") {
   const Tokens context = random_tokens(1, 100);
-  const Query query{.question = random_tokens(2, 7), .cells = prefill_cells(), .max_new_tokens = 5};
+  const Query query{
+      .question = random_tokens(2, 7), .cells = prefill_cells({0.25, 0.7}), .max_new_tokens = 5};
   const std::vector<Outcome> outcomes = answers(context, query, {.share = false});
   for (size_t cell = 0; cell < outcomes.size(); ++cell) {
     CAPTURE(query.cells[cell].press.spec);
@@ -134,7 +79,7 @@ TEST_CASE("h2o keeping 20% equals masking on a given bundle" * doctest::skip()) 
 
 TEST_CASE("cells that share a prefill and a batch answer as they do alone") {
   const Tokens context = random_tokens(1, 100);
-  Query query = every_kind_of_cell();
+  Query query = every_kind_of_cell({0.25, 0.7});
   SUBCASE("with a question") {}
   SUBCASE("with the whole prompt compressed") { query.question.clear(); }
   const std::vector<Outcome> shared = answers(context, query);
@@ -144,7 +89,7 @@ TEST_CASE("cells that share a prefill and a batch answer as they do alone") {
 
 TEST_CASE("no state passes between samples, or depends on the order of cells") {
   const Tokens short_context = random_tokens(4, 60);
-  const Query query = every_kind_of_cell();
+  const Query query = every_kind_of_cell({0.25, 0.7});
   Query reversed = query;
   std::ranges::reverse(reversed.cells);
 
@@ -175,7 +120,7 @@ TEST_CASE("few cells of several contexts share a batch and answer as before") {
 }
 
 TEST_CASE("tiny and repetitive contexts give finite logits or the press's own error") {
-  Query query = every_kind_of_cell();
+  Query query = every_kind_of_cell({0.25, 0.7});
   query.max_new_tokens = 3;
   for (const Tokens& context :
        {random_tokens(1, 1), random_tokens(1, 2), random_tokens(1, 3), Tokens(600, 42)}) {

@@ -10,7 +10,8 @@
 namespace kvbench {
 
 inline const Model& tiny_model() {
-  static const auto model = load_model(Bundle(test_model_file("tiny.pt")), {.threads = 2});
+  static const auto model =
+      load_model(Bundle(test_model_file("tiny.pt")), {.device = "cpu", .threads = 2});
   return *model;
 }
 
@@ -31,7 +32,7 @@ inline DensePass dense_pass(const Model& model, const Tokens& tokens, const Laye
     return by_head.repeat_interleave(heads / by_head.size(0), 0);
   };
   DensePass pass;
-  Tensor hidden = model.embed(tokens);
+  Tensor hidden = model.embed(to_tensor(tokens));
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
     const LayerSpec& spec = model.manifest().layers[layer];
     const Tensor angles =

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <numeric>
+
 #include "engine/engine.h"
 #include "support/dense_model.h"
 
 namespace kvbench {
 
-// Free of the first ids, which are special.
+// Free of the first ids, which are special. None repeats, or the norms of two keys would tie.
 inline Tokens random_tokens(uint64_t seed, int64_t count) {
   Random random(seed);
-  Tokens tokens(count);
-  for (Token& token : tokens) token = static_cast<Token>(20 + random.below(280));
+  Tokens tokens(900);
+  std::iota(tokens.begin(), tokens.end(), 20);
+  random.shuffle(tokens);
+  tokens.resize(count);
   return tokens;
 }
 
@@ -42,6 +46,66 @@ inline std::vector<Outcome> answers(const Tokens& context, const Query& query,
   submit(engine, context, query, outcomes);
   engine.flush();
   return outcomes;
+}
+
+inline std::vector<Cell> prefill_cells(const std::vector<double>& ratios) {
+  std::vector<Cell> cells{cell_of("none", 0)};
+  for (const char* press :
+       {"random", "streaming_llm", "knorm", "keydiff", "snapkv(window_size=8)", "tova",
+        "lagkv(lag_size=16)", "observed_attention", "expected_attention",
+        "adakv(snapkv(window_size=8))", "cold_prompt(heavy_hitter)", "entropy_budget",
+        "layer_budget(knorm, shape=[5,4])", "entropy_adaptive", "cold_prompt(random)",
+        "layer_presses([knorm, tova])"}) {
+    for (const double ratio : ratios) cells.push_back(cell_of(press, ratio));
+  }
+  return cells;
+}
+
+inline std::vector<Cell> decode_cells() {
+  std::vector<Cell> cells;
+  for (const char* press :
+       {"h2o", "h2o(group=repeat)", "h2o(positions=slot)", "cold_cache(heavy_hitter)",
+        "cold_cache(random)", "cold_cache(l2, prompt=feed)", "fastgen(min_recovery=0.5)",
+        "lagkv_stream(n_sink=4, lag_size=8)", "lagkv_stream(n_sink=4, lag_size=8, prefill=chunked)",
+        "simlayerkv(lazy_threshold=0.2, n_recent=24)", "lighttransfer(n_recent=16, n_last=8)",
+        "simlayerkv(lazy_threshold=0.2, n_recent=24, form=decode)", "quantize(knorm, bits=8)",
+        "quantize(h2o, bits=8, scheme=kivi, group_size=8, residual=8)",
+        "decoding(knorm, compression_interval=4)",
+        "prefill_decoding(adakv(keydiff), decoding(adakv(tova), compression_interval=2))",
+        "ratio_decoding(expected_attention, compression_interval=2)"}) {
+    cells.push_back(cell_of(press, 0.6));
+  }
+  return cells;
+}
+
+inline Query every_kind_of_cell(const std::vector<double>& ratios) {
+  Query query{
+      .question = random_tokens(2, 7), .cells = prefill_cells(ratios), .max_new_tokens = 10};
+  for (const Cell& cell : decode_cells()) query.cells.push_back(cell);
+  query.ignore_eos = true;
+  return query;
+}
+
+inline void check_equal(const Query& query, const std::vector<Outcome>& actual,
+                        const std::vector<Outcome>& expected) {
+  for (size_t cell = 0; cell < query.cells.size(); ++cell) {
+    const ConfiguredPress& press = query.cells[cell].press;
+    CAPTURE(press.spec);
+    const Outcome& left = actual[cell];
+    const Outcome& right = expected[cell];
+    REQUIRE(left.error + right.error == "");
+    CHECK(left.tokens == right.tokens);
+    CHECK(left.kept == right.kept);
+    CHECK(left.final_kept == right.final_kept);
+    CHECK(left.kept_hash == right.kept_hash);
+    CHECK(left.measured_ratio == right.measured_ratio);
+    CHECK(left.bytes.compressed == right.bytes.compressed);
+    CHECK(left.bytes.peak == right.bytes.peak);
+    CHECK(left.bytes.final == right.bytes.final);
+    // Rounding can move a number into the next code.
+    const double tolerance = press.spec.starts_with("quantize") ? 2e-2 : 1e-4;
+    CHECK(std::abs(left.last_logits.at(0).second - right.last_logits.at(0).second) < tolerance);
+  }
 }
 
 inline double logit_error(const TopLogits& top, const Tensor& expected) {

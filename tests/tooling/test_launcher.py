@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from kvbench_launcher import environment
 from kvbench_launcher.build import job_count
 from kvbench_launcher.environment import read_packages
 from kvbench_launcher.system import ROOT
 
 TOOLS = Path(sys.executable).parent
 pytestmark = pytest.mark.skipif(
-    not (TOOLS / "ninja").exists(), reason="the launcher's tests need the pinned environment"
+    not (TOOLS / "ninja").exists() or (TOOLS / "nvcc").exists(),
+    reason="the launcher's tests need the pinned environment for the CPU",
 )
 
 INSTALLER = f"""#!/bin/sh
@@ -59,7 +61,7 @@ class Checkout:
         return subprocess.Popen(
             [sys.executable, self.root / script, *arguments],
             cwd=self.folder,
-            env={"PATH": path, "KVBENCH_CACHE": str(self.cache), **variables},
+            env={"PATH": path, "KVBENCH_CACHE": str(self.cache), "KVBENCH_CUDA": "0", **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -112,6 +114,27 @@ def test_only_other_packages_make_another_environment(checkout):
     (checkout.root / "environment.yml").write_text("dependencies:\n  - fmt=2\n")
     checkout.run()
     assert checkout.installs_and_builds()[0] == 2
+
+
+def test_a_gpu_changes_the_packages_that_the_overlay_names(checkout):
+    (checkout.root / "environment.yml").write_text("dependencies:\n  - fmt=1\n  - torch ==2 cpu\n")
+    (checkout.root / "environment-cuda.yml").write_text("dependencies:\n  - torch=3\n  - nvcc\n")
+    assert checkout.run(KVBENCH_CUDA="1")[0] == 7
+    assert (checkout.cache / "installs").read_text().endswith("conda-forge fmt=1 torch=3 nvcc\n")
+    assert "KVBENCH_CUDA must be 0 or 1" in checkout.run(KVBENCH_CUDA="yes")[2]
+
+
+def test_a_gpu_is_found_by_its_device_file_unless_it_is_hidden(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "GPU_FILES", [f"{tmp_path}/nvidia[0-9]*"])
+    monkeypatch.setattr(environment, "this_platform", lambda: "linux-64")
+    for variable in ("KVBENCH_CUDA", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(variable, raising=False)
+    (tmp_path / "nvidiactl").touch()
+    assert not environment.wants_cuda()
+    (tmp_path / "nvidia3").touch()
+    assert environment.wants_cuda()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert not environment.wants_cuda()
 
 
 def test_an_edit_is_built_and_a_failed_build_never_runs_the_old_program(checkout):

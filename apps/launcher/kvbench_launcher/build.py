@@ -61,7 +61,8 @@ class Build:
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
         # A subfolder, so that a plain `cmake -B build` is never overwritten.
-        self.folder = path_from("KVBENCH_BUILD_DIR") or ROOT / "build/pinned"
+        usual = "build/pinned-cuda" if self.tool("nvcc").exists() else "build/pinned"
+        self.folder = path_from("KVBENCH_BUILD_DIR") or ROOT / usual
 
     def tool(self, name: str) -> Path:
         return self.prefix / "bin" / name
@@ -116,6 +117,11 @@ class Build:
             "CMAKE_CXX_COMPILER_LAUNCHER": str(self.tool("ccache")),
             "Python3_EXECUTABLE": str(self.tool("python")),
         }
+        if self.tool("nvcc").exists():
+            settings.update(
+                CMAKE_CUDA_COMPILER=str(self.tool("nvcc")),
+                CMAKE_CUDA_HOST_COMPILER=str(self.tool("g++")),
+            )
         if sys.platform == "darwin":
             settings.update(
                 CMAKE_CXX_COMPILER=str(self.tool("clang++")), CMAKE_OSX_SYSROOT="macosx"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import re
@@ -14,6 +15,7 @@ from .system import ROOT, SetupError, cache_dir, isolated_variables, make_once, 
 
 CHANNEL = "conda-forge"
 RATTLER = "py-rattler==0.25.0"  # the last release for Python 3.8
+GPU_FILES = ("/dev/nvidia[0-9]*", "/usr/lib/wsl/lib/libcuda.so*")
 PLATFORMS = {
     ("Linux", "x86_64"): "linux-64",
     ("Linux", "aarch64"): "linux-aarch64",
@@ -30,6 +32,12 @@ class Packages(NamedTuple):
         return hashlib.sha256(repr([sorted(self.conda), sorted(self.pip)]).encode()).hexdigest()[
             :12
         ]
+
+    def overlaid(self, changes: Packages) -> Packages:
+        def merged(old: list[str], new: list[str]) -> list[str]:
+            return list({re.split(r"[ =<>]", spec)[0]: spec for spec in old + new}.values())
+
+        return Packages(merged(self.conda, changes.conda), merged(self.pip, changes.pip))
 
 
 def this_platform() -> str:
@@ -88,10 +96,12 @@ def _install_conda_packages(prefix: Path, specs: list[str]) -> None:
     run("creating the environment", [sys.executable, script, prefix, CHANNEL, *specs], variables)
 
 
-def ensure_environment(file: Path, name: str) -> Path:
-    """Returns the prefix that holds the packages of `file`."""
+def ensure_environment(file: Path, name: str, overlay: Path | None = None) -> Path:
+    """Returns the prefix that holds the packages of `file`, as changed by `overlay`."""
     platform = this_platform()
     packages = read_packages(file, platform)
+    if overlay:
+        packages = packages.overlaid(read_packages(overlay, platform))
 
     def create(prefix: Path) -> None:
         _install_conda_packages(prefix, packages.conda)
@@ -101,9 +111,27 @@ def ensure_environment(file: Path, name: str) -> Path:
     return make_once(cache_dir() / "envs" / f"{name}-{platform}-{packages.digest()}", create)
 
 
+def wants_cuda() -> bool:
+    """As $KVBENCH_CUDA says, or else whether an NVIDIA driver shows this process a GPU."""
+    choice = os.environ.get("KVBENCH_CUDA", "")
+    if choice not in ("", "0", "1"):
+        raise SetupError(f"KVBENCH_CUDA must be 0 or 1, got {choice!r}")
+    if choice:
+        return choice == "1"
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and this_platform() == "linux-64" and any(map(glob.glob, GPU_FILES))
+
+
 def main_environment() -> Path:
     """The prefix of environment.yml, unless $KVBENCH_ENV names one of the user's own."""
-    return path_from("KVBENCH_ENV") or ensure_environment(ROOT / "environment.yml", "main")
+    own = path_from("KVBENCH_ENV")
+    if own:
+        return own
+    if not wants_cuda():
+        return ensure_environment(ROOT / "environment.yml", "main")
+    # Solvers look for a driver, which a cluster's login node may lack.
+    os.environ.setdefault("CONDA_OVERRIDE_CUDA", "12.9")
+    return ensure_environment(ROOT / "environment.yml", "cuda", ROOT / "environment-cuda.yml")
 
 
 def program_variables(prefix: Path) -> dict[str, str]:

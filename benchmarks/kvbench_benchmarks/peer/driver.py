@@ -22,11 +22,13 @@ CLASS_NAMES = {
 }
 
 
-def load_pipeline(model: str, dtype: str, threads: int) -> Any:
+def load_pipeline(model: str, dtype: str, threads: int, device: str = "cpu") -> Any:
     torch.set_num_threads(threads)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return transformers.pipeline("kv-press-text-generation", model=model, device="cpu", dtype=dtype)
+    return transformers.pipeline(
+        "kv-press-text-generation", model=model, device=device, dtype=dtype
+    )
 
 
 def make_press(spec: PressSpec, ratio: float | None) -> Any:

@@ -15,7 +15,9 @@ WARM_UP = {"context": "One, two, three. " * 20, "question": "And then?", "answer
 
 
 def sweep(request: Json) -> Json:
-    pipeline = load_pipeline(request["model"], request["dtype"], request["threads"])
+    pipeline = load_pipeline(
+        request["model"], request["dtype"], request["threads"], request["device"]
+    )
     pipeline.model.generation_config.eos_token_id = []
     results = []
     with torch.inference_mode():

@@ -152,11 +152,12 @@ class TilePlan {
 
 }  // namespace
 
-bool can_attend(const Queries& queries) {
-  return queries.vectors.is_cpu() && queries.vectors.size(2) % kHeadDimMultiple == 0;
-}
-
-void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state) {
+void CpuKernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
+                        Attention& state) const {
+  if (queries.vectors.size(2) % kHeadDimMultiple != 0) {
+    Kernels::attend(queries, jobs, state);
+    return;
+  }
   [[maybe_unused]] static const bool kCapped = follow_torch_capability();
   TilePlan(queries, jobs, state).run();
 }

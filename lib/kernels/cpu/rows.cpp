@@ -1,7 +1,6 @@
 #include <ATen/Parallel.h>
 
 #include <array>
-#include <cstring>
 
 #include "kernels/cpu/kernels.h"
 
@@ -65,16 +64,7 @@ void apply_range(const float* __restrict range, int64_t parts, int64_t channels,
 
 }  // namespace
 
-void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices to) {
-  const int64_t bytes = source.numel() / source.size(0) * source.element_size();
-  const auto* in = static_cast<const char*>(source.const_data_ptr());
-  auto* out = static_cast<char*>(target.data_ptr());
-  for (size_t i = 0; i < from.size(); ++i) {
-    std::memmove(out + to[i] * bytes, in + from[i] * bytes, bytes);
-  }
-}
-
-Tensor rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) {
+Tensor CpuKernels::rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) const {
   const Tensor source = vectors.stride(2) == 1 ? vectors : vectors.contiguous();
   Tensor rotated = at::empty(vectors.sizes(), vectors.options());
   const auto rows =
@@ -83,16 +73,17 @@ Tensor rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) {
   return rotated;
 }
 
-Tensor dequantize(const PackedRows& packed) {
-  const int64_t bytes = packed.codes.size(1);
-  const int64_t channels = bytes * 8 / packed.bits;
-  const int64_t parts = packed.ranges.size(2);
-  const Tensor ranges = packed.ranges.to(at::kFloat).contiguous();
-  Tensor rows = at::empty({packed.codes.size(0), channels}, ranges.options());
-  const auto unpack_row = std::array{unpack<2>, unpack<4>, unpack<8>}.at(packed.bits / 4);
-  const uint8_t* const codes = packed.codes.data_ptr<uint8_t>();
-  const int32_t* const ids = packed.range_ids.data_ptr<int32_t>();
-  const float* const table = ranges.data_ptr<float>();
+Tensor CpuKernels::dequantize(const Tensor& codes, const CodeRanges& ranges) const {
+  const int64_t bytes = codes.size(1);
+  const int64_t channels = bytes * 8 / ranges.bits;
+  const int64_t parts = ranges.table.size(2);
+  const Tensor packed = codes.contiguous();
+  const Tensor exact = ranges.table.to(at::kFloat).contiguous();
+  Tensor rows = at::empty({codes.size(0), channels}, exact.options());
+  const auto unpack_row = std::array{unpack<2>, unpack<4>, unpack<8>}.at(ranges.bits / 4);
+  const uint8_t* const in = packed.data_ptr<uint8_t>();
+  const int32_t* const ids = ranges.ids.data_ptr<int32_t>();
+  const float* const table = exact.data_ptr<float>();
   float* const out = rows.data_ptr<float>();
   at::parallel_for(0, rows.size(0), kGrainElements / channels, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
@@ -101,7 +92,7 @@ Tensor dequantize(const PackedRows& packed) {
         std::fill_n(values, channels, 0.0F);
         continue;
       }
-      unpack_row(codes + row * bytes, bytes, values);
+      unpack_row(in + row * bytes, bytes, values);
       apply_range(table + 2 * parts * ids[row], parts, channels, values);
     }
   });

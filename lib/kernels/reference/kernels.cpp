@@ -1,6 +1,10 @@
 #include "kernels/reference/kernels.h"
 
-namespace kvbench::reference {
+#include <cstring>
+
+#include "kernels/kernels.h"
+
+namespace kvbench {
 namespace {
 
 constexpr int64_t kBlockRows = 256;
@@ -37,18 +41,31 @@ void attend_block(const Queries& queries, const AttentionJob& job, const Reader&
   if (job.column_sums.defined()) slots_of(job.column_sums).add_(weights.sum(0).t());
   if (state.entropy.defined()) rows_of(state.entropy).copy_(weights.xlogy(weights).sum(-1).neg());
 
-  const Tensor before = rows_of(state.log_sum_exp);
-  const Tensor merged = before.logaddexp(log_sum_exp);
   const Tensor output = weights.matmul(slots_of(job.cache.values).to(at::kFloat));
-  rows_of(state.output)
-      .mul_(exp_relative(before, merged).unsqueeze(-1))
-      .add_(output.mul(exp_relative(log_sum_exp, merged).unsqueeze(-1)));
-  before.copy_(merged);
+  reference::merge(rows_of(state.output), rows_of(state.log_sum_exp), output, log_sum_exp);
+}
+
+// The lowest value and the step of each row's parts: [rows, parts, 1] twice.
+std::pair<Tensor, Tensor> lows_and_steps(const CodeRanges& ranges) {
+  // A first range of zeros serves every negative id.
+  const Tensor table =
+      at::cat({ranges.table.new_zeros({1, 2, ranges.table.size(2)}), ranges.table});
+  const Tensor own = table.index_select(0, ranges.ids.clamp_min(-1).add(1)).to(at::kFloat);
+  return {own.select(1, 0).unsqueeze(2), own.select(1, 1).unsqueeze(2)};
 }
 
 }  // namespace
 
-void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state) {
+void reference::merge(const Tensor& output, const Tensor& log_sum_exp, const Tensor& added_output,
+                      const Tensor& added_log_sum_exp) {
+  const Tensor merged = log_sum_exp.logaddexp(added_log_sum_exp);
+  output.mul_(exp_relative(log_sum_exp, merged).unsqueeze(-1))
+      .add_(added_output.mul(exp_relative(added_log_sum_exp, merged).unsqueeze(-1)));
+  log_sum_exp.copy_(merged);
+}
+
+void Kernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
+                     Attention& state) const {
   for (const AttentionJob& job : jobs) {
     for (const Reader& reader : job.readers) {
       for (int64_t done = 0; done < reader.rows; done += kBlockRows) {
@@ -62,12 +79,22 @@ void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attentio
   }
 }
 
-void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices to) {
-  target.index_copy_(0, to_tensor(to, target.device()),
-                     source.index_select(0, to_tensor(from, source.device())));
+Tensor Kernels::make_view(const Tensor& flags, at::Device /*device*/) const {
+  return flags.contiguous();
 }
 
-Tensor rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) {
+void Kernels::move_rows(std::span<const RowMove> moves, at::Device /*device*/) const {
+  for (const RowMove& move : moves) {
+    char* target = move.target + (move.shift == nullptr ? 0 : *move.shift * move.bytes);
+    if (move.source == nullptr) {
+      std::memset(target, 0, move.bytes);
+    } else {
+      std::memmove(target, move.source, move.bytes);
+    }
+  }
+}
+
+Tensor Kernels::rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) const {
   const int64_t pairs = cos.size(1);
   const Tensor exact = vectors.to(at::kFloat);
   const Tensor low = exact.narrow(2, 0, pairs);
@@ -80,17 +107,31 @@ Tensor rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) {
       .to(vectors.scalar_type());
 }
 
-Tensor dequantize(const PackedRows& packed) {
-  const Tensor shifts = at::arange(0, 8, packed.bits, packed.codes.options());
-  const Tensor codes =
-      packed.codes.unsqueeze(-1).bitwise_right_shift(shifts).bitwise_and((1 << packed.bits) - 1);
-  const int64_t parts = packed.ranges.size(2);
-  // A first range of zeros serves every negative id.
-  const Tensor table = at::cat({packed.ranges.new_zeros({1, 2, parts}), packed.ranges});
-  const Tensor ids = packed.range_ids.to(table.device()).clamp_min(-1).add(1);
-  const Tensor ranges = table.index_select(0, ids).to(at::kFloat).unsqueeze(-1);
-  const Tensor by_part = codes.flatten(1).unflatten(1, {parts, -1});
-  return by_part.mul(ranges.select(1, 1)).add(ranges.select(1, 0)).flatten(1);
+Tensor Kernels::quantize(const Tensor& rows, const CodeRanges& ranges) const {
+  const auto [low, step] = lows_and_steps(ranges);
+  const Tensor steps = rows.unflatten(1, {low.size(1), -1}).sub(low).div(step).nan_to_num();
+  const Tensor codes = steps.round().clamp(0, (1 << ranges.bits) - 1).flatten(1);
+  const Tensor place_values = at::arange(0, 8, ranges.bits, rows.options()).exp2();
+  return codes.unflatten(1, {-1, 8 / ranges.bits}).mul(place_values).sum(-1).to(at::kByte);
 }
 
-}  // namespace kvbench::reference
+Tensor Kernels::dequantize(const Tensor& codes, const CodeRanges& ranges) const {
+  const auto [low, step] = lows_and_steps(ranges);
+  const Tensor shifts = at::arange(0, 8, ranges.bits, codes.options());
+  const Tensor unpacked =
+      codes.unsqueeze(-1).bitwise_right_shift(shifts).bitwise_and((1 << ranges.bits) - 1);
+  return unpacked.flatten(1).unflatten(1, {low.size(1), -1}).mul(step).add(low).flatten(1);
+}
+
+Tensor Kernels::norms(const Tensor& vectors) const { return vectors.to(at::kFloat).norm(2, -1); }
+
+Tensor Kernels::lag_spreads(const Tensor& vectors, int64_t lag) const {
+  const Tensor blocks = vectors.to(at::kFloat).unflatten(1, {-1, lag});
+  const Tensor next = blocks.slice(1, 1);
+  const Tensor low = next.amin(2, /*keepdim=*/true);
+  const Tensor range = next.amax(2, /*keepdim=*/true).sub(low);
+  const Tensor scaled = blocks.slice(1, 0, -1).sub(low).div_(range).masked_fill_(range.eq(0), 0);
+  return scaled.std(-1, /*unbiased=*/true);
+}
+
+}  // namespace kvbench

@@ -80,23 +80,20 @@ const Attention& LayerView::attention() {
   if (attention_) return *attention_;
   const Queries queries = observers(place_.spec->sliding_window);
   AttentionJob job = whole_layer();
-  if (wants_statistics_) {
+  job.is_prefill = !tensors_.token_ids.empty() && tensors_.observing == tokens_;
+  if (wanted_.column_sums) {
     column_sums_ = queries.vectors.new_zeros({heads_ * tokens_, queries.vectors.size(1) / heads_});
     job.column_sums = column_sums_;
   }
-  Attention attention(queries, wants_statistics_);
+  Attention attention(queries, wanted_.entropy);
   attend(queries, {&job, 1}, attention);
   return attention_.emplace(std::move(attention));
 }
 
-void LayerView::compute_statistics() {
-  wants_statistics_ = true;
+Tensor LayerView::column_sums() {
+  wanted_.column_sums = true;
   if (!column_sums_.defined()) attention_.reset();
   attention();
-}
-
-Tensor LayerView::column_sums() {
-  compute_statistics();
   return column_sums_.unflatten(0, {heads_, tokens_}).transpose(1, 2);
 }
 
@@ -105,7 +102,8 @@ Tensor LayerView::column_means() { return column_sums().mean(1).div(indices().fl
 Tensor LayerView::log_sum_exp() { return by_group(attention().log_sum_exp); }
 
 Tensor LayerView::row_entropy() {
-  compute_statistics();
+  wanted_.entropy = true;
+  if (attention_ && !attention_->entropy.defined()) attention_.reset();
   return by_group(attention().entropy);
 }
 
@@ -113,7 +111,7 @@ Tensor LayerView::mass_within(const Tensor& marked, int64_t window) {
   const int64_t own_window = place_.spec->sliding_window;
   const Queries queries = observers(own_window > 0 ? std::min(window, own_window) : window);
   AttentionJob job = whole_layer();
-  job.readers[0].visible = marked.contiguous();
+  job.readers[0].visible = make_view(marked, device());
   Attention part(queries);
   attend(queries, {&job, 1}, part);
   return by_group(part.log_sum_exp).sub(log_sum_exp()).exp();
@@ -141,10 +139,10 @@ Random LayerView::random(const Press& press) const {
       Hasher().add(place_.seed).add(press.spec()).add(place_.index).add(next_position()).value());
 }
 
-Tensor draw_uniform(Random& random, int64_t count) {
+Tensor draw_uniform(Random& random, int64_t count, at::Device device) {
   std::vector<double> draws(count);
   for (double& draw : draws) draw = random.uniform();
-  return to_tensor(draws);
+  return to_tensor(draws, device);
 }
 
 }  // namespace kvbench

@@ -61,6 +61,9 @@ class LayerView {
   // float32 [heads, tokens, head_dim]
   const Tensor& keys();
   const Tensor& values();
+  // The same in the cache's type, for kernels that need no copy.
+  [[nodiscard]] const Tensor& stored_keys() const { return tensors_.keys; }
+  [[nodiscard]] const Tensor& stored_values() const { return tensors_.values; }
   // float32 [heads, G, rows, head_dim]
   [[nodiscard]] Tensor queries() const;
   [[nodiscard]] Tensor raw_queries() const;
@@ -80,9 +83,14 @@ class LayerView {
   // [heads, G, rows]: the weight of the keys that bool [heads, tokens] marks, within each query's
   // last `window` positions.
   Tensor mass_within(const Tensor& marked, int64_t window);
-  // Column sums are as good as free within the attention pass, and double its cost after it.
-  void expect_statistics() { wants_statistics_ = true; }
-  [[nodiscard]] bool wants_statistics() const { return wants_statistics_; }
+
+  // These cost little within the attention pass, and a second pass after it.
+  struct Statistics {
+    bool column_sums = false;
+    bool entropy = false;
+  };
+  void expect(Statistics wanted) { wanted_ = wanted; }
+  [[nodiscard]] Statistics wanted() const { return wanted_; }
 
   // Throws RunError if a score is NaN.
   const Ranking& ranking(const Scorer& scorer);
@@ -94,7 +102,6 @@ class LayerView {
   [[nodiscard]] Tensor query_positions(int64_t rows) const;
   [[nodiscard]] Queries observers(int64_t window) const;
   [[nodiscard]] AttentionJob whole_layer() const;
-  void compute_statistics();
 
   LayerPlace place_;
   LayerTensors tensors_;
@@ -105,13 +112,13 @@ class LayerView {
   Tensor float_keys_;
   Tensor float_values_;
   std::map<int64_t, Tensor> windows_;
-  bool wants_statistics_ = false;
+  Statistics wanted_;
   std::optional<Attention> attention_;
   Tensor column_sums_;
   std::map<std::string, Ranking> rankings_;
 };
 
-// count draws in [0, 1), as float64 on the CPU.
-Tensor draw_uniform(Random& random, int64_t count);
+// count draws in [0, 1), as float64, and the same on every device.
+Tensor draw_uniform(Random& random, int64_t count, at::Device device);
 
 }  // namespace kvbench

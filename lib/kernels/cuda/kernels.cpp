@@ -1,0 +1,90 @@
+#include "kernels/cuda/kernels.h"
+
+namespace kvbench::cuda {
+namespace {
+
+Tensor with_adjacent_channels(const Tensor& vectors) {
+  return vectors.stride(2) == 1 ? vectors : vectors.contiguous();
+}
+
+StridedRows rows_of(const Tensor& vectors) {
+  const bool bfloat16 = vectors.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(bfloat16 || vectors.scalar_type() == at::kFloat, "unsupported type of vectors");
+  return {vectors.const_data_ptr(), vectors.size(0),   vectors.size(1), vectors.size(2),
+          vectors.stride(0),        vectors.stride(1), bfloat16};
+}
+
+void convert(void (*launch)(const CodesLaunch&, Stream), const Tensor& values, const Tensor& codes,
+             const CodeRanges& ranges, Stream stream) {
+  const Tensor ids = upload(ranges.ids, codes.device());
+  const Tensor table = ranges.table.to(at::kFloat).contiguous();
+  launch({values.data_ptr<float>(), codes.data_ptr<uint8_t>(), ids.data_ptr<int32_t>(),
+          table.data_ptr<float>(), values.size(0), values.size(1), table.size(2),
+          static_cast<int32_t>(ranges.bits)},
+         stream);
+}
+
+}  // namespace
+
+void CudaKernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
+                         Attention& state) const {
+  if (jobs.size() == 1 && suits_flash(queries, jobs[0], state)) {
+    attend_with_flash(queries, jobs[0], state);
+  } else {
+    attend_in_tiles(queries, jobs, state, stream_());
+  }
+}
+
+Tensor CudaKernels::make_view(const Tensor& flags, at::Device device) const {
+  const Tensor host = flags.cpu().contiguous();
+  const std::span<const bool> marks(host.data_ptr<bool>(), host.numel());
+  std::vector<uint8_t> bits((marks.size() + 7) / 8);
+  for (size_t slot = 0; slot < marks.size(); ++slot) {
+    bits[slot / 8] |= static_cast<uint8_t>(marks[slot]) << (slot % 8);
+  }
+  return to_tensor(bits, device);
+}
+
+void CudaKernels::move_rows(std::span<const RowMove> moves, at::Device device) const {
+  const Tensor table = to_bytes(moves, device);
+  launch_moves(static_cast<const RowMove*>(table.const_data_ptr()), std::ssize(moves), stream_());
+}
+
+Tensor CudaKernels::rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) const {
+  const Tensor source = with_adjacent_channels(vectors);
+  const Tensor cosines = cos.contiguous();
+  const Tensor sines = sin.contiguous();
+  Tensor rotated = at::empty(vectors.sizes(), vectors.options());
+  launch_rotate({rows_of(source), cosines.data_ptr<float>(), sines.data_ptr<float>(), cos.size(1),
+                 rotated.data_ptr()},
+                stream_());
+  return rotated;
+}
+
+Tensor CudaKernels::quantize(const Tensor& rows, const CodeRanges& ranges) const {
+  Tensor codes = rows.new_empty({rows.size(0), rows.size(1) * ranges.bits / 8}, at::kByte);
+  convert(launch_quantize, rows.contiguous(), codes, ranges, stream_());
+  return codes;
+}
+
+Tensor CudaKernels::dequantize(const Tensor& codes, const CodeRanges& ranges) const {
+  Tensor rows = codes.new_empty({codes.size(0), codes.size(1) * 8 / ranges.bits}, at::kFloat);
+  convert(launch_dequantize, rows, codes.contiguous(), ranges, stream_());
+  return rows;
+}
+
+Tensor CudaKernels::norms(const Tensor& vectors) const {
+  const Tensor source = with_adjacent_channels(vectors);
+  Tensor scores = vectors.new_empty({vectors.size(0), vectors.size(1)}, at::kFloat);
+  launch_norms({rows_of(source), 0, scores.data_ptr<float>()}, stream_());
+  return scores;
+}
+
+Tensor CudaKernels::lag_spreads(const Tensor& vectors, int64_t lag) const {
+  const Tensor source = with_adjacent_channels(vectors);
+  Tensor scores = vectors.new_empty({vectors.size(0), vectors.size(1) / lag - 1, lag}, at::kFloat);
+  launch_lag_spreads({rows_of(source), lag, scores.data_ptr<float>()}, stream_());
+  return scores;
+}
+
+}  // namespace kvbench::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kernels/cuda/launch.h"
+#include "kernels/kernels.h"
+
+namespace kvbench::cuda {
+
+// Turns tensors into launches. It needs no CUDA header, so the tests run it on a CPU.
+class CudaKernels : public Kernels {
+ public:
+  explicit CudaKernels(Stream (*current_stream)()) : stream_(current_stream) {}
+
+  void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+              Attention& state) const override;
+  [[nodiscard]] Tensor make_view(const Tensor& flags, at::Device device) const override;
+  void move_rows(std::span<const RowMove> moves, at::Device device) const override;
+  [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
+                              const Tensor& sin) const override;
+  [[nodiscard]] Tensor quantize(const Tensor& rows, const CodeRanges& ranges) const override;
+  [[nodiscard]] Tensor dequantize(const Tensor& codes, const CodeRanges& ranges) const override;
+  [[nodiscard]] Tensor norms(const Tensor& vectors) const override;
+  [[nodiscard]] Tensor lag_spreads(const Tensor& vectors, int64_t lag) const override;
+
+ private:
+  Stream (*stream_)();
+};
+
+// The two routes of attend: ATen's flash attention, and our kernel for all that it cannot do.
+bool suits_flash(const Queries& queries, const AttentionJob& job, const Attention& state);
+void attend_with_flash(const Queries& queries, const AttentionJob& job, Attention& state);
+void attend_in_tiles(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state,
+                     Stream stream);
+
+}  // namespace kvbench::cuda

@@ -1,0 +1,126 @@
+#include "kernels/device.h"
+
+#include <charconv>
+#include <cstring>
+
+#include "base/errors.h"
+#include "kernels/cpu/kernels.h"
+
+namespace kvbench {
+namespace {
+
+Accelerator* installed = nullptr;
+
+// What the host sends while work is being recorded never changes. So it is gathered in one buffer
+// that outlives the capture, and sent once.
+struct UploadArena {
+  Tensor host;  // undefined while only counting
+  Tensor device;
+  int64_t used = 0;
+
+  Tensor place(const Tensor& source) {
+    constexpr int64_t kAlignment = 16;
+    const auto bytes = static_cast<int64_t>(source.nbytes());
+    const int64_t start = std::exchange(used, used + (bytes / kAlignment + 1) * kAlignment);
+    if (!host.defined()) return {};
+    TORCH_CHECK(used <= host.numel(), "recorded work sent more than it did the first time");
+    std::memcpy(host.data_ptr<uint8_t>() + start, source.const_data_ptr(), bytes);
+    return device.narrow(0, start, bytes).view(source.scalar_type()).view(source.sizes());
+  }
+};
+
+thread_local UploadArena* active_arena = nullptr;
+
+class UsingArena {
+ public:
+  explicit UsingArena(UploadArena& arena) { active_arena = &arena; }
+  UsingArena(const UsingArena&) = delete;
+  UsingArena& operator=(const UsingArena&) = delete;
+  ~UsingArena() { active_arena = nullptr; }
+};
+
+}  // namespace
+
+void install_accelerator(Accelerator* accelerator) { installed = accelerator; }
+
+Accelerator* accelerator() { return installed; }
+
+const Kernels& kernels_of(at::Device device) {
+  static const cpu::CpuKernels kCpu;
+  if (device.is_cpu()) return kCpu;
+  TORCH_CHECK(installed != nullptr && installed->type() == device.type(), "no kernels for ",
+              device);
+  return installed->kernels();
+}
+
+at::Device find_device(const std::string& name) {
+  if (name == "cpu") return at::kCPU;
+  const int64_t count = installed == nullptr ? 0 : installed->device_count();
+  if (name == "auto" && count == 0) return at::kCPU;
+  uint16_t index = 0;
+  if (name != "auto" && name != "cuda") {
+    const char* end = name.data() + name.size();
+    const auto read = std::from_chars(name.starts_with("cuda:") ? &name[5] : end, end, index);
+    if (read.ec != std::errc() || read.ptr != end) {
+      throw InputError("device must be auto, cpu, cuda or cuda:N, got \"{}\"", name);
+    }
+  }
+  if (installed == nullptr) {
+    throw InputError(
+        "device {}: this build of kvbench has no CUDA support; ./kvbench adds it on a machine with "
+        "an NVIDIA GPU, or with KVBENCH_CUDA=1",
+        name);
+  }
+  if (count == 0) {
+    throw InputError(
+        "device {}: this build supports CUDA, but the machine shows no GPU or no driver", name);
+  }
+  if (index >= count) {
+    throw InputError("device {}: the machine's last GPU is cuda:{}", name, count - 1);
+  }
+  return {installed->type(), static_cast<at::DeviceIndex>(index)};
+}
+
+std::string name_of(at::Device device) {
+  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", int{device.index()});
+}
+
+int64_t usual_memory_limit(at::Device device) {
+  // The rest is for the activations of a prefill.
+  return device.is_cpu() ? int64_t{4} << 30U : installed->free_bytes(device) / 5 * 3;
+}
+
+Tensor upload(const Tensor& host, at::Device device) {
+  if (device.is_cpu() || host.numel() == 0) return host.to(device);
+  const Tensor source = host.contiguous();
+  if (active_arena != nullptr) {
+    if (Tensor placed = active_arena->place(source); placed.defined()) return placed;
+  }
+  // A copy from pageable memory may wait for the stream.
+  return (device.is_cuda() ? source.pin_memory() : source)
+      .to(source.options().device(device), /*non_blocking=*/true);
+}
+
+Recording::Recording(at::Device device, const std::function<Tensor()>& work) {
+  UploadArena arena;
+  {
+    // The first run also lets libraries make the allocations that a capture forbids.
+    const UsingArena counting(arena);
+    result_ = work();
+  }
+  const int64_t bytes = std::exchange(arena.used, 0);
+  arena.host = at::zeros({bytes}, at::kByte);
+  arena.device = at::empty({bytes}, at::device(device).dtype(at::kByte));
+  {
+    const UsingArena gathering(arena);
+    replay_ = installed->capture([&] { recorded_result_ = work(); });
+  }
+  uploads_ = arena.device.copy_(upload(arena.host, device));
+}
+
+void Recording::replay() {
+  replay_();
+  result_ = recorded_result_.clone();
+}
+
+}  // namespace kvbench

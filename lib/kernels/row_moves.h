@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/row_move.h"
+#include "kernels/tensor.h"
+
+namespace kvbench {
+
+using Indices = std::span<const int64_t>;
+
+// Rows to write. The device may move each further on, so that the host need not learn its choice.
+struct Targets {
+  Indices rows;
+  Tensor shifts{};    // int64: one for each row, or one for all
+  int64_t reach = 1;  // every shift is below this
+
+  // With the shifts added. This waits for the device.
+  [[nodiscard]] std::vector<int64_t> on_host() const;
+};
+
+// Copies of rows between contiguous tensors of one device, which run() makes in one launch.
+// They have no order, so no row may be written twice, or be both read and overwritten.
+class RowMoves {
+ public:
+  // target[to[i]] = source[from[i]]
+  void add(const Tensor& source, Indices from, const Tensor& target, const Targets& to);
+  void add_zeros(const Tensor& target, const Targets& to);
+  void run();
+
+ private:
+  std::vector<RowMove> moves_;
+  std::vector<Tensor> tensors_;  // kept alive until then
+};
+
+void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices to);
+
+}  // namespace kvbench

@@ -1,0 +1,43 @@
+#include "model/doctor.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <c10/core/InferenceMode.h>
+#include <fmt/format.h>
+#include <torch/version.h>
+
+#include "kernels/device.h"
+#include "kernels/kernels.h"
+
+namespace kvbench {
+
+std::vector<std::pair<std::string, std::string>> describe_machine() {
+#ifdef KVBENCH_HIGHWAY
+  constexpr std::string_view kAttention = "tuned attention";
+#else
+  constexpr std::string_view kAttention = "reference attention, since the build lacks Highway";
+#endif
+  std::vector<std::pair<std::string, std::string>> facts{
+      {"libtorch", TORCH_VERSION},
+      {"cpu", fmt::format("{} threads, {} instructions, {}", at::get_num_threads(),
+                          at::get_cpu_capability(), kAttention)}};
+  const Accelerator* gpus = accelerator();
+  if (gpus == nullptr || gpus->device_count() == 0) {
+    facts.emplace_back("cuda", gpus == nullptr ? "not in this build" : "no GPU, or no driver");
+    return facts;
+  }
+  for (at::DeviceIndex index = 0; index < gpus->device_count(); ++index) {
+    const at::Device device(gpus->type(), index);
+    facts.emplace_back(name_of(device), gpus->describe(device));
+  }
+  return facts;
+}
+
+std::vector<KernelCheck> check_device(const std::string& device, int64_t rounds) {
+  const c10::InferenceMode inference;
+  const at::Device found = find_device(device);
+  if (!found.is_cpu()) accelerator()->select(found);
+  return check_kernels(kernels_of(found), found, rounds);
+}
+
+}  // namespace kvbench

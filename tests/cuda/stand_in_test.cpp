@@ -1,0 +1,190 @@
+// What only the stand-in can show of the GPU's route: waits, memory, graphs and faults.
+#include "cuda/stand_in.h"
+
+#include <sys/mman.h>
+
+#include "cuda/emulation.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/device.h"
+#include "support/engine_runs.h"
+
+namespace kvbench {
+namespace {
+
+std::shared_ptr<const Model> load_on_device(const char* dtype) {
+  return load_model(Bundle(test_model_file("tiny.pt")), {"cuda", dtype, /*threads=*/2});
+}
+
+const Model& device_model() {
+  static const auto model = load_on_device("float32");
+  return *model;
+}
+
+// How much a counter of the stand-in rises during some work.
+int64_t rise_of(int64_t StandIn::* counter, const std::function<void()>& work) {
+  const int64_t before = stand_in().*counter;
+  work();
+  return stand_in().*counter - before;
+}
+
+// Gives a setting of the stand-in back at the end of a test.
+template <typename T>
+class Setting {
+ public:
+  Setting(T& field, T value) : field_(field), before_(std::exchange(field, value)) {}
+  ~Setting() { field_ = before_; }
+
+ private:
+  T& field_;
+  T before_;
+};
+
+}  // namespace
+
+TEST_CASE("the emulation and the stand-in refuse what a GPU would") {
+  CHECK_THROWS(cuda::run_grid(1, 0, [] {
+    if (cuda::threadIdx.x == 5) cuda::__syncthreads();
+  }));
+  const Tensor sent = upload(at::ones({3}), find_device("cuda"));
+  CHECK_THROWS_AS(sent.add(at::ones({3})), c10::Error);
+  CHECK_THROWS_AS(Recording(sent.device(), [&] { return sent.mul(sent.sum().item()); }),
+                  c10::Error);
+}
+
+TEST_CASE("a device is named, or the message says what is missing") {
+  CHECK(resolve_options({}).device == "cuda:0");
+  CHECK(resolve_options({}).dtype == "bfloat16");
+  CHECK(resolve_options({.device = "cpu"}).dtype == "float32");
+  CHECK_THROWS_WITH_AS(find_device("cuda:1"), "device cuda:1: the machine's last GPU is cuda:0",
+                       InputError);
+  for (const char* name : {"gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999", ""}) {
+    CHECK_THROWS_WITH_AS(find_device(name), doctest::Contains("must be auto, cpu, cuda or"),
+                         InputError);
+  }
+  const Setting<int64_t> none(stand_in().devices, 0);
+  CHECK(resolve_options({}).device == "cpu");
+  CHECK_THROWS_WITH_AS(find_device("cuda"), doctest::Contains("shows no GPU"), InputError);
+  Accelerator* const installed = accelerator();
+  install_accelerator(nullptr);
+  CHECK_THROWS_WITH_AS(find_device("cuda"), doctest::Contains("build of kvbench has no"),
+                       InputError);
+  install_accelerator(installed);
+}
+
+TEST_CASE("a kernel that is slightly wrong stops a model from loading") {
+  struct Miscompiled : cuda::CudaKernels {
+    Miscompiled() : CudaKernels([] { return cuda::Stream(); }) {}
+    [[nodiscard]] Tensor norms(const Tensor& vectors) const override {
+      return CudaKernels::norms(vectors).mul(1.001);
+    }
+  };
+  const Miscompiled kernels;
+  const Setting<const Kernels*> swapped(stand_in().other_kernels, &kernels);
+  CHECK_THROWS_WITH_AS(load_on_device("float32"), doctest::Contains("\"key norms\" differs"),
+                       RunError);
+}
+
+TEST_CASE("a decode step waits for the device only to learn its tokens") {
+  Query query{.question = random_tokens(2, 1), .ignore_eos = true};
+  for (const char* press :
+       {"adakv(knorm)", "h2o", "h2o(positions=slot)", "cold_cache(l2)", "cold_cache(random)",
+        "cold_cache(heavy_hitter)", "quantize(knorm, scheme=kivi, residual=2)"}) {
+    query.cells.push_back(cell_of(press, 0.5));
+  }
+  const Model& model = device_model();
+  const auto waits_for = [&](int64_t tokens) {
+    query.max_new_tokens = tokens;
+    return rise_of(&StandIn::waits, [&] {
+      for (const Outcome& outcome : answers(random_tokens(1, 40), query, {}, model)) {
+        CHECK(std::ssize(outcome.tokens) == tokens);
+      }
+    });
+  };
+  // The best logits and their ids, for all cells and layers.
+  CHECK(waits_for(7) - waits_for(3) == 4 * 2);
+}
+
+TEST_CASE("steps are replayed until the batch changes or a cache must grow") {
+  const Model& model = device_model();
+  const Tokens context = random_tokens(1, 30);
+  Query query{.question = random_tokens(2, 3),
+              .cells = {cell_of("knorm", 0.5)},
+              .max_new_tokens = 30,
+              .ignore_eos = true};
+  // The question leaves 13 of 16 slots: one step is recorded, 12 replayed. Of the next 16, one
+  // makes the cache grow and one is recorded.
+  CHECK(rise_of(&StandIn::replays, [&] { answers(context, query, {}, model); }) == 12 + 14);
+
+  Query brief = query;
+  brief.max_new_tokens = 4;
+  Engine engine(model, {.details = true});
+  std::vector<Outcome> longer;
+  std::vector<Outcome> shorter;
+  submit(engine, context, query, longer);
+  submit(engine, random_tokens(3, 20), brief, shorter);
+  engine.flush();
+  check_equal(query, longer, answers(context, query));
+  check_equal(brief, shorter, answers(random_tokens(3, 20), brief));
+}
+
+TEST_CASE("a bfloat16 prefill takes flash attention, and twice for column sums") {
+  const auto model = load_on_device("bfloat16");
+  const Query query{.cells = {cell_of("observed_attention", 0.5)}};
+  CHECK(rise_of(&StandIn::flash_calls, [&] { answers(random_tokens(1, 30), query, {}, *model); }) ==
+        4 * 2);
+}
+
+TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error") {
+  const Model& model = device_model();
+  const Tokens context = random_tokens(1, 60);
+  Query query{.question = random_tokens(2, 1), .max_new_tokens = 2};
+  for (int64_t extra = 0; extra < 12; ++extra) {
+    query.cells.push_back({parse_press("cold_cache"), {.tokens = 40 + extra}});
+  }
+  const std::vector<Outcome> expected = answers(context, query);
+  const int64_t weights = stand_in().most_held = stand_in().held;
+  answers(context, query, {.share = false}, model);
+  const int64_t one_cell = stand_in().most_held - weights;
+  const auto refusals = [&](int64_t memory_limit) {
+    return rise_of(&StandIn::refusals, [&] {
+      check_equal(query, answers(context, query, {.memory_limit = memory_limit}, model), expected);
+    });
+  };
+
+  const Setting capacity(stand_in().capacity, weights + one_cell * 5 / 4);
+  CHECK(refusals(int64_t{1} << 40) > 0);
+  CHECK(refusals(0) == 0);  // waves sized from the free memory
+  stand_in().capacity = weights + one_cell / 10;
+  for (const Outcome& outcome : answers(context, query, {}, model)) {
+    CHECK(outcome.error.starts_with("out of device memory"));
+  }
+  CHECK(stand_in().held == weights);
+  const Tensor many = at::zeros({1000}, model.options().dtype(at::kInt));
+  CHECK_THROWS_AS(std::ignore = model.embed(many), c10::OutOfMemoryError);
+}
+
+TEST_CASE("a head may lie beyond 2^32 numbers") {
+  constexpr int64_t kWidth = 256;
+  constexpr int64_t kStart = (int64_t{1} << 24) + 3;
+  constexpr int64_t kSlots = kStart + 40;
+  constexpr size_t kBytes = kSlots * kWidth * 2;
+  // Only the pages that are touched cost memory.
+  void* const pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(pages != MAP_FAILED);
+  const Tensor rows = at::from_blob(
+      pages, {kSlots, kWidth}, [](void* data) { munmap(data, kBytes); }, at::kBFloat16);
+  Random random(8);
+  rows.slice(0, kStart).copy_(random_tensor(random, {40, kWidth}));
+  const AttentionProbe probe{
+      {random_tensor(random, {1, 2, kWidth}), at::zeros({1}, at::kInt)},
+      {{{rows, rows, at::zeros({kSlots}, at::kInt), {{kStart, 40}}}, {{0, 1}}}}};
+  const Kernels& emulated = accelerator()->kernels();
+  const Tensor expected = run_probe(Kernels(), probe).attention.output;
+  CHECK(expected.abs().max().item<double>() > 0.1);
+  CHECK(largest_difference(run_probe(emulated, probe).attention.output, expected) < 1e-4);
+  const Tensor far_apart = rows.as_strided({2, 5, kWidth}, {kStart * kWidth, kWidth, 1});
+  CHECK(largest_difference(emulated.norms(far_apart), Kernels().norms(far_apart)) < 1e-4);
+}
+
+}  // namespace kvbench
