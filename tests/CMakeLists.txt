@@ -46,7 +46,8 @@ foreach(name tooling real_model)
   add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/${name})
 endforeach()
 set_tests_properties(real_model PROPERTIES
-  SKIP_RETURN_CODE 77 ENVIRONMENT KVBENCH_BINARY=$<TARGET_FILE:kvbench>)
+  SKIP_RETURN_CODE 77 ENVIRONMENT
+  "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_ENGINE_TESTS=$<TARGET_FILE:test_engine>")
 
 add_test(NAME cli COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES FIXTURES_REQUIRED models ENVIRONMENT

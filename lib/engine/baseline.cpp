@@ -52,16 +52,15 @@ Tensor Baseline::log_probabilities(int64_t step) {
   return recent_[step] = model_.logits(outputs_.at(step)).squeeze(0).log_softmax(0, at::kDouble);
 }
 
-std::optional<double> Baseline::attention_loss(SequenceCache& shadow,
-                                               const Tokens& question) const {
-  if (trace_.at(0).empty()) return std::nullopt;
+Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) const {
   Tokens fed = question;
   fed.insert(fed.end(), tokens_.begin(), tokens_.end());
   const bool single_tokens = shadow.takes_single_tokens();
-  double kept = 0;
+  std::vector<double> lost(trace_.at(0).size());  // by step
   for (size_t index = 0; index < trace_.size(); ++index) {
     const LayerSpec& spec = model_.manifest().layers[index];
-    for (Pass pass : trace_[index]) {
+    for (size_t at = 0; at < lost.size(); ++at) {
+      Pass pass = trace_[index][at];
       const int64_t count = pass.entries.count;
       pass.tokens =
           std::span(fed).subspan(pass.entries.first_position - shadow.context_tokens(), count);
@@ -70,10 +69,19 @@ std::optional<double> Baseline::attention_loss(SequenceCache& shadow,
       for (int64_t first = 0; first < count; first += step) {
         last_row = follow(shadow.layers()[index], rows_of(pass, first, step), spec);
       }
-      kept += last_row;
+      lost[at] += std::max(0.0, 1 - last_row) / static_cast<double>(trace_.size());
     }
   }
-  return std::max(0.0, 1 - kept / static_cast<double>(trace_.size() * trace_[0].size()));
+  constexpr size_t kStride = 500;
+  Metrics means;
+  double total = 0;
+  for (size_t steps = 1; steps <= lost.size(); ++steps) {
+    total += lost[steps - 1];
+    means["attention_loss"] = total / static_cast<double>(steps);
+    if (steps % kStride == 0)
+      means["attention_loss_" + std::to_string(steps)] = means["attention_loss"];
+  }
+  return means;
 }
 
 }  // namespace kvbench

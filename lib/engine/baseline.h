@@ -20,11 +20,11 @@ class Baseline {
   // float64 [vocabulary]. Outputs are far smaller than logits, so these are computed again.
   Tensor log_probabilities(int64_t step);
 
-  // Runs a cell's policies beside the traced answer, on the full cache's own weights. Returns the
-  // mean weight outside the cell's entries, over layers, heads and the answer's steps; none if
-  // there was no step after the prefill. The cache must be held as Holding::kShadow.
-  [[nodiscard]] std::optional<double> attention_loss(SequenceCache& shadow,
-                                                     const Tokens& question) const;
+  // Runs a cell's policies beside the traced answer, on the full cache's own weights. Gives the
+  // mean weight outside the cell's entries, over layers, heads and the steps after the prefill, as
+  // attention_loss, and over the first 500, 1000, ... steps as attention_loss_500 and so on.
+  // The cache must be held as Holding::kShadow.
+  [[nodiscard]] Metrics attention_loss(SequenceCache& shadow, const Tokens& question) const;
 
  private:
   const Model& model_;

@@ -84,8 +84,7 @@ void measure_attention_loss(const Order& order, const Query& query, const Cell& 
   unless_failed(error, [&] {
     Context::Opened shadow = order.context->open(query, cell, /*as_shadow=*/true);
     if (!shadow.context) return;
-    const auto loss = order.baseline->attention_loss(shadow.context->cache, query.question);
-    if (loss) notes.metrics["attention_loss"] = *loss;
+    notes.metrics = order.baseline->attention_loss(shadow.context->cache, query.question);
   });
   if (!error.empty()) notes.warnings.push_back("attention_loss is not measured: " + error);
 }

@@ -69,6 +69,30 @@ TEST_CASE("kl, flips and attention_loss are those of dense passes over the uncom
   }
 }
 
+TEST_CASE("a long answer also gives attention_loss over its first 500 steps") {
+  const auto measured = [](int64_t tokens) {
+    const Query query{.question = random_tokens(2, 2),
+                      .cells = {cell_of("knorm", 0.5)},
+                      .max_new_tokens = tokens,
+                      .ignore_eos = true};
+    return answers(random_tokens(1, 20), query, {.attention_loss = true})[0].metrics;
+  };
+  const auto longer = measured(560);
+  CHECK(longer.at("attention_loss_500") == doctest::Approx(measured(500).at("attention_loss")));
+  // The context's share of attention shrinks as the answer grows.
+  CHECK(longer.at("attention_loss") < longer.at("attention_loss_500"));
+}
+
+TEST_CASE("what a policy warns of while decoding reaches the outcome") {
+  const Query query{
+      .question = random_tokens(2, 9),
+      .cells = {
+          {parse_press("decoding(snapkv(window_size=8), compression_interval=1)"), {.tokens = 5}}}};
+  const Outcome outcome = answers(random_tokens(1, 20), query)[0];
+  CHECK(outcome.warnings.at(0).starts_with(
+      "the budget is smaller than the tokens that the press pins"));
+}
+
 TEST_CASE("evidence is counted, and can be put back at the same budget") {
   Query query{.question = random_tokens(2, 3),
               .cells = {cell_of("streaming_llm", 0.9)},

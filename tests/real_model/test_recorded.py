@@ -1,5 +1,8 @@
 """kvbench against the outputs of other implementations on a real model. See README.md here."""
 
+import os
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,3 +30,13 @@ def kvbench():
 @pytest.mark.parametrize("case", RECORDED["cases"], ids=case_name)
 def test_generate_agrees_with_the_recorded_output(kvbench, case):
     assert check_case(kvbench, RECORDED, case).mismatches == []
+
+
+def test_h2o_keeping_a_fifth_equals_masking_step_by_step(kvbench, tmp_path):
+    bundle = tmp_path / "model.pt"
+    kvbench.call("export", kvbench.model, "--output", bundle)
+    command = [os.environ["KVBENCH_ENGINE_TESTS"], "--no-skip", "--test-case=*on a given bundle"]
+    variables = {**os.environ, "KVBENCH_TEST_BUNDLE": str(bundle)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert re.search(r"test cases: +1 \| +1 passed", done.stdout)
