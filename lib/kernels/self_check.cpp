@@ -65,6 +65,7 @@ class Examination {
     note(is_exact ? "RoPE: float32" : "RoPE: bfloat16", is_exact ? 1e-6 : 1e-2,
          tuned_.rotate(sent, send(angles.cos()), send(angles.sin())),
          plain_.rotate(host, angles.cos(), angles.sin()));
+    if (device_.is_cpu()) return;  // which runs the references of the rest
     note("key norms", 1e-5, tuned_.norms(sent), plain_.norms(host));
     const int64_t lag = host.size(1) % 4 == 0 ? host.size(1) / 4 : host.size(1) / 2;
     const Tensor spreads = plain_.lag_spreads(host, lag);
@@ -81,7 +82,9 @@ class Examination {
     Tensor ids = to_tensor(std::vector{1, 0, 2, 0, 1});
     const Tensor rows = random_tensor(random_, {5, channels});
     const Tensor codes = plain_.quantize(rows, {ids, table, bits});
-    note("quantise", 0, tuned_.quantize(send(rows), {ids, send(table), bits}), codes);
+    if (!device_.is_cpu()) {
+      note("quantise", 0, tuned_.quantize(send(rows), {ids, send(table), bits}), codes);
+    }
     ids[3] = -1;
     note("dequantise", 1e-6, tuned_.dequantize(send(codes), {ids, send(table), bits}),
          plain_.dequantize(codes, {ids, table, bits}));

@@ -12,6 +12,16 @@ def test_every_command_has_help_with_an_example(study):
         assert f"EXAMPLE:\n  kvbench {command}" in study.kvbench(command, "--help").stdout
 
 
+def test_doctor_checks_the_kernels_and_says_why_there_is_no_gpu(study):
+    assert re.search(
+        r"^attention: column sums .* ok$", study.kvbench("doctor").stdout, re.MULTILINE
+    )
+    study.write(device="cuda")
+    for words in (["doctor", "--device", "cuda"], ["run", "--config", "study.json"]):
+        errors = study.kvbench(*words, status=2).stderr
+        assert re.search("build of kvbench has no CUDA support|machine shows no GPU", errors)
+
+
 def test_presses_and_tasks_show_their_parameters(study):
     assert re.search(r"window_size .*default 64", study.kvbench("presses", "snapkv").stdout)
     assert "without its context" in study.kvbench("presses", "no_context").stdout

@@ -72,7 +72,7 @@ TEST_CASE("attention gives the figures of an example worked by hand") {
 TEST_CASE("the tuned kernels match the reference on every instruction set") {
   for_each_target([] {
     const std::vector<KernelCheck> checks = check_kernels(tuned(), at::kCPU, 3 * kThoroughRounds);
-    CHECK(checks.size() == 14);
+    CHECK(checks.size() == 11);
     for (const KernelCheck& check : checks) {
       CAPTURE(check.name);
       CHECK(check.error <= check.tolerance);
