@@ -96,7 +96,7 @@ FileStart detect_encoding(std::string_view bytes, const std::string& name) {
   return {};
 }
 
-char32_t unit_at(const char* bytes, Encoding encoding) {
+char32_t unit_at(std::string_view bytes, Encoding encoding) {
   const char32_t first = static_cast<unsigned char>(bytes[0]);
   if (encoding == Encoding::kUtf8) return first;
   const char32_t second = static_cast<unsigned char>(bytes[1]);
@@ -112,7 +112,7 @@ std::string decode_utf16(std::string_view bytes, Encoding encoding, const std::s
   };
   const auto pop_unit = [&] {
     if (bytes.size() < 2) fail("half a character");
-    const char32_t unit = unit_at(bytes.data(), encoding);
+    const char32_t unit = unit_at(bytes, encoding);
     bytes.remove_prefix(2);
     return unit;
   };
@@ -179,12 +179,16 @@ class LineSource {
     return true;
   }
 
+  [[nodiscard]] char32_t next_unit() const {
+    return unit_at({&buffer_[position_], unit_}, encoding_);
+  }
+
   // True if the line's end was reached and passed.
   bool take_buffered_part(std::string& line) {
     const size_t start = position_;
     char32_t unit = 0;
     for (; position_ + unit_ <= buffer_.size(); position_ += unit_) {
-      unit = unit_at(&buffer_[position_], encoding_);
+      unit = next_unit();
       if (unit == '\n' || unit == '\r') break;
     }
     line.append(buffer_, start, position_ - start);
@@ -194,7 +198,7 @@ class LineSource {
     }
     if (unit != '\n' && unit != '\r') return false;
     position_ += unit_;
-    if (unit == '\r' && has(unit_) && unit_at(&buffer_[position_], encoding_) == '\n') {
+    if (unit == '\r' && has(unit_) && next_unit() == '\n') {
       position_ += unit_;
     }
     return true;

@@ -152,8 +152,13 @@ fs::path resolve_bundle(const ModelSource& source) {
 }
 
 void export_bundle(const ModelSource& source, const fs::path& output) {
-  AtomicFile file(output);  // first, so that a bad path is refused before the long work
+  // A bad path is refused before the long work, and a kill during it leaves nothing there.
+  std::error_code ignored;
+  if (!fs::is_fifo(output, ignored)) {
+    const AtomicFile trial(output);
+  }
   const Bundle bundle(resolve_bundle(source));
+  AtomicFile file(output);
   copy_into(bundle.path(), file);
   file.commit();
 }

@@ -56,12 +56,14 @@ std::vector<Variant> expand(const Json& value, const std::string& key) {
     const std::vector<Variant> options = expand(member, value.is_object() ? name : key);
     check_count(variants.size() * options.size());
     std::vector<Variant> combined;
+    const auto add = [&](Variant next, const Variant& option) {
+      (value.is_object() ? next.value[name] : next.value[index]) = option.value;
+      next.choices.insert(next.choices.end(), option.choices.begin(), option.choices.end());
+      combined.push_back(std::move(next));
+    };
     for (Variant& variant : variants) {
-      for (const Variant& option : options) {
-        Variant& next = combined.emplace_back(options.size() == 1 ? std::move(variant) : variant);
-        (value.is_object() ? next.value[name] : next.value[index]) = option.value;
-        next.choices.insert(next.choices.end(), option.choices.begin(), option.choices.end());
-      }
+      for (size_t option = 0; option + 1 < options.size(); ++option) add(variant, options[option]);
+      add(std::move(variant), options.back());  // so that a long list without sweeps is not copied
     }
     variants = std::move(combined);
     ++index;

@@ -11,7 +11,7 @@ namespace kvbench {
 namespace {
 
 constexpr std::chrono::seconds kBetweenLines{15};
-constexpr size_t kBarWidth = 30;
+constexpr size_t kBarWidth = 20;  // with the times and counts, within 80 columns
 
 }  // namespace
 

@@ -119,6 +119,16 @@ TEST_CASE_FIXTURE(StandIn, "a failed export leaves no file, and spares the old o
   CHECK(std::distance(fs::directory_iterator(output.parent_path()), {}) == 1);
 }
 
+TEST_CASE_FIXTURE(StandIn, "the output is checked before an export, and not held during it") {
+  CHECK(error_in([&] {
+          export_bundle({"team/model"}, write("file", "") / "m.pt");
+        }).starts_with("file: cannot create the folder"));
+  CHECK_FALSE(fs::exists(path() / "python.calls"));
+  behave(R"(ls -A "${0%/*}/out" > "$0.saw"; cp "$KVBENCH_TEST_MODELS/tiny.pt" "$output")");
+  export_bundle({"team/model"}, path() / "out" / "m.pt");
+  CHECK(read_bytes(path() / "python.saw").empty());
+}
+
 TEST_CASE_FIXTURE(StandIn, "a path is never taken for a hub name") {
   CHECK(resolve_bundle({test_model_file("tiny.pt")}) == test_model_file("tiny.pt"));
   for (const std::string name : {"none.pt", "./none", "/none", "a/b/c", "none/", "a b", "-x"}) {

@@ -61,7 +61,7 @@ def stop_ids(folder: Path, default: object) -> list[int]:
     ids = read_json(path).get("eos_token_id") if path.is_file() else None
     if ids is None:
         ids = [] if default is None else default
-    listed = ids if isinstance(ids, list) else [ids]
+    listed: list[Any] = ids if isinstance(ids, list) else [ids]
     if not all(type(token) is int for token in listed):
         raise ModelError(f"eos_token_id must be an id or a list of ids, got {json.dumps(ids)}")
     return listed

@@ -1,11 +1,12 @@
 """Downloads a model through the hub's own client, which reads its usual variables."""
 
+import logging
 import sys
 from pathlib import Path
 
 import httpx
 from huggingface_hub import errors, hf_hub_download, snapshot_download
-from huggingface_hub.utils import logging
+from huggingface_hub.utils.logging import set_verbosity
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from .errors import ModelError, one_line
@@ -26,7 +27,7 @@ _LOG_IN = "set HF_TOKEN or run `hf auth login`"
 
 
 def download(name: str, revision: str | None) -> Source:
-    logging.set_verbosity(logging.CRITICAL)
+    set_verbosity(logging.CRITICAL)
     if not sys.stderr.isatty():
         disable_progress_bars()
     try:
