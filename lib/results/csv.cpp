@@ -97,7 +97,7 @@ std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
   std::vector<CsvRow> rows;
   int64_t line = 1;
   for (std::string_view text = content; !text.empty();) {
-    const char* start = text.data();
+    const std::string_view start = text;
     try {
       std::vector<std::string> fields = take_row(text, separator);
       const bool is_blank = fields.size() == 1 && trim(fields[0]).empty();
@@ -108,7 +108,8 @@ std::vector<CsvRow> read_csv(const std::filesystem::path& path) {
     } catch (const InputError& fault) {
       throw InputError("{}:{}: {}", path.string(), line, fault.what());
     }
-    line += std::max<int64_t>(1, std::count(start, text.data(), '\n'));
+    line +=
+        std::max<int64_t>(1, std::ranges::count(start.substr(0, start.size() - text.size()), '\n'));
   }
   return rows;
 }

@@ -92,6 +92,7 @@ std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
                    result.status);
   }
   std::vector<std::string> files;
+  files.reserve(figures.size());
   for (size_t at = 0; at < figures.size(); ++at) {
     files.push_back(read_bytes(folder.path() / fmt::format("{}.{}", at, format)));
   }

@@ -136,6 +136,7 @@ class DepthAxis {
 
   [[nodiscard]] std::vector<std::string> names() const {
     std::vector<std::string> names;
+    names.reserve(starts_.size());
     for (const double start : starts_) {
       names.push_back(is_binned_ ? fmt::format("{}-{}", start, start + kDepthBin)
                                  : fmt::format("{:.0f}", start));

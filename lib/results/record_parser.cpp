@@ -157,11 +157,11 @@ void check_format_version(int64_t version) {
 
 struct RecordParser::Buffers {
   simdjson::dom::parser parser;
-  const Record blank;
+  const Record blank{};
   Record record;
 };
 
-RecordParser::RecordParser() : buffers_(new Buffers{}) {}
+RecordParser::RecordParser() : buffers_(std::make_unique<Buffers>()) {}
 RecordParser::~RecordParser() = default;
 
 const Record& RecordParser::parse(std::string_view line) {

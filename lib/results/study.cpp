@@ -141,6 +141,7 @@ CellResults StudyBuilder::finish(Draft draft) const {
 
 std::vector<CellResults> StudyBuilder::finish() && {
   std::vector<CellResults> cells;
+  cells.reserve(drafts_.size());
   for (auto& [key, draft] : drafts_) cells.push_back(finish(std::move(draft)));
   std::ranges::sort(cells, {}, [](const CellResults& cell) { return natural_order(cell.info); });
   return cells;
