@@ -2,7 +2,7 @@ import argparse
 
 from kvbench_launcher.system import exit_with
 
-from . import decode, memory, record, reference, sweep, table
+from . import decode, gpu, memory, record, reference, stream, sweep, table
 from .program import DEFAULT_MODEL
 
 
@@ -17,7 +17,7 @@ def main() -> int:
         "The exit status is 1 if a target is missed or an output differs.",
     )
     commands = parser.add_subparsers(required=True, metavar="NAME")
-    for module in (sweep, memory, decode, table, reference, record):
+    for module in (sweep, memory, decode, stream, gpu, table, reference, record):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(
             name, parents=[common], help=module.__doc__, description=module.__doc__

@@ -7,8 +7,11 @@ namespace {
 
 constexpr int32_t kSparePosition = std::numeric_limits<int32_t>::max();
 
-// A head grows by a sixteenth, which bounds both the waste and the copying.
-int64_t spare_slots(int64_t length) { return std::max<int64_t>(16, length / 16); }
+// A head grows by a sixteenth, which bounds both the waste and the copying. An empty one is about
+// to take a question, and gets room for a short answer too.
+int64_t grown_capacity(int64_t length, int64_t wanted) {
+  return length == 0 ? wanted + 32 : length + std::max<int64_t>(16, length / 16);
+}
 
 std::vector<int64_t> marked_slots(const bool* marks, HeadSpan head) {
   std::vector<int64_t> slots;
@@ -84,7 +87,7 @@ void RaggedCache::reserve(Indices lengths) {
     const HeadSpan span = heads_[head];
     slots.emplace_back(span.length);
     std::iota(slots.back().begin(), slots.back().end(), span.start);
-    const int64_t roomy = std::min(growth_limit_, span.length + spare_slots(span.length));
+    const int64_t roomy = std::min(growth_limit_, grown_capacity(span.length, lengths[head]));
     capacities.push_back(std::max(lengths[head], roomy));
   }
   *this = gathered(slots, capacities);

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "engine/failure.h"
+#include "kernels/rows.h"
 
 namespace kvbench {
 namespace {
@@ -74,8 +75,8 @@ void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings) {
 }
 
 std::string flags_of(const Tensor& mask) {
-  const Tensor flags = mask.cpu().contiguous();
-  return {static_cast<const char*>(flags.const_data_ptr()), static_cast<size_t>(flags.numel())};
+  const std::vector<uint8_t> bits = pack_flags(mask);
+  return {bits.begin(), bits.end()};
 }
 
 }  // namespace kvbench

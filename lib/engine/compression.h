@@ -48,7 +48,7 @@ inline bool needs_own_entries(const Selection& selection) {
 // Adds those that the outcome does not have yet.
 void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings);
 
-// The bytes of a bool tensor, for hashing.
+// The bits of a bool tensor, for hashing.
 std::string flags_of(const Tensor& mask);
 
 }  // namespace kvbench

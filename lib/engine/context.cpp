@@ -28,16 +28,16 @@ int64_t planned_tokens(const Query& query) {
          (query.continuation.empty() ? query.max_new_tokens : std::ssize(query.continuation));
 }
 
-Context::Context(const Model& model, const Job& job, const EngineOptions& options, bool baseline)
+Context::Context(const Model& model, const Job& job, const EngineOptions& options, bool shares)
     : model_(model), job_(job), options_(options) {
-  if (!options.share) return;
+  if (!shares) return;
   bool wants_output = false;
   for (const Query& query : job.queries) {
     const auto add = [&](const Cell& cell) {
       compressions_.try_emplace(key_of(query, cell), start_compression(query, cell));
     };
     wants_output |= query.question.empty();
-    if (baseline) add(uncompressed_cell());
+    if (options.wants_baseline()) add(uncompressed_cell());
     for (const Cell& cell : query.cells) {
       if (!feeds_context(cell)) add(cell);
     }

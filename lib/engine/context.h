@@ -10,12 +10,12 @@
 
 namespace kvbench {
 
-// A job's context, compressed for any of its cells. With EngineOptions::share it is prefilled
+// A job's context, compressed for any of its cells. If it `shares`, it is prefilled
 // once; otherwise, and for a press that feeds its context, each time that it is opened.
 class Context {
  public:
-  // With `baseline`, it can also be opened for uncompressed_cell().
-  Context(const Model& model, const Job& job, const EngineOptions& options, bool baseline);
+  // If the options ask for diagnostics, it can also be opened for uncompressed_cell().
+  Context(const Model& model, const Job& job, const EngineOptions& options, bool shares);
 
   // The cell's decisions from the shared prefill; null if it runs its own.
   [[nodiscard]] const Compression* shared(const Query& query, const Cell& cell) const;

@@ -57,14 +57,17 @@ class Engine::Impl {
   void submit(const std::shared_ptr<const Job>& job) {
     if (job->context.empty()) throw InputError("the context has no tokens");
     std::shared_ptr<const Context> context;
-    const bool is_prefilled = with_room(
-        [&] { context = std::make_shared<Context>(model_, *job, options_, wants_baseline()); });
+    const auto prepare = [&](bool shares) {
+      context = std::make_shared<Context>(model_, *job, options_, shares);
+    };
+    // Alone, a press that needs too much fails only its own cells.
+    if (!with_room([&] { prepare(options_.share); })) prepare(false);
     for (size_t index = 0; index < job->queries.size(); ++index) {
       Order all{job, context, index, std::vector<size_t>(job->queries[index].cells.size())};
       std::iota(all.cells.begin(), all.cells.end(), 0);
-      if (!is_prefilled || !add_orders(all)) all.fail(kOutOfMemory);
+      if (!add_orders(all)) all.fail(kOutOfMemory);
     }
-    if (wave_.empty() || !is_prefilled) return;
+    if (wave_.empty()) return;
     // Waiting orders keep their contexts alive.
     waiting_bytes_ += context->full_bytes();
     if (wave_.size() >= kWorthwhileWave ||
@@ -88,8 +91,6 @@ class Engine::Impl {
   }
 
  private:
-  [[nodiscard]] bool wants_baseline() const { return options_.kl || options_.attention_loss; }
-
   // Tries once more after finishing, and so freeing, all that was waiting.
   template <typename Work>
   bool with_room(const Work& work) {
@@ -104,7 +105,7 @@ class Engine::Impl {
     const Query& query = order.job->queries[order.query];
     const Context& context = *order.context;
     if (query.cells.empty()) return true;
-    if (wants_baseline() &&
+    if (options_.wants_baseline() &&
         !with_room([&] { order.baseline = run_baseline(model_, options_, context, query); })) {
       return false;
     }

@@ -18,6 +18,8 @@ struct EngineOptions {
   bool kl = false;
   bool attention_loss = false;
   bool details = false;
+
+  [[nodiscard]] bool wants_baseline() const { return kl || attention_loss; }
 };
 
 // What the uncompressed cache of a context of that many tokens holds.

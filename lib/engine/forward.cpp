@@ -9,6 +9,8 @@ namespace {
 
 // Recording costs about two steps.
 constexpr int64_t kLeastRecordedSteps = 8;
+// Where one answer has just ended, others are likely to, and each end spoils a recording.
+constexpr int64_t kStepsAfterChange = 4;
 
 // Only a policy or a trace looks at a pass's own rows, and views are not free.
 bool is_watched(const BatchInput& input, const LayerState& layer) {
@@ -100,7 +102,9 @@ int64_t Forward::steady_steps(std::span<const BatchInput> inputs) {
     for (const LayerState& layer : input.cache->layers())
       steps = std::min(steps, layer.steady_room());
   }
-  return std::exchange(last_batch_, batch) == batch ? steps : 0;
+  if (batch != last_batch_) steps_to_wait_ = last_batch_.empty() ? 0 : kStepsAfterChange;
+  last_batch_ = std::move(batch);
+  return steps_to_wait_-- > 0 ? 0 : steps;
 }
 
 Tensor Forward::run_recorded(std::span<const BatchInput> inputs, Rows rows) {

@@ -51,6 +51,7 @@ class Forward {
   const Model& model_;
   int64_t chunk_;
   std::vector<const SequenceCache*> last_batch_;
+  int64_t steps_to_wait_ = 0;
   Rows recorded_rows_;
   std::optional<Recording> recording_;
 };

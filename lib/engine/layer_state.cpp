@@ -22,6 +22,7 @@ LayerState::LayerState(std::shared_ptr<const RaggedCache> full, const Selection&
                                         : without_entries(*full)),
       source_bytes_(full->bytes()) {
   if (!needs_own_entries(selection)) {
+    own_.limit_growth(planned_tokens);
     context_entries_ = selection.kept.count_nonzero().item<int64_t>();
     is_copy_ = context_entries_ < full->slots();
     if (is_copy_ && holding == Holding::kCompacted) {

@@ -22,7 +22,7 @@ class Accelerator {
   virtual void select(at::Device device) = 0;
   [[nodiscard]] virtual int64_t free_bytes(at::Device device) const = 0;
   // Notes the launches of `work` without running them, and returns what runs them all at once.
-  // Only the latest capture may be run.
+  // That must be destroyed before the next capture: it may take cuBLAS's workspace with it.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
 };
 

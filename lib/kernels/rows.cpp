@@ -1,5 +1,8 @@
 #include "kernels/rows.h"
 
+#include <bit>
+#include <cstring>
+
 #include "kernels/kernels.h"
 
 namespace kvbench {
@@ -34,6 +37,22 @@ Tensor quantize(const Tensor& rows, const CodeRanges& ranges) {
 Tensor dequantize(const Tensor& codes, const CodeRanges& ranges) {
   check(ranges, codes, codes.size(1) * 8 / ranges.bits, std::numeric_limits<int32_t>::min());
   return kernels_of(codes.device()).dequantize(codes, ranges);
+}
+
+std::vector<uint8_t> pack_flags(const Tensor& flags) {
+  static_assert(std::endian::native == std::endian::little);
+  const Tensor host = flags.cpu().contiguous();
+  const bool* const marks = host.data_ptr<bool>();
+  const int64_t count = host.numel();
+  std::vector<uint8_t> bits((count + 7) / 8);
+  for (int64_t byte = 0; byte < count / 8; ++byte) {
+    uint64_t eight = 0;
+    std::memcpy(&eight, marks + 8 * byte, sizeof eight);
+    // The product gathers the lowest bit of each byte in its highest.
+    bits[byte] = eight * 0x0102040810204080U >> 56U;
+  }
+  for (int64_t i = count / 8 * 8; i < count; ++i) bits.back() |= (marks[i] ? 1U : 0U) << (i % 8);
+  return bits;
 }
 
 Tensor norms(const Tensor& vectors) { return kernels_of(vectors.device()).norms(vectors); }

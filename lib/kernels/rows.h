@@ -21,6 +21,9 @@ struct CodeRanges {
 Tensor quantize(const Tensor& rows, const CodeRanges& ranges);
 Tensor dequantize(const Tensor& codes, const CodeRanges& ranges);
 
+// One bit for each bool, the first in a byte's lowest. This waits for the device.
+std::vector<uint8_t> pack_flags(const Tensor& flags);
+
 // vectors [heads, tokens, head_dim] -> their lengths, float32 [heads, tokens].
 Tensor norms(const Tensor& vectors);
 

@@ -9,7 +9,7 @@ struct EntropyAdaptive : Scorer {
   [[nodiscard]] bool reads_queries() const override { return true; }
 
   Scores score(LayerView& layer) const override {
-    const Tensor sums = layer.column_sums().sum({0, 1}).to(at::kDouble);
+    const Tensor sums = layer.column_sums().flatten(0, 1).sum(0).to(at::kDouble);
     const Tensor shares = sums.div(sums.sum());
     const double flatness =
         -shares.xlogy(shares).sum().item<double>() / std::log(std::max<int64_t>(layer.tokens(), 2));

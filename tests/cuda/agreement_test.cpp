@@ -46,7 +46,7 @@ TEST_CASE("steps replayed from a graph, diagnostics and sampling give what the C
   const Tokens context = random_tokens(1, 40);
   const Query query{.question = random_tokens(2, 3),
                     .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.5)},
-                    .max_new_tokens = 30,
+                    .max_new_tokens = 44,
                     .ignore_eos = true,
                     .evidence = {7, 8},
                     .restore_evidence = true};

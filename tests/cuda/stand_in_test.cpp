@@ -109,11 +109,11 @@ TEST_CASE("steps are replayed until the batch changes or a cache must grow") {
   const Tokens context = random_tokens(1, 30);
   Query query{.question = random_tokens(2, 3),
               .cells = {cell_of("knorm", 0.5)},
-              .max_new_tokens = 30,
+              .max_new_tokens = 46,
               .ignore_eos = true};
-  // The question leaves 13 of 16 slots: one step is recorded, 12 replayed. Of the next 16, one
-  // makes the cache grow and one is recorded.
-  CHECK(rise_of(&StandIn::replays, [&] { answers(context, query, {}, model); }) == 12 + 14);
+  // The question leaves 32 slots: one step is recorded, 31 replayed. Of the other 13, one makes
+  // the cache grow and one is recorded.
+  CHECK(rise_of(&StandIn::replays, [&] { answers(context, query, {}, model); }) == 31 + 11);
 
   Query brief = query;
   brief.max_new_tokens = 4;
@@ -154,6 +154,11 @@ TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error
   const Setting capacity(stand_in().capacity, weights + one_cell * 5 / 4);
   CHECK(refusals(int64_t{1} << 40) > 0);
   CHECK(refusals(0) == 0);  // waves sized from the free memory
+  const Query greedy{.cells = {cell_of("expected_attention(n_future_positions=100000)", 0.5),
+                               cell_of("knorm", 0.5)}};
+  const std::vector<Outcome> mixed = answers(context, greedy, {}, model);
+  CHECK(mixed[0].error.starts_with("out of device memory"));
+  CHECK(mixed[1].kept == answers(context, greedy)[1].kept);
   stand_in().capacity = weights + one_cell / 10;
   for (const Outcome& outcome : answers(context, query, {}, model)) {
     CHECK(outcome.error.starts_with("out of device memory"));

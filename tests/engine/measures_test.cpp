@@ -15,7 +15,8 @@ TEST_CASE("bytes are those of the entries, their positions and each head's span"
   CHECK(outcomes[1].bytes.compressed == 4 * small_layer);
   // The last layer, whole and compacted, beside the three compacted before it.
   CHECK(outcomes[1].bytes.peak == 4 * small_layer + full_layer);
-  CHECK(outcomes[1].bytes.final == 4 * (small_layer + 2 * (16 * 132 + 16)));
+  // With slots for the question's four tokens and the answer's one.
+  CHECK(outcomes[1].bytes.final == 4 * (small_layer + 2 * (5 * 132 + 16)));
 }
 
 TEST_CASE("a budget of 64 bounds every head through 512 new tokens") {

@@ -27,6 +27,11 @@ TEST_CASE("moves write the listed rows, shifted if asked, and no others") {
   CHECK_THROWS_AS(moves.add_zeros(target, {Rows{3}, to_tensor(Rows{0}), 3}), c10::Error);
 }
 
+TEST_CASE("flags are packed from a byte's lowest bit") {
+  const Tensor flags = to_tensor(std::vector{1, 0, 1, 1, 0, 0, 0, 1, 0, 1}).to(at::kBool);
+  CHECK(pack_flags(flags) == std::vector<uint8_t>{0b10001101, 0b10});
+}
+
 TEST_CASE("codes count steps from the lowest value, and fill a byte from its lowest bits") {
   const Tensor row = to_tensor(std::vector<float>{-0.4F, 0.1F, 9, -7}).view({1, 4});
   const Tensor table = to_tensor(std::vector<float>{-1, 0.5}).view({1, 2, 1});

@@ -36,13 +36,7 @@ void CudaKernels::attend(const Queries& queries, std::span<const AttentionJob> j
 }
 
 Tensor CudaKernels::make_view(const Tensor& flags, at::Device device) const {
-  const Tensor host = flags.cpu().contiguous();
-  const std::span<const bool> marks(host.data_ptr<bool>(), host.numel());
-  std::vector<uint8_t> bits((marks.size() + 7) / 8);
-  for (size_t slot = 0; slot < marks.size(); ++slot) {
-    bits[slot / 8] |= static_cast<uint8_t>(marks[slot]) << (slot % 8);
-  }
-  return to_tensor(bits, device);
+  return to_tensor(pack_flags(flags), device);
 }
 
 void CudaKernels::move_rows(std::span<const RowMove> moves, at::Device device) const {

@@ -1,4 +1,5 @@
 // The one file that uses libtorch's CUDA runtime.
+#include <ATen/Context.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
@@ -39,6 +40,7 @@ class CudaRuntime : public Accelerator {
     // This also starts libtorch's allocator, which streams and statistics take for granted.
     at::empty({1}, at::device(device));
     c10::cuda::set_device(device.index());
+    at::globalContext().setAllowTF32CuBLAS(false);  // some containers turn it on
     // The default stream cannot be captured.
     if (c10::cuda::getCurrentCUDAStream() == c10::cuda::getDefaultCUDAStream()) {
       c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromPool());
@@ -55,8 +57,7 @@ class CudaRuntime : public Accelerator {
 
   std::function<void()> capture(const std::function<void()>& work) override {
     auto graph = std::make_shared<at::cuda::CUDAGraph>();
-    // Each graph takes over the memory pool of the last, or dead pools would pile up.
-    graph->capture_begin(latest_ ? latest_->pool() : c10::MempoolId_t{0, 0});
+    graph->capture_begin(first_ ? first_->pool() : c10::MempoolId_t{0, 0});
     std::exception_ptr failure;
     try {
       work();
@@ -64,14 +65,17 @@ class CudaRuntime : public Accelerator {
       failure = std::current_exception();
     }
     graph->capture_end();
-    latest_ = graph;
-    if (failure) std::rethrow_exception(failure);
-    return [graph] { graph->replay(); };
+    if (!first_) first_ = graph;
+    if (!failure) return [graph] { graph->replay(); };
+    // A capture cannot reclaim cached memory, so the next try should find it free.
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    std::rethrow_exception(failure);
   }
 
  private:
   CudaKernels kernels_{current_stream};
-  std::shared_ptr<at::cuda::CUDAGraph> latest_;
+  // Kept for its memory pool, which all later graphs reuse, or dead pools would pile up.
+  std::shared_ptr<at::cuda::CUDAGraph> first_;
 };
 
 // Never destroyed, since CUDA may shut down before this file's statics do.
