@@ -116,7 +116,7 @@ def compare(reference: Json, case: Json, actual: Json) -> Verdict:
     """`case` is one of the cases of `reference`, the content of a whole file."""
     verdict = Verdict()
     for key in ("context_ids", "question_ids"):
-        verdict.add("prompt", _sequence_mismatches(case.get(key, reference[key]), actual[key]))
+        verdict.add("prompt", _sequence_mismatches((reference | case)[key], actual[key]))
 
     expected = [[from_mask(mask) for mask in layer] for layer in case["kept"]]
     kept = [[set(head) for head in layer] for layer in actual["kept"]]

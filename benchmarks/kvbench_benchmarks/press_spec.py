@@ -29,8 +29,8 @@ def _value(node: ast.expr, words_are_presses: bool) -> Any:
     match node:
         case ast.List(items):
             return [_value(item, words_are_presses) for item in items]
-        case ast.Name("true" | "false" as word):
-            return word == "true"
+        case ast.Name("true" | "false" as truth):
+            return truth == "true"
         case ast.Name() | ast.Attribute():
             word = ast.unparse(node)
             return PressSpec(word, [], {}) if words_are_presses else word

@@ -35,7 +35,11 @@ def run(options: Namespace) -> bool:
     lengths = {"within": options.limit - budget, "beyond": options.limit - budget + beyond}
     stream = {"name": "perplexity", "context_lengths": [budget], "offset": budget, "samples": 1}
     # Each scored token sees as many others on average as the budget holds.
-    fresh = {"name": "perplexity", "path": str(TEXT), "context_lengths": [budget - STRIDE // 2]}
+    fresh: Json = {
+        "name": "perplexity",
+        "path": str(TEXT),
+        "context_lengths": [budget - STRIDE // 2],
+    }
     fresh |= {"offset": options.limit - 1, "stride": STRIDE, "continuation": STRIDE + 1}
     with tempfile.TemporaryDirectory() as scratch:
         streams = [

@@ -65,7 +65,7 @@ def measure_kvbench(
     with tempfile.TemporaryDirectory() as scratch:
         rows, folder = Path(scratch, "samples.jsonl"), Path(scratch, "study")
         rows.write_text("".join(json.dumps(sample) + "\n" for sample in samples))
-        task = {"name": "jsonl", "path": str(rows), "metric": "string_match_all"}
+        task: Json = {"name": "jsonl", "path": str(rows), "metric": "string_match_all"}
         task |= {"max_new_tokens": options.new_tokens, "ignore_eos": True}
         config = {"tasks": [task], "dtype": options.dtype, "compression_ratios": options.ratios}
         labelled = [{"name": press, "label": press} for press in presses]

@@ -26,8 +26,8 @@ std::vector<std::pair<std::string, std::string>> describe_machine() {
     facts.emplace_back("cuda", gpus == nullptr ? "not in this build" : "no GPU, or no driver");
     return facts;
   }
-  for (at::DeviceIndex index = 0; index < gpus->device_count(); ++index) {
-    const at::Device device(gpus->type(), index);
+  for (int64_t index = 0; index < gpus->device_count(); ++index) {
+    const at::Device device(gpus->type(), static_cast<at::DeviceIndex>(index));
     facts.emplace_back(name_of(device), gpus->describe(device));
   }
   return facts;

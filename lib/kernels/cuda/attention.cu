@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kThreads) merge_splits(AttentionLaunch launch)
 
 // One block for each chunk of keys, which alone writes their sums.
 template <int kWidth, int kRows>
-__global__ void __launch_bounds__(kThreads) sum_columns(AttentionLaunch launch) {
+__global__ void __launch_bounds__(kThreads, 3) sum_columns(AttentionLaunch launch) {
   using Shared = SharedTile<kWidth, kRows>;
   constexpr int kOwn = Shared::kOwn;
   Shared& shared = Shared::get();
