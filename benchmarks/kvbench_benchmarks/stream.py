@@ -6,7 +6,7 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kvbench_launcher.system import ROOT
+from kvbench_launcher.system import ROOT, SetupError
 
 from .program import Json, Kvbench, read_lines
 from .targets import judge
@@ -24,7 +24,9 @@ def declare(parser: ArgumentParser) -> None:
 
 def _loss(records: list[Json], subtask: str, press: str, scored: int) -> float:
     """The negative log-likelihood of all samples, which have `scored` tokens each."""
-    own = (r for r in records if (r["subtask"], r["press"]) == (subtask, press))
+    own = [r for r in records if (r["subtask"], r["press"]) == (subtask, press)]
+    if not own:
+        raise SetupError(f"kvbench gave no record of {press} on {subtask}")
     return sum(scored * math.log(record["score"]) for record in own)
 
 
@@ -56,13 +58,11 @@ def run(options: Namespace) -> bool:
             kvbench.run_study(config, Path(scratch, name))
             records += read_lines(Path(scratch, name, "predictions.jsonl"))
 
-    def past_the_limit(press: str) -> float:
-        within, longer = (_loss(records, name, press, n - 1) for name, n in lengths.items())
-        return math.exp((longer - within) / beyond)
-
+    within, longer = (_loss(records, name, PRESS, n - 1) for name, n in lengths.items())
+    streamed = math.exp((longer - within) / beyond)
     window = math.exp(_loss(records, TEXT.stem, "none", STRIDE) / beyond)
     print(f"Perplexity of the {beyond} tokens after position {options.limit}")
-    print(f"fresh windows of {budget}: {window:.2f}\nthe full cache: {past_the_limit('none'):.2f}")
-    excess = past_the_limit(PRESS) / window - 1
-    figure = f"{past_the_limit(PRESS):.2f}, {excess:+.1%}"
+    print(f"fresh windows of {budget}: {window:.2f}")
+    excess = streamed / window - 1
+    figure = f"{streamed:.2f}, {excess:+.1%}"
     return judge(f"{PRESS} with {budget} entries", figure, "within 10%", abs(excess) <= 0.1)
