@@ -70,11 +70,16 @@ std::vector<std::string> text_column(const Grid& grid, size_t column) {
   return lines;
 }
 
-std::string text_panel(const Grid& grid, const std::vector<std::string>& lines) {
+// Leaves out the rows that have nothing in this panel but their `names`.
+std::string text_panel(const Grid& grid, const std::vector<std::string>& lines,
+                       const std::vector<std::string>& names) {
   const std::string rule = std::string(display_width(lines.front()), '-') + '\n';
   std::string text;
   for (size_t at = 0; at < lines.size(); ++at) {
     if (at == 1 || at == 1 + grid.rows.size()) text += rule;
+    const bool has_figures = grid.header.size() > grid.text_columns;
+    if (has_figures && lines[at].find_first_not_of(' ', names[at].size()) == std::string::npos)
+      continue;
     text += lines[at].substr(0, lines[at].find_last_not_of(' ') + 1) + '\n';
   }
   return text + '\n';
@@ -88,14 +93,14 @@ std::string text_panels(const Grid& grid) {
     const std::vector<std::string> cells = text_column(grid, column);
     const size_t width = display_width(lines[0]) + kGap.size() + display_width(cells[0]);
     if (column > grid.text_columns && width > kTerminalWidth) {
-      text += text_panel(grid, std::exchange(lines, names));
+      text += text_panel(grid, std::exchange(lines, names), names);
     }
     for (size_t at = 0; at < lines.size(); ++at) {
       lines[at].append(column == 0 ? "" : kGap).append(cells[at]);
     }
     if (column < grid.text_columns) names = lines;
   }
-  return text + text_panel(grid, lines);
+  return text + text_panel(grid, lines, names);
 }
 
 std::string wrapped(std::string_view paragraph) {

@@ -24,6 +24,13 @@ def test_rows_hold_the_means_of_the_record(kvbench, sweep):
             assert row["delta"] == pytest.approx(row["score"] - 90)
 
 
+def test_a_table_in_several_panels_has_no_empty_rows(kvbench, tmp_path):
+    many = write_run(tmp_path / "many", {"knorm": 1}, ratios=[0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])
+    one = write_run(tmp_path / "one", {"tova": 1}, ratios=[0.1])
+    names = [line.split(" ")[0] for line in kvbench("table", many, one).stdout.splitlines()]
+    assert names.count("knorm") > names.count("tova") == 1
+
+
 def test_texts_stay_text_in_a_terminal(kvbench, hostile):
     done = kvbench("table", hostile)
     for shown in HOSTILE.values():
