@@ -1,13 +1,6 @@
 #pragma once
 
-#include <set>
-
-#include "base/json.h"
-#include "base/paths.h"
-#include "kernels/probes.h"
-#include "model/safetensors.h"
-#include "support/engine_runs.h"
-#include "support/scratch.h"
+#include "support/every_press_request.h"
 
 namespace kvbench {
 
@@ -15,103 +8,6 @@ namespace kvbench {
 inline std::shared_ptr<const Model> load_on_gpu(const char* file, const char* dtype,
                                                 const std::string& gpu_kernels = "auto") {
   return load_model(Bundle(test_model_file(file)), {"cuda", dtype, /*threads=*/2, gpu_kernels});
-}
-
-// One file of random weights that serves every learned press.
-inline std::string write_learned(const Scratch& folder, const Manifest& model) {
-  const int64_t layers = std::ssize(model.layers);
-  const int64_t heads = model.kv_heads;
-  const int64_t width = model.head_dim;
-  Random random(3);
-  const auto draw = [&](at::IntArrayRef shape) { return random_tensor(random, shape, 0.5); };
-  const Tensor root = draw({layers, model.query_heads, width, width});
-  std::map<std::string, Tensor> tensors{{"q_filters", draw({layers, heads, width})},
-                                        {"query_mean", draw({layers, model.query_heads, width})},
-                                        {"query_cov", root.matmul(root.mT())},
-                                        {"table", draw({layers, heads}).sigmoid()},
-                                        {"sink_size", at::full({}, 2.0)},
-                                        {"recent_size", at::full({}, 9.0)}};
-  const std::map<std::string, std::vector<int64_t>> by_layer{
-      {"weight", {heads, model.hidden_size}},
-      {"bias", {heads}},
-      {"k_base", {heads, 1, 4, 8}},
-      {"q_proj.weight", {model.query_heads * 8, model.hidden_size}},
-      {"q_proj.bias", {model.query_heads * 8}},
-      {"k_proj.weight", {heads * 8, model.hidden_size}},
-      {"q_norm.weight", {8}},
-      {"k_norm.weight", {8}},
-      {"b", {heads, 1, model.query_heads / heads}}};
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    for (const auto& [name, shape] : by_layer) {
-      tensors[fmt::format("layers.{}.{}", layer, name)] = draw(shape);
-    }
-  }
-  write_safetensors(folder.path() / "learned.safetensors", tensors);
-  write_safetensors(folder.path() / "curves.safetensors",
-                    {{"table", draw({99, layers, heads}).sigmoid()}});
-  return folder.path() / "learned.safetensors";
-}
-
-// A cell or more of every registered press. `folder` gets the files that some of them read.
-inline Query every_press_query(const Scratch& folder, const Manifest& model) {
-  Query query = every_kind_of_cell({0.6});
-  query.question = random_tokens(2, 3);
-  query.max_new_tokens = 4;
-  query.visible_question = 3;
-  query.evidence = {3, 50};
-  const std::string learned = "'" + write_learned(folder, model) + "'";
-  const std::string curves = "'" + (folder.path() / "curves.safetensors").string() + "'";
-  const std::string snapkv = "'" + (project_home() / "examples/snapkv.py").string() + "'";
-  const std::string script = folder.write("mine.py", R"(
-def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
-    place = token_ids / (positions + 99) * layer
-    return raw_keys.norm(dim=-1) + hidden[:, 0] + column_sums[:, 0] + place
-)");
-  for (const std::string& call : std::vector<std::string>{
-           "cap",
-           "cur(use_random_leverage=true)",
-           "compactor(2, 2, 16, 8)",
-           "leverage(8)",
-           "non_causal_attention(16)",
-           "pyramidkv(4, beta=2)",
-           "criticalkv(tova)",
-           "critical_adakv(tova)",
-           "chunkkv(tova, 6)",
-           "chunk(tova, 16)",
-           "entropy_gated_chunkkv(keydiff)",
-           "block(keydiff, 8)",
-           "dms(knorm, -5.5, 2, true)",
-           "finch",
-           "finch(16, rerotate_keys=false)",
-           "merging(knorm, 0, 0.5)",
-           "cam(keydiff, 2)",
-           "composed([key_rerotation(knorm), think(0.5)])",
-           "per_layer(keydiff, [0.2, 0.4, 0.6, 0.8])",
-           "kvzip(kvzip_plus_normalization=true)",
-           "kvcompose",
-           "script('" + script + "')",
-           "decoding(script(" + snapkv + ", 8), compression_interval=2)",
-           "lukv(qfilter(" + learned + "), path=" + curves + ")",
-           "kvzap(path=" + learned + ")",
-           "fastkvzip(path=" + learned + ", window_size=4)",
-           "expected_attention_stats(stats_folder=" + learned + ")",
-           "duo_attention(head_compression_ratio=0.5, path=" + learned + ")"}) {
-    const Cell& cell = query.cells.emplace_back(cell_of(call, 0.5));
-    check_press(cell.press, model, cell.budget);
-  }
-
-  std::set<std::string> words;
-  for (const Cell& cell : query.cells) {
-    std::string spec = cell.press.spec;
-    std::ranges::replace_if(spec, [](char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
-    std::istringstream stream(spec);
-    words.insert(std::istream_iterator<std::string>(stream), {});
-  }
-  for (const Json& press : describe_presses()) {
-    const auto name = press.at("name").get<std::string>();
-    CHECK_MESSAGE(words.contains(name), "add the press ", name, " to this query");
-  }
-  return query;
 }
 
 }  // namespace kvbench
