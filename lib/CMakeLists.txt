@@ -17,12 +17,12 @@ endfunction()
 
 kvbench_module(base
   PACKAGES fmt::fmt nlohmann_json::nlohmann_json kvbench::utf8proc ${CMAKE_DL_LIBS})
-set_source_files_properties(base/paths.cpp PROPERTIES
+set_source_files_properties(base/io/paths.cpp PROPERTIES
   COMPILE_DEFINITIONS KVBENCH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 kvbench_module(kernels USES base PACKAGES torch OpenMP::OpenMP_CXX)
 kvbench_module(text USES base PACKAGES kvbench::sentencepiece kvbench::pcre2-8)
 set_source_files_properties(text/bpe.cpp PROPERTIES COMPILE_OPTIONS -O2)
-set_source_files_properties(base/python.cpp PROPERTIES
+set_source_files_properties(base/io/python.cpp PROPERTIES
   COMPILE_DEFINITIONS KVBENCH_BUILD_PYTHON="${Python3_EXECUTABLE}")
 kvbench_module(model USES kernels text)
 set_source_files_properties(model/checksums.cpp PROPERTIES COMPILE_OPTIONS -O2)
@@ -32,7 +32,7 @@ kvbench_module(engine USES presses)
 kvbench_module(tasks USES text)
 kvbench_module(results USES base
   PACKAGES simdjson::simdjson yaml-cpp::yaml-cpp kvbench::boost_math)
-set_source_files_properties(results/record_parser.cpp results/study.cpp
+set_source_files_properties(results/record/record_parser.cpp results/record/study.cpp
   PROPERTIES COMPILE_OPTIONS -O2)
 kvbench_module(run USES engine tasks results PACKAGES indicators::indicators)
 kvbench_module(api USES run)

@@ -1,7 +1,7 @@
-#include "run/calibrate.h"
+#include "run/tools/calibrate.h"
 
 #include "command.h"
-#include "engine/calibration.h"
+#include "engine/prefill/calibration.h"
 #include "model_options.h"
 
 namespace kvbench {

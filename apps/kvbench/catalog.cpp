@@ -1,5 +1,5 @@
 // The commands that list what exists.
-#include "presses/catalog.h"
+#include "presses/registry/catalog.h"
 
 #include <fmt/format.h>
 
@@ -11,10 +11,10 @@
 #include "command.h"
 #include "model/bundle.h"
 #include "model_options.h"
-#include "presses/presets.h"
-#include "presses/reference.h"
-#include "results/record.h"
-#include "run/conformance.h"
+#include "presses/registry/presets.h"
+#include "presses/registry/reference.h"
+#include "results/record/record.h"
+#include "run/tools/conformance.h"
 #include "tasks/task.h"
 
 namespace kvbench {

@@ -14,7 +14,7 @@
 #include "base/suggest.h"
 #include "command.h"
 #include "kvbench/kvbench.h"
-#include "results/escape.h"
+#include "results/format/escape.h"
 #include "run/build_id.h"
 
 namespace kvbench {

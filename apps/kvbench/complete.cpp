@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 #include "command.h"
-#include "presses/catalog.h"
-#include "run/config_file.h"
+#include "presses/registry/catalog.h"
+#include "run/config/config_file.h"
 #include "tasks/task.h"
 
 namespace kvbench {

@@ -1,4 +1,4 @@
-#include "run/explain.h"
+#include "run/tools/explain.h"
 
 #include <unistd.h>
 

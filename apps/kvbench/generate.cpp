@@ -1,12 +1,12 @@
-#include "run/generate.h"
+#include "run/tools/generate.h"
 
 #include <unistd.h>
 
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/json.h"
 #include "command.h"
 #include "model_options.h"
-#include "results/escape.h"
+#include "results/format/escape.h"
 
 namespace kvbench {
 namespace {

@@ -1,7 +1,7 @@
 // The commands that need a model but not its weights.
 #include <fmt/ranges.h>
 
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/utf8.h"
 #include "command.h"
 #include "model/bundle.h"

@@ -2,7 +2,7 @@
 
 #include "command.h"
 #include "model/source.h"
-#include "run/config.h"
+#include "run/config/config.h"
 
 namespace kvbench {
 

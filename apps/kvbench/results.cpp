@@ -2,19 +2,19 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/utf8.h"
 #include "command.h"
-#include "results/cache_size.h"
-#include "results/combine.h"
-#include "results/compare.h"
-#include "results/figures.h"
-#include "results/own_files.h"
-#include "results/report.h"
-#include "results/table.h"
-#include "run/confirm.h"
-#include "run/press_spelling.h"
-#include "run/rescore.h"
+#include "results/analysis/cache_size.h"
+#include "results/analysis/compare.h"
+#include "results/folder/own_files.h"
+#include "results/import/combine.h"
+#include "results/render/figures.h"
+#include "results/render/report.h"
+#include "results/render/table.h"
+#include "run/sweep/confirm.h"
+#include "run/sweep/rescore.h"
+#include "run/tools/press_spelling.h"
 
 namespace kvbench {
 namespace {

@@ -4,15 +4,15 @@
 #include <cstdlib>
 #include <list>
 
-#include "base/child.h"
 #include "base/errors.h"
+#include "base/io/child.h"
 #include "base/json.h"
-#include "results/merge.h"
-#include "results/own_files.h"
-#include "results/table.h"
-#include "run/estimate.h"
-#include "run/placement.h"
-#include "run/runner.h"
+#include "results/folder/merge.h"
+#include "results/folder/own_files.h"
+#include "results/render/table.h"
+#include "run/plan/placement.h"
+#include "run/sweep/runner.h"
+#include "run/tools/estimate.h"
 #include "study_options.h"
 
 namespace kvbench {

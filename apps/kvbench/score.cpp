@@ -1,7 +1,7 @@
 #include "command.h"
-#include "results/peer_scores.h"
-#include "run/rescore.h"
-#include "tasks/metrics.h"
+#include "results/import/peer_scores.h"
+#include "run/sweep/rescore.h"
+#include "tasks/scoring/metrics.h"
 
 namespace kvbench {
 namespace {

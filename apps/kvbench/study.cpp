@@ -6,13 +6,13 @@
 #include <fstream>
 
 #include "base/errors.h"
-#include "base/files.h"
 #include "base/interrupt.h"
+#include "base/io/files.h"
+#include "base/io/output.h"
 #include "base/json.h"
-#include "base/output.h"
-#include "results/speed_table.h"
-#include "run/bench.h"
-#include "run/plan.h"
+#include "results/render/speed_table.h"
+#include "run/plan/plan.h"
+#include "run/tools/bench.h"
 #include "study_options.h"
 #include "tasks/rows.h"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "command.h"
-#include "run/config_file.h"
+#include "run/config/config_file.h"
 
 namespace kvbench {
 

@@ -1,6 +1,6 @@
 """Draws the figures that lib/results describes: `plot.py FOLDER/figures.json svg|pdf|png`.
 
-Figure N is written to FOLDER/N.FORMAT. The fields are those of lib/results/figures.h.
+Figure N is written to FOLDER/N.FORMAT. The fields are those of lib/results/render/figures.h.
 """
 
 import json

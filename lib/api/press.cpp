@@ -4,9 +4,9 @@
 
 #include "base/errors.h"
 #include "base/suggest.h"
-#include "presses/core/registry.h"
-#include "presses/core/user_scores.h"
-#include "results/record.h"
+#include "presses/registry/registry.h"
+#include "presses/user/user_scores.h"
+#include "results/record/record.h"
 
 namespace kvbench {
 namespace {

@@ -1,11 +1,11 @@
 #include <stdexcept>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "base/io/files.h"
 #include "kvbench/kvbench.h"
 #include "run/build_id.h"
-#include "run/config_file.h"
-#include "run/runner.h"
+#include "run/config/config_file.h"
+#include "run/sweep/runner.h"
 
 namespace kvbench {
 

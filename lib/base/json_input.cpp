@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/json.h"
 #include "base/scan.h"
 #include "base/utf8.h"

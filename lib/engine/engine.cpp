@@ -5,7 +5,7 @@
 
 #include <numeric>
 
-#include "engine/wave.h"
+#include "engine/schedule/wave.h"
 #include "kernels/gpu_log.h"
 
 namespace kvbench {

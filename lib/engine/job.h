@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/tokens.h"
-#include "presses/budget.h"
-#include "presses/catalog.h"
+#include "presses/core/budget.h"
+#include "presses/registry/catalog.h"
 
 // What the engine is asked, and what it answers.
 namespace kvbench {

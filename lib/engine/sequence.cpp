@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/interrupt.h"
-#include "engine/sampling.h"
+#include "engine/decode/sampling.h"
 
 namespace kvbench {
 

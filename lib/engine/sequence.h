@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "base/random.h"
-#include "engine/baseline.h"
 #include "engine/engine.h"
+#include "engine/measure/baseline.h"
 
 namespace kvbench {
 

@@ -11,10 +11,10 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "base/io/files.h"
+#include "base/io/output.h"
 #include "base/json.h"
 #include "base/json_input.h"
-#include "base/output.h"
 #include "model/checksums.h"
 #include "text/tokenizer_files.h"
 

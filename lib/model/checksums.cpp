@@ -13,10 +13,10 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "base/files.h"
 #include "base/hash.h"
 #include "base/interrupt.h"
-#include "base/paths.h"
+#include "base/io/files.h"
+#include "base/io/paths.h"
 
 namespace kvbench {
 namespace {

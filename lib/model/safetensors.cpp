@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/json.h"
 #include "base/json_input.h"
 

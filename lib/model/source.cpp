@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "base/files.h"
 #include "base/hash.h"
 #include "base/interrupt.h"
-#include "base/output.h"
-#include "base/paths.h"
+#include "base/io/files.h"
+#include "base/io/output.h"
+#include "base/io/paths.h"
 #include "model/bundle.h"
 #include "model/checksums.h"
 #include "model/source_exporter.h"

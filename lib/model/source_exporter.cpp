@@ -5,10 +5,10 @@
 #include <system_error>
 #include <vector>
 
-#include "base/files.h"
 #include "base/hash.h"
-#include "base/paths.h"
-#include "base/python.h"
+#include "base/io/files.h"
+#include "base/io/paths.h"
+#include "base/io/python.h"
 
 namespace kvbench {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/table_file.h"
-#include "base/unused_columns.h"
+#include "base/table/table_file.h"
+#include "base/table/unused_columns.h"
 #include "tasks/options.h"
 #include "tasks/task.h"
 

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/io/paths.h"
 #include "base/json.h"
-#include "base/paths.h"
 #include "base/suggest.h"
 #include "tasks/file_samples.h"
-#include "tasks/metrics.h"
 #include "tasks/rows.h"
 #include "tasks/scoring/math_verify.h"
+#include "tasks/scoring/metrics.h"
 
 namespace kvbench {
 namespace {

@@ -1,14 +1,14 @@
 #include <cmath>
 #include <utility>
 
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/json.h"
-#include "base/table_file.h"
-#include "base/unused_columns.h"
+#include "base/table/table_file.h"
+#include "base/table/unused_columns.h"
 #include "base/utf8.h"
 #include "tasks/options.h"
-#include "tasks/prose.h"
 #include "tasks/series.h"
+#include "tasks/synthetic/prose.h"
 
 namespace kvbench {
 namespace {

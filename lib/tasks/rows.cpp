@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
-#include "base/csv.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/params.h"
 #include "base/scan.h"
+#include "base/table/csv.h"
 #include "base/utf8.h"
 #include "tasks/options.h"
 

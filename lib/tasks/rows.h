@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
-#include "base/row.h"
+#include "base/table/row.h"
 #include "tasks/sample.h"
 
 // Samples as rows of a table, in kvpress's columns and a few of ours.

@@ -7,8 +7,8 @@
 #include <map>
 #include <utility>
 
-#include "base/datasets.h"
-#include "base/paths.h"
+#include "base/io/paths.h"
+#include "base/table/datasets.h"
 #include "tasks/series.h"
 
 namespace kvbench {

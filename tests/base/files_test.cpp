@@ -1,4 +1,4 @@
-#include "base/files.h"
+#include "base/io/files.h"
 
 #include <doctest/doctest.h>
 
@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/paths.h"
+#include "base/io/paths.h"
 #include "support/scratch.h"
 #include "support/variable.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/json.h"
 #include "base/json_input.h"
-#include "base/literal.h"
-#include "base/table_file.h"
+#include "base/table/literal.h"
+#include "base/table/table_file.h"
 #include "support/scratch.h"
 
 namespace kvbench {

@@ -9,7 +9,7 @@
 #include "kernels/device.h"
 #include "kernels/gpu_log.h"
 #include "kernels/self_check.h"
-#include "run/runner.h"
+#include "run/sweep/runner.h"
 
 namespace kvbench {
 namespace {

@@ -7,7 +7,7 @@
 #include "cuda/emulation.h"
 #include "kernels/device.h"
 #include "kernels/kernels.h"
-#include "run/placement.h"
+#include "run/plan/placement.h"
 #include "support/variable.h"
 
 namespace kvbench {

@@ -1,4 +1,4 @@
-#include "engine/sampling.h"
+#include "engine/decode/sampling.h"
 
 #include "support/engine_runs.h"
 

@@ -1,8 +1,8 @@
 // What is measured and charged, never how long it takes.
-#include "engine/timing.h"
+#include "engine/measure/timing.h"
 
-#include "engine/forecast.h"
-#include "engine/peak_memory.h"
+#include "engine/measure/forecast.h"
+#include "engine/measure/peak_memory.h"
 #include "support/engine_runs.h"
 
 namespace kvbench {

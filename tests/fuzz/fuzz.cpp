@@ -9,11 +9,11 @@
 
 #include "base/json.h"
 #include "base/json_input.h"
-#include "base/literal.h"
 #include "base/random.h"
-#include "base/table_file.h"
+#include "base/table/literal.h"
+#include "base/table/table_file.h"
 #include "base/utf8.h"
-#include "presses/core/call_parser.h"
+#include "presses/registry/call_parser.h"
 #include "support/scratch.h"
 #include "text/tokenizer_files.h"
 

@@ -1,7 +1,7 @@
 # The parsers alone, under sanitizers. Not part of the default build: ask for the target `fuzz_parsers`.
 set(library ${PROJECT_SOURCE_DIR}/lib)
 file(GLOB parsers CONFIGURE_DEPENDS ${library}/base/*.cpp ${library}/text/*.cpp)
-add_library(fuzzed_parsers OBJECT EXCLUDE_FROM_ALL ${parsers} ${library}/presses/core/call_parser.cpp)
+add_library(fuzzed_parsers OBJECT EXCLUDE_FROM_ALL ${parsers} ${library}/presses/registry/call_parser.cpp)
 set_target_properties(fuzzed_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 target_compile_options(fuzzed_parsers PUBLIC ${sanitizers} -O0 -g1)

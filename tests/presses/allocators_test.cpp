@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "presses/core/registry.h"
 #include "presses/dense.h"
+#include "presses/registry/registry.h"
 
 namespace kvbench {
 namespace {

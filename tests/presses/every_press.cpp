@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/json.h"
-#include "presses/catalog.h"
+#include "presses/registry/catalog.h"
 
 namespace kvbench {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "presses/core/entropy_shares.h"
+#include "presses/allocators/entropy_shares.h"
 #include "presses/dense.h"
 
 namespace kvbench {

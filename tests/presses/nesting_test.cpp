@@ -1,9 +1,9 @@
 // Presses inside presses, and kvpress's presets.
 #include <set>
 
-#include "presses/catalog.h"
 #include "presses/every_press.h"
-#include "presses/presets.h"
+#include "presses/registry/catalog.h"
+#include "presses/registry/presets.h"
 
 namespace kvbench {
 

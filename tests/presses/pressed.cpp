@@ -1,10 +1,10 @@
 #include "support/tensors.h"
 
 // After tensors.h, which settles whose CHECK it is.
-#include "engine/layer_state.h"
+#include "engine/memory/layer_state.h"
 #include "model/rope.h"
-#include "presses/core/registry.h"
 #include "presses/pressed.h"
+#include "presses/registry/registry.h"
 #include "text/tokenizer.h"
 
 namespace kvbench {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "presses/budget.h"
+#include "presses/core/budget.h"
 #include "presses/stream.h"
 
 namespace kvbench {

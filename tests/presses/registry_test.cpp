@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "base/json.h"
-#include "presses/catalog.h"
 #include "presses/every_press.h"
+#include "presses/registry/catalog.h"
 
 namespace kvbench {
 namespace {

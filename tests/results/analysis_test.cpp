@@ -4,13 +4,13 @@
 #include <cmath>
 
 #include "base/json.h"
-#include "results/alarms.h"
-#include "results/combine.h"
-#include "results/figures.h"
-#include "results/findings.h"
-#include "results/flips.h"
-#include "results/speed_table.h"
-#include "results/table.h"
+#include "results/analysis/alarms.h"
+#include "results/analysis/flips.h"
+#include "results/import/combine.h"
+#include "results/render/figures.h"
+#include "results/render/findings.h"
+#include "results/render/speed_table.h"
+#include "results/render/table.h"
 #include "support.h"
 
 namespace kvbench {

@@ -1,4 +1,4 @@
-#include "results/compare.h"
+#include "results/analysis/compare.h"
 
 #include "support.h"
 

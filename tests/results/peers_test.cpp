@@ -1,8 +1,8 @@
-#include "results/peers.h"
+#include "results/import/peers.h"
 
-#include "results/peer_predictions.h"
-#include "results/peer_scores.h"
-#include "results/summary.h"
+#include "results/analysis/summary.h"
+#include "results/import/peer_predictions.h"
+#include "results/import/peer_scores.h"
 #include "support.h"
 
 namespace kvbench {

@@ -1,5 +1,5 @@
 // Expected values are from SciPy 1.18.1 and statsmodels 0.15.0, by the calls named beside them.
-#include "results/statistics.h"
+#include "results/analysis/statistics.h"
 
 #include <cmath>
 

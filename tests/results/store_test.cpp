@@ -1,4 +1,4 @@
-#include "results/store.h"
+#include "results/folder/store.h"
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -10,9 +10,9 @@
 #include "base/json.h"
 #include "base/json_input.h"
 #include "base/random.h"
-#include "results/results_file.h"
-#include "results/summary.h"
-#include "results/table.h"
+#include "results/analysis/summary.h"
+#include "results/folder/results_file.h"
+#include "results/render/table.h"
 #include "support.h"
 
 namespace kvbench {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "results/study.h"
+#include "results/record/study.h"
 #include "support/scratch.h"
 
 namespace kvbench {

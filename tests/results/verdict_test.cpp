@@ -1,9 +1,9 @@
 // Verdicts follow the bytes that a cell held. The full cache is 1 MiB, of 1,024 tokens.
 #include "base/json.h"
-#include "results/alarms.h"
-#include "results/figures.h"
-#include "results/findings.h"
-#include "results/table.h"
+#include "results/analysis/alarms.h"
+#include "results/render/figures.h"
+#include "results/render/findings.h"
+#include "results/render/table.h"
 #include "support.h"
 
 namespace kvbench {

@@ -1,11 +1,11 @@
-#include "run/config.h"
+#include "run/config/config.h"
 
 #include <doctest/doctest.h>
 
+#include "base/io/paths.h"
 #include "base/json.h"
 #include "base/json_input.h"
-#include "base/paths.h"
-#include "run/config_file.h"
+#include "run/config/config_file.h"
 #include "support/scratch.h"
 
 namespace kvbench {

@@ -5,8 +5,8 @@
 // After tensors.h, which settles whose CHECK it is.
 #include "model/load.h"
 #include "model/model.h"
-#include "presses/core/registry.h"
-#include "run/conformance.h"
+#include "presses/registry/registry.h"
+#include "run/tools/conformance.h"
 #include "support/model_files.h"
 
 namespace kvbench {

@@ -1,12 +1,12 @@
-#include "run/plan.h"
+#include "run/plan/plan.h"
 
 #include <doctest/doctest.h>
 
 #include <set>
 
 #include "base/json.h"
-#include "run/config_file.h"
-#include "run/survey.h"
+#include "run/config/config_file.h"
+#include "run/plan/survey.h"
 #include "support/model_files.h"
 #include "support/scratch.h"
 

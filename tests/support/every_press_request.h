@@ -4,8 +4,8 @@
 
 #include <set>
 
+#include "base/io/paths.h"
 #include "base/json.h"
-#include "base/paths.h"
 #include "kernels/probes.h"
 #include "model/safetensors.h"
 #include "support/engine_runs.h"

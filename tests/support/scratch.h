@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "base/io/files.h"
 
 namespace kvbench {
 

@@ -1,4 +1,4 @@
-#include "tasks/metrics.h"
+#include "tasks/scoring/metrics.h"
 
 #include <doctest/doctest.h>
 

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "support.h"
-#include "tasks/metrics.h"
 #include "tasks/scoring/blocks.h"
+#include "tasks/scoring/metrics.h"
 #include "tasks/scoring/overlap.h"
 
 namespace kvbench {

@@ -1,4 +1,4 @@
-#include "base/literal.h"
+#include "base/table/literal.h"
 #include "support.h"
 
 namespace kvbench {

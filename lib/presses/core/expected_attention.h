@@ -1,6 +1,6 @@
 #pragma once
 
-#include "presses/core/registry.h"
+#include "presses/registry/registry.h"
 
 namespace kvbench {
 

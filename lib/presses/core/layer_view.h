@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "kernels/attention.h"
 #include "model/manifest.h"
-#include "presses/budget.h"
+#include "presses/core/budget.h"
 #include "presses/core/ranking.h"
 
 namespace kvbench {

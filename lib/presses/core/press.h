@@ -8,7 +8,7 @@
 
 #include "base/errors.h"
 #include "model/manifest.h"
-#include "presses/budget.h"
+#include "presses/core/budget.h"
 #include "presses/core/decode_policy.h"
 #include "presses/core/layer_view.h"
 #include "presses/core/press_file.h"

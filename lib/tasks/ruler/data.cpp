@@ -4,11 +4,11 @@
 #include <set>
 #include <utility>
 
-#include "base/files.h"
+#include "base/io/files.h"
 #include "base/json.h"
 #include "base/json_input.h"
 #include "base/utf8.h"
-#include "tasks/prose.h"
+#include "tasks/synthetic/prose.h"
 
 namespace kvbench::ruler {
 namespace {

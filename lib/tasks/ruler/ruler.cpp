@@ -3,10 +3,10 @@
 
 #include "base/hash.h"
 #include "base/interrupt.h"
-#include "tasks/metrics.h"
 #include "tasks/options.h"
 #include "tasks/ruler/generator.h"
 #include "tasks/ruler/published.h"
+#include "tasks/scoring/metrics.h"
 #include "tasks/series.h"
 #include "tasks/source.h"
 

@@ -1,8 +1,8 @@
 #include "tasks/scoring/chinese.h"
 
 #include "base/errors.h"
+#include "base/io/python.h"
 #include "base/json.h"
-#include "base/python.h"
 #include "base/utf8.h"
 
 namespace kvbench {

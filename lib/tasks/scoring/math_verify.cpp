@@ -1,8 +1,8 @@
 #include "tasks/scoring/math_verify.h"
 
 #include "base/errors.h"
+#include "base/io/python.h"
 #include "base/json.h"
-#include "base/python.h"
 #include "tasks/scoring/words.h"
 
 namespace kvbench {

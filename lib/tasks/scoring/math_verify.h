@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "tasks/metrics.h"
+#include "tasks/scoring/metrics.h"
 
 namespace kvbench {
 

@@ -1,0 +1,35 @@
+#include "engine/prefill/calibration.h"
+
+#include <c10/core/InferenceMode.h>
+#include <fmt/format.h>
+
+#include "engine/prefill/prefill.h"
+#include "presses/learned/fits/fit.h"
+
+namespace kvbench {
+
+std::vector<std::string> fitted_presses() {
+  std::vector<std::string> names;
+  for (const auto& entry : fit_registry()) names.push_back(entry.first);
+  return names;
+}
+
+std::string fit_artefact(const Model& model, const std::string& press,
+                         std::span<const Tokens> texts, const std::filesystem::path& folder,
+                         const std::function<void()>& on_text) {
+  const c10::InferenceMode inference;
+  const std::unique_ptr<Fit> fit = fit_registry().at(press)();
+  for (const Tokens& text : texts) {
+    std::vector<std::shared_ptr<const RaggedCache>> full;  // for replays
+    prefill(model, text, {.context_tokens = std::ssize(text)},
+            [&](LayerView& layer, std::shared_ptr<const RaggedCache> entries) {
+              full.push_back(std::move(entries));
+              fit->observe(layer);
+            });
+    on_text();
+  }
+  const char quote = folder.string().find('\'') == std::string::npos ? '\'' : '"';
+  return fmt::format("{0}{1}{2}{1})", fit->save(folder, model.manifest()), quote, folder.string());
+}
+
+}  // namespace kvbench

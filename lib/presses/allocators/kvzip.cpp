@@ -1,0 +1,35 @@
+#include "presses/allocators/model_wide_press.h"
+#include "presses/core/reconstruction.h"
+
+namespace kvbench {
+namespace {
+
+struct KvZip : ModelWidePress {
+  Reconstruction reconstruction;
+
+  void declare(PressParams& params) override {
+    ModelWidePress::declare(params);
+    params.add("n_sink", reconstruction.n_sink, at_least(0),
+               "Leading tokens that are always kept.");
+    params.add("kvzip_plus_normalization", reconstruction.normalized,
+               "Whether a weight counts by what its value adds to the hidden state: KVzip+.");
+    params.add("chunk_size", reconstruction.chunk_size, at_least(1), "Tokens repeated at a time.");
+  }
+
+  Scores score(LayerView& layer) const override {
+    return {.values = reconstruction.scores(layer), .sinks = reconstruction.n_sink};
+  }
+};
+
+const RegisterPress<KvZip> kEntry{
+    {.name = "kvzip",
+     .summary = "Keeps what the model attends to while it repeats the context, wherever in the "
+                "model that is.",
+     .source = "arXiv 2505.23416",
+     .departures = {"Entries are really freed, where kvpress masks them.",
+                    "A context without the chat framing is repeated without it.",
+                    "It runs on Gemma 3, which kvpress refuses."},
+     .waives = {{Rule::kNoEmptyHead, "only its sinks are sure to stay in a head"}}}};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,18 @@
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct NoPress : Press {
+  [[nodiscard]] PressTraits traits() const override { return {.takes_budget = false}; }
+
+  Selection select(LayerView& layer, const Budget& /*budget*/) const override {
+    return keep_all(layer);
+  }
+};
+
+const RegisterPress<NoPress> kEntry{
+    {.name = "none", .summary = "Keeps everything: the baseline.", .source = "kvpress's no_press"}};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,63 @@
+#include <cmath>
+
+#include "presses/core/smoothing.h"
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct PyramidKv : Press {
+  int64_t window_size = 64;
+  int64_t kernel_size = 5;
+  double beta = 20;
+
+  void declare(PressParams& params) override {
+    params.add("window_size", window_size, at_least(1), "That of snapkv, which scores.");
+    params.add("kernel_size", kernel_size, between(1, 4095), "That of snapkv.");
+    params.add("beta", beta, at_least(1), "The budget over the last layer's count.");
+  }
+
+  void validate() const override { require_odd_kernel(kernel_size); }
+
+  // The order of the operations is kvpress's, and decides how halves round.
+  [[nodiscard]] double count_for(const LayerView& layer, const Budget& budget) const {
+    const auto tokens = static_cast<double>(layer.tokens());
+    const auto window = static_cast<double>(window_size);
+    const double mean = (window + budget.exact_kept(layer.tokens())) - window;
+    double low = mean / beta;
+    double high = 2 * mean - low;
+    if (high >= tokens - window) {
+      high = tokens - window;
+      low = 2 * mean - high;
+    }
+    if (high < low || low < window) return std::max(1.0, budget.exact_kept(layer.tokens()));
+    const auto steps = static_cast<double>(std::max<int64_t>(1, layer.place().pressed_layers - 1));
+    return high - static_cast<double>(layer.place().pressed_index) * ((high - low) / steps);
+  }
+
+  Selection select(LayerView& layer, const Budget& budget) const override {
+    const ScorerPtr snapkv =
+        make_scorer_from_call(fmt::format("snapkv({}, {})", window_size, kernel_size));
+    try {
+      return snapkv->select(layer, {.tokens = std::llrint(count_for(layer, budget))});
+    } catch (const RunError& error) {
+      throw RunError("{}: {}", name(), error.what());
+    }
+  }
+};
+
+const RegisterPress<PyramidKv> kEntry{
+    {.name = "pyramidkv",
+     .summary = "snapkv with counts that fall from the first layer to the last. As in kvpress, "
+                "they are equal once the budget is below beta times window_size.",
+     .source = "arXiv 2406.02069",
+     .departures = {"It runs without flash attention, where kvpress fails.",
+                    "Wrappers refuse it; in kvpress they take snapkv's scores and drop the "
+                    "pyramid.",
+                    "On Gemma 3 the pyramid spans the pressed layers. kvpress's spans all, and "
+                    "misses the budget."},
+     .example = "pyramidkv(window_size=16, beta=4)",
+     .revision_on_unpressed = 2}};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,16 @@
+#include "presses/decode/periodic_press.h"
+
+namespace kvbench {
+namespace {
+
+const RegisterPress<FixedSizePress> kEntry{
+    {.name = "decoding",
+     .summary = "Cuts the cache to a fixed size every few passes, with any scorer.",
+     .source = "kvpress's DecodingPress",
+     .departures = {"Without target_size the target is the cell's budget, not 2048.",
+                    "Survivors stay in order of position, so sinks, windows and blocks stay true.",
+                    "Under adakv entries are really freed, and uneven heads are scored apart."},
+     .example = "decoding(keydiff, compression_interval=4)"}};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+
+// Leaves the prefill alone, and every few passes runs a prefill-time press over the whole cache.
+class PeriodicPress : public Press {
+ public:
+  void declare(PressParams& params) override;
+  void validate() const override;
+  Selection select(LayerView& layer, const Budget& budget) const override;
+
+  // The entries a head may keep when `seen` tokens have passed, those of the context included.
+  [[nodiscard]] virtual int64_t target(const Budget& budget, int64_t context_tokens,
+                                       int64_t seen) const = 0;
+
+  [[nodiscard]] virtual bool takes_uneven_heads() const { return true; }
+  // That of base_press.
+  [[nodiscard]] const Scorer& scorer() const;
+
+  PressPtr base_press;
+  int64_t compression_interval = 512;
+  int64_t hidden_states_buffer_size = 256;
+};
+
+// The target is a fixed size: the cell's budget, or a parameter.
+class FixedSizePress : public PeriodicPress {
+ public:
+  void declare(PressParams& params) override;
+  void check(const Manifest& model, const Budget& budget) const override;
+  [[nodiscard]] PressTraits traits() const override;
+  [[nodiscard]] int64_t target(const Budget& budget, int64_t context_tokens,
+                               int64_t seen) const override;
+
+  std::optional<int64_t> target_size;
+};
+
+}  // namespace kvbench

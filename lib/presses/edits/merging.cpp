@@ -1,0 +1,85 @@
+#include "kernels/add_rows.h"
+#include "presses/core/statistics.h"
+#include "presses/core/subsets.h"
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+namespace {
+
+constexpr int64_t kRowsAtOnce = 256;
+
+struct Merging : Press {
+  ScorerPtr press;
+  double similarity_threshold = 0;
+  double merge_fraction = 1;
+
+  void declare(PressParams& params) override {
+    params.add_scorer("press", press, "What chooses the entries.");
+    params.add("similarity_threshold", similarity_threshold, kUnitInterval,
+               "The least cosine between two keys whose values merge.");
+    params.add("merge_fraction", merge_fraction, kUnitInterval,
+               "The share of the evicted, above 0, that may merge: the most similar.");
+  }
+
+  void validate() const override {
+    if (merge_fraction == 0) throw InputError("merge_fraction must be above 0");
+  }
+
+  // For each of the keys: its largest cosine with one of `others`, and that one's index.
+  static std::pair<Tensor, Tensor> nearest(const Tensor& keys, const Tensor& others) {
+    std::vector<Tensor> cosines = keys.split(kRowsAtOnce, 1);
+    std::vector<Tensor> indices(cosines.size());
+    for (size_t i = 0; i < cosines.size(); ++i) {
+      std::tie(cosines[i], indices[i]) = cosines[i].bmm(others.mT()).max(-1);
+    }
+    return {at::cat(cosines, 1), at::cat(indices, 1)};
+  }
+
+  [[nodiscard]] Tensor accepted(const Tensor& cosines) const {
+    Tensor is_near = cosines.ge(similarity_threshold);
+    if (merge_fraction == 1) return is_near;
+    const Tensor bar = cosines.where(is_near, -kInfinity).quantile(1 - merge_fraction, 1, true);
+    return is_near.logical_and(cosines.lt(bar).logical_not());  // also if the bar is NaN
+  }
+
+  void merge(Entries& entries, const Tensor& kept, int64_t count) const {
+    const Tensor staying = indices_of(kept, count);
+    const Tensor leaving = indices_of(kept.logical_not(), kept.size(1) - count);
+    const Tensor keys = unit(entries.keys.to(at::kFloat), 1e-6);
+    const auto [cosines, matches] = nearest(subset_of(keys, leaving), subset_of(keys, staying));
+    const Tensor targets = staying.gather(1, matches);
+
+    const Tensor sums = entries.values.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+    const Tensor lengths = sums.norm(2, -1);
+    const Tensor own = lengths.gather(1, leaving);
+    const Tensor weights =
+        cosines.mul(accepted(cosines)).mul(own).div(own.add(lengths.gather(1, targets)).add(1e-6));
+    const Tensor added = subset_of(sums, leaving).mul(weights.unsqueeze(2));
+    const Tensor totals = lengths.new_ones(lengths.sizes());
+    for (int64_t head = 0; head < kept.size(0); ++head) {
+      add_rows(sums[head], targets[head], added[head]);
+      add_rows(totals[head], targets[head], weights[head]);
+    }
+    entries.values = sums.div_(totals.unsqueeze(2)).to(entries.values.scalar_type());
+  }
+
+  Selection select(LayerView& layer, const Budget& budget) const override {
+    Selection selection = press->select(layer, budget);
+    const int64_t count = budget.kept(layer.tokens());
+    if (count == layer.tokens()) return selection;
+    selection.edits = {
+        [this, count](Entries& entries, const Tensor& kept) { merge(entries, kept, count); }};
+    return selection;
+  }
+};
+
+const RegisterPress<Merging> kEntry{
+    {.name = "merging",
+     .summary = "Folds each evicted value into that of the kept token with the nearest key.",
+     .source = "kvpress's MergingPress, after arXiv 2210.09461 and 2406.13035",
+     .departures = {"If fewer than merge_fraction of a head's evicted pass the threshold, those "
+                    "all merge. kvpress's quantile is then mostly NaN, and it merges none."},
+     .example = "merging(snapkv)"}};
+
+}  // namespace
+}  // namespace kvbench

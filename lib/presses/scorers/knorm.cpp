@@ -1,0 +1,16 @@
+#include "kernels/rows.h"
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct KeyNorm : Scorer {
+  Scores score(LayerView& layer) const override { return {norms(layer.stored_keys()).neg()}; }
+};
+
+const RegisterPress<KeyNorm> kEntry{{.name = "knorm",
+                                     .summary = "Keeps the tokens with the shortest keys.",
+                                     .source = "arXiv 2406.11430"}};
+
+}  // namespace
+}  // namespace kvbench

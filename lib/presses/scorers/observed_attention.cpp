@@ -1,0 +1,20 @@
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct ObservedAttention : Scorer {
+  [[nodiscard]] bool reads_queries() const override { return true; }
+  [[nodiscard]] PressTraits traits() const override { return {.needs_whole_context = true}; }
+
+  Scores score(LayerView& layer) const override { return {layer.column_means()}; }
+};
+
+const RegisterPress<ObservedAttention> kEntry{
+    {.name = "observed_attention",
+     .summary = "Keeps the tokens with the highest mean attention during prefill.",
+     .source = "kvpress's ObservedAttentionPress, after arXiv 2306.14048",
+     .departures = {"Sums and divisors are float32 also when the model is bfloat16."}}};
+
+}  // namespace
+}  // namespace kvbench

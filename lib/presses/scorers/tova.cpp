@@ -1,0 +1,21 @@
+#include "presses/registry/registry.h"
+
+namespace kvbench {
+namespace {
+
+struct Tova : Scorer {
+  [[nodiscard]] bool reads_queries() const override { return true; }
+
+  Scores score(LayerView& layer) const override {
+    const Tensor by_query_head = layer.window_attention(1).flatten(0, 2);
+    return {.values = by_query_head.mean(0, /*keepdim=*/true), .recent = 1};
+  }
+};
+
+const RegisterPress<Tova> kEntry{
+    {.name = "tova",
+     .summary = "Keeps what the last token attends to most, the same in every head.",
+     .source = "arXiv 2401.06104"}};
+
+}  // namespace
+}  // namespace kvbench

@@ -1,0 +1,131 @@
+#include "results/analysis/cache_size.h"
+
+#include <algorithm>
+#include <set>
+
+#include "results/analysis/place.h"
+#include "results/analysis/summary.h"
+#include "results/analysis/wording.h"
+
+namespace kvbench {
+namespace {
+
+// Only a cell with a decode policy records this metric.
+constexpr std::string_view kPeakEntries = "peak_head_entries";
+
+// A line that lacks a size has 0 for it.
+std::optional<double> size_of(const CellResults* cell, std::string_view column) {
+  const std::optional<double> mean = cell == nullptr ? std::nullopt : mean_of(*cell, column);
+  return mean > 0 ? mean : std::nullopt;
+}
+
+bool evicts_while_decoding(const CellResults& cell) { return !cell.column(kPeakEntries).empty(); }
+
+Place panel_of(const CellResults& cell) {
+  return without(place_of(cell), {kCategory, kTask, kPress, kRatio});
+}
+
+bool answers_add_much(const CellResults* baseline) {
+  const std::optional<double> context = size_of(baseline, "cache_bytes");
+  return context && size_of(baseline, "final_cache_bytes") > kLikeSize * *context;
+}
+
+CacheSize measure(const CellResults& cell, const CellResults* baseline, bool is_final) {
+  const std::string_view column = is_final ? "final_cache_bytes" : "cache_bytes";
+  CacheSize size{.bytes = size_of(&cell, column), .is_final = is_final};
+  std::optional<double> whole = is_final ? std::nullopt : size_of(&cell, "full_cache_bytes");
+  if (!whole) whole = size_of(baseline, column);
+  if (size.bytes && whole) size.share = *size.bytes / *whole;
+  return size;
+}
+
+// The mean share of a context that the budget lets a head keep.
+std::optional<double> allowed_share(const CellResults& cell) {
+  const CellInfo& info = cell.info;
+  if (info.compression_ratio) return 1 - *info.compression_ratio;
+  if (!info.token_budget || !size_of(&cell, "context_tokens")) return std::nullopt;
+  const std::span<const double> tokens = cell.column("context_tokens");
+  double sum = 0;
+  for (const Observation& line : cell.scored) {
+    sum += std::min(1.0, static_cast<double>(*info.token_budget) / value_in(tokens, line));
+  }
+  return sum / static_cast<double>(cell.scored.size());
+}
+
+// The context fitted the budget, but the answers outgrew it and no entry was evicted.
+bool never_cut_answers(const CellResults& cell) {
+  const std::optional<double> peak = mean_of(cell, kPeakEntries);
+  const double seen =
+      mean_of(cell, "context_tokens").value_or(0) + mean_of(cell, "new_tokens").value_or(0) - 1;
+  return cell.info.token_budget && peak >= seen &&
+         peak > kLikeSize * static_cast<double>(*cell.info.token_budget);
+}
+
+bool is_over_budget(const CellResults& cell, const CacheSize& size) {
+  const std::optional<double> evicted = mean_of(cell, "measured_ratio");
+  const std::optional<double> allowed = allowed_share(cell);
+  if (cell.info.is_reference() || !evicted || !allowed) return false;
+  if (*evicted <= 0 && never_cut_answers(cell)) return true;
+  double kept = 1 - *evicted;
+  // Such a press may meet its budget by evicting from the answer in place of the context.
+  if (evicts_while_decoding(cell) && *evicted > 0) kept = std::min(kept, size.share.value_or(kept));
+  // Five points, but less where that would be much of what is to be kept or to be evicted.
+  const double tolerance =
+      std::min({0.05, std::max(0.01, (kLikeSize - 1) * *allowed), (1 - *allowed) / 2});
+  constexpr double kRounding = 1e-9;
+  return kept > *allowed + tolerance + kRounding;
+}
+
+bool gives_same_answers(const CellResults& cell, const CellResults* baseline) {
+  if (baseline == nullptr) return false;
+  bool has_text = false;
+  bool differs = false;
+  for_each_shared_line(cell, *baseline, [&](const Observation& line, const Observation& twin) {
+    has_text |= line.prediction != 0;
+    differs |= line.prediction != twin.prediction;
+  });
+  return has_text && !differs;
+}
+
+}  // namespace
+
+std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResults>& cells) {
+  const std::vector<const CellResults*> baselines = baselines_of(cells);
+  const auto row_of = [](const CellResults& cell) {
+    return without(place_of(cell), {kCategory, kTask});
+  };
+  std::set<Place> measured_at_end;
+  std::set<Place> seen_to_act;
+  for (size_t at = 0; at < cells.size(); ++at) {
+    const CellResults& cell = cells[at];
+    if (evicts_while_decoding(cell) && answers_add_much(baselines[at])) {
+      measured_at_end.insert(panel_of(cell));
+    }
+    if (cell.info.is_reference() || cell.info.compression_ratio == 0 ||
+        size_of(&cell, "cache_bytes") || !gives_same_answers(cell, baselines[at])) {
+      seen_to_act.insert(row_of(cell));
+    }
+  }
+  std::map<const CellResults*, CacheSize> sizes;
+  for (size_t at = 0; at < cells.size(); ++at) {
+    const CellResults& cell = cells[at];
+    const bool is_final = evicts_while_decoding(cell) || measured_at_end.contains(panel_of(cell));
+    CacheSize& size = sizes[&cell] = measure(cell, baselines[at], is_final);
+    size.is_over_budget = is_over_budget(cell, size);
+    size.repeats_baseline = !seen_to_act.contains(row_of(cell));
+  }
+  return sizes;
+}
+
+std::optional<std::string> repetition_warning(const std::vector<CellResults>& cells) {
+  constexpr size_t kMostNames = 6;
+  std::set<std::string> names;
+  for (const auto& [cell, size] : cache_sizes(cells)) {
+    if (size.repeats_baseline) names.insert(cell_name(cell->info));
+  }
+  if (names.empty()) return std::nullopt;
+  return "a cell repeats every answer of the baseline, so its press may have evicted nothing: " +
+         listed({names.begin(), names.end()}, kMostNames);
+}
+
+}  // namespace kvbench

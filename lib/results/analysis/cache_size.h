@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "results/record/study.h"
+
+// How much cache a cell really held, which decides whom it is compared with.
+namespace kvbench {
+
+// Two sizes are alike if the larger is at most this many times the smaller. That leaves room for a
+// policy's state and for whole chunks, and none for a narrower number format.
+inline constexpr double kLikeSize = 1.2;
+
+struct CacheSize {
+  // Means over the cell's lines. Other tools' results have neither.
+  std::optional<double> bytes;
+  std::optional<double> share;  // of what the uncompressed cell held at the same moment
+  bool is_final = false;        // taken when the answer ended, not when the context was compressed
+  bool is_over_budget = false;
+  // No bytes show that it compressed, and on every task it gave all of the baseline's answers.
+  bool repeats_baseline = false;
+};
+
+// A press that evicts while decoding is measured when the answer ends. Where answers add much to
+// the cache, so are all the cells beside it.
+std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResults>& cells);
+
+// A warning that names the cells with repeats_baseline, if there are any.
+std::optional<std::string> repetition_warning(const std::vector<CellResults>& cells);
+
+}  // namespace kvbench

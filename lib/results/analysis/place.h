@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "results/record/study.h"
+
+// The ways in which cells differ, as the axes of tables and figures.
+namespace kvbench {
+
+enum Dimension : uint8_t {
+  kRun,
+  kModel,
+  kBenchmark,  // a task of the config with its variant
+  kLength,
+  kProtocol,
+  kCategory,  // LongBench's six groups of tasks; elsewhere the subtask
+  kTask,      // a subtask
+  kPress,
+  kRatio,  // or token budget
+  kDimensions,
+};
+
+inline constexpr std::array<std::string_view, kDimensions> kDimensionNames{
+    "run", "model", "benchmark", "length", "protocol", "category", "task", "press", "ratio"};
+
+// A name in each dimension. It is empty in those that are averaged over or do not apply.
+using Place = std::array<std::string, kDimensions>;
+
+Place place_of(const CellResults& cell);
+Place without(Place place, const std::vector<Dimension>& dimensions);
+// "ratio 0.5" for "0.5". The names of other budgets explain themselves.
+std::string spelled_budget(const std::string& name);
+// "SmolLM2, ruler, 1024 tokens, question_hidden"
+std::string place_name(const Place& place);
+
+// The order in which names are shown: references first, budgets from mild to harsh, and all else
+// as the config has it.
+class PlaceOrder {
+ public:
+  explicit PlaceOrder(const std::vector<CellResults>& cells);
+
+  // A name that no cell has comes last.
+  [[nodiscard]] size_t rank(Dimension dimension, const std::string& name) const;
+
+ private:
+  std::array<std::map<std::string, size_t>, kDimensions> ranks_;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,276 @@
+#include "results/folder/merge.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/io/output.h"
+#include "base/json_input.h"
+#include "results/analysis/wording.h"
+#include "results/folder/config_paths.h"
+#include "results/folder/results_file.h"
+#include "results/folder/shard.h"
+#include "results/folder/store.h"
+#include "results/format/json_fields.h"
+
+namespace kvbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMostNamed = 8;
+
+struct Part {
+  fs::path folder;
+  ShardFile file;
+  bool complete = false;
+  std::vector<std::string> warnings;
+  std::vector<SampleList> samples;
+  Description settings;
+  Description description;
+  Json config;
+  Json provenance;
+  double load_seconds = 0;
+  double sweep_seconds = 0;
+  int64_t answers = 0;
+};
+
+// A shard that was killed before it wrote both files has no line either.
+bool is_shard(const fs::path& folder) {
+  std::error_code absent;
+  return fs::exists(folder / kShardFile, absent) && fs::exists(folder / kResultsFile, absent);
+}
+
+std::vector<fs::path> shards_in(const fs::path& source) {
+  if (is_shard(source)) return {source};
+  std::vector<fs::path> folders;
+  std::error_code fault;
+  for (const fs::directory_entry& entry : fs::directory_iterator(source, fault)) {
+    if (is_shard(entry.path())) folders.push_back(entry.path());
+  }
+  if (fault) throw InputError("{}: {}", source.string(), fault.message());
+  if (folders.empty()) {
+    throw InputError("{}: it is no shard and holds none; run --shard makes them", source.string());
+  }
+  std::ranges::sort(folders);
+  return folders;
+}
+
+Part read_part(const fs::path& folder) {
+  Part part{.folder = folder, .file = read_shard_file(folder)};
+  const Json results = read_json(folder / kResultsFile);
+  try {
+    part.complete = required_field<bool>(results, "complete");
+    read_field(results, "run_warnings", part.warnings);
+    part.config = required_field<Json>(results, "config");
+    part.provenance = required_field<Json>(results, "provenance");
+    if (!part.config.is_object() || !part.provenance.is_object()) {
+      throw InputError("\"config\" and \"provenance\" must be objects");
+    }
+    part.samples = sample_lists_in(results);
+    part.settings = settings_in(results);
+    part.description = description_in(results.value("description", Json()));
+    part.description.try_emplace("scorer_revision", "1");  // kvbench 0.1 wrote no description
+    const Json timing = required_field<Json>(results, "timing");
+    read_field(timing, "load_seconds", part.load_seconds);
+    read_field(timing, "sweep_seconds", part.sweep_seconds);
+    read_field(timing, "answers", part.answers);
+  } catch (const InputError& cause) {
+    throw InputError("{}: {}", (folder / kResultsFile).string(), cause.what());
+  }
+  return part;
+}
+
+// Shards must also agree in which lines they ask for.
+Description settings_and_plan(const Part& part) {
+  Description settings = part.settings;
+  std::set<std::string> tasks;
+  std::set<std::string> cells;
+  for (const PlannedCell& cell : part.file.study) {
+    tasks.insert(cell.info.task);
+    cells.insert(cell.info.cell_id);
+  }
+  settings["tasks"] = listed({tasks.begin(), tasks.end()}, tasks.size());
+  settings["cells"] = hash_value(hash_list({cells.begin(), cells.end()}));
+  for (const char* key : {"protocol", "diagnostics"}) {
+    Json list = part.config.value(key, Json());
+    if (list.is_array()) std::sort(list.begin(), list.end());
+    settings[key] = dump_json(list);
+  }
+  if (const Json sampling = part.config.value("sampling", Json()); sampling.contains("repeats")) {
+    settings["sampling.repeats"] = dump_json(sampling["repeats"]);
+  }
+  settings["number of shards"] = std::to_string(part.file.shard.count);
+  return settings;
+}
+
+// A setting that differs is the cause of most other differences, so it is named alone.
+Mismatches compare_parts(const Part& one, const Part& other) {
+  const auto data = [](const Part& part) -> Description {
+    return {
+        {"samples", hash_value(Hasher().add(dump_json(part.provenance.value("data", Json()))))}};
+  };
+  Mismatches found = mismatches(settings_and_plan(one), settings_and_plan(other));
+  if (found.empty()) found = mismatches(one.description, other.description);
+  return found.empty() ? mismatches(data(one), data(other)) : found;
+}
+
+std::vector<Part> read_parts(const std::vector<fs::path>& sources, const fs::path& output) {
+  std::vector<Part> parts;
+  std::set<fs::path> known;
+  for (const fs::path& source : sources) {
+    for (const fs::path& folder : shards_in(source)) {
+      if (known.insert(fs::canonical(folder)).second) parts.push_back(read_part(folder));
+    }
+  }
+  if (is_shard(output))
+    throw InputError("{}: this is a shard; choose another --output", output.string());
+  std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.file.shard.index; });
+  for (const Part& part : parts) {
+    const Mismatches found = compare_parts(parts[0], part);
+    if (found.empty()) continue;
+    throw InputError("{}: from another study than {}; they differ in {}{}", part.folder.string(),
+                     parts[0].folder.string(), mismatch_text(found),
+                     needs_only_rescoring(found)
+                         ? ". Run the older shard again, which only scores its answers anew"
+                         : "");
+  }
+  return parts;
+}
+
+RunState joint_state(const std::vector<Part>& parts) {
+  const int64_t count = parts[0].file.shard.count;
+  std::vector<bool> is_present(count);
+  std::vector<bool> is_complete(count);
+  RunState state{.plan = parts[0].file.study,
+                 .samples = parts[0].file.samples,
+                 .description = parts[0].description};
+  for (const Part& part : parts) {
+    is_present[part.file.shard.index] = true;
+    if (part.complete) is_complete[part.file.shard.index] = true;
+    for (const std::string& warning : part.warnings) {
+      if (std::ranges::count(state.warnings, warning) == 0) state.warnings.push_back(warning);
+    }
+  }
+  std::map<std::string, std::vector<std::string>> faults;
+  for (int64_t index = 0; index < count; ++index) {
+    if (is_complete[index]) continue;
+    faults[is_present[index] ? "unfinished" : "missing"].push_back(Shard{index, count}.name());
+  }
+  for (const auto& [fault, names] : faults) {
+    state.warnings.push_back(fmt::format("{}: {}", fault, listed(names, kMostNamed)));
+  }
+  state.complete = faults.empty();
+  return state;
+}
+
+// Those that count in their own shard: asked for, and not superseded.
+void visit_lines(const Part& part, const std::function<void(const Record&)>& visit) {
+  const StoredLines lines(part.folder);
+  const SampleFilter filter(part.samples);
+  read_records(part.folder / kRecordFile, [&](const Record& record, LinePlace place) {
+    if (lines.is_last(record, place) && !filter.leaves_out(record)) visit(record);
+  });
+}
+
+void refuse_other_answer(const Record& stored, const Description& wanted, const Part& part,
+                         const fs::path& output) {
+  const Mismatches found = mismatches(description_of(stored), wanted);
+  if (found.empty() || needs_only_rescoring(found)) return;
+  throw InputError(
+      "{}: its answer of cell {} to sample {} was made from something else than those in {}; they "
+      "differ in {}. Choose another --output, or pass --fresh to move the old results aside",
+      output.string(), stored.cell.cell_id, stored.sample_id, part.folder.string(),
+      mismatch_text(found));
+}
+
+// The output's own lines stand in for those of a shard that is missing or unfinished.
+void check_output_lines(const Part& part, const StoredLines& merged) {
+  if (!holds_data(merged.folder() / kRecordFile)) return;
+  std::set<std::string> cells;
+  for (const PlannedCell& cell : part.file.study) cells.insert(cell_key(cell.info));
+  const SampleFilter filter(part.file.samples);
+  Description wanted = part.settings;
+  std::erase_if(wanted, [](const auto& entry) { return entry.first.starts_with("tasks."); });
+  for (const auto& [key, value] : part.description) {
+    if (!value.starts_with('#') && key != "scorer_revision") wanted[key] = value;
+  }
+  read_records(merged.folder() / kRecordFile, [&](const Record& record, LinePlace place) {
+    if (!record.ok() || !merged.is_last(record, place) || filter.leaves_out(record)) return;
+    if (cells.contains(cell_key(record.cell)))
+      refuse_other_answer(record, wanted, part, merged.folder());
+  });
+}
+
+// A shard that ran again may have scored an answer anew, or made it again.
+bool supersedes(const Record& record, const Record& stored) {
+  return record.ok() && (!stored.ok() || !has_diagnostics(stored.fingerprint, record.fingerprint) ||
+                         (!record.description.empty() && record.description != stored.description));
+}
+
+// Reads every line, so that nothing is written if one is damaged or contradicts the output.
+// Returns the warnings.
+std::vector<std::string> check_lines(const std::vector<Part>& parts, const StoredLines& merged) {
+  std::unordered_map<uint64_t, const Part*> first_seen;
+  std::map<std::pair<const Part*, const Part*>, int64_t> doubled;
+  for (const Part& part : parts) {
+    visit_lines(part, [&](const Record& record) {
+      const auto [seen, is_new] =
+          first_seen.try_emplace(line_key(record.cell, record.sample_id, record.repeat), &part);
+      if (!is_new) ++doubled[{seen->second, &part}];
+      const auto stored = merged.find(record.cell, record.sample_id, record.repeat);
+      if (stored && stored->ok() && record.ok()) {
+        refuse_other_answer(*stored, description_of(record), part, merged.folder());
+      }
+    });
+  }
+  if (!merged.folder().empty()) check_output_lines(parts[0], merged);
+  std::vector<std::string> warnings;
+  warnings.reserve(doubled.size());
+  for (const auto& [pair, count] : doubled) {
+    warnings.push_back(fmt::format("doubled: {} and {} share {}; each counts once",
+                                   pair.first->folder.string(), pair.second->folder.string(),
+                                   counted(count, "answer")));
+  }
+  return warnings;
+}
+
+Study write_summary(const fs::path& output, const std::vector<Part>& parts, const RunState& state) {
+  Json config = parts[0].config;
+  config["output"] = output.string();
+  Json provenance = parts[0].provenance;
+  double load_seconds = 0;
+  double sweep_seconds = 0;
+  int64_t answers = 0;
+  for (const Part& part : parts) {
+    provenance["shards"].push_back({{"index", part.file.shard.index},
+                                    {"build", part.provenance.value("build", Json())},
+                                    {"device", part.provenance.value("device", Json())}});
+    load_seconds += part.load_seconds;
+    sweep_seconds += part.sweep_seconds;
+    answers += part.answers;
+  }
+  return write_results(
+      output, state, stored_config(config, output, parts[0].folder), provenance,
+      {{"load_seconds", load_seconds}, {"sweep_seconds", sweep_seconds}, {"answers", answers}});
+}
+
+}  // namespace
+
+Merged merge_shards(const std::vector<fs::path>& sources, const fs::path& output, bool fresh) {
+  const std::vector<Part> parts = read_parts(sources, output);
+  RunState state = joint_state(parts);
+  for (std::string& warning : check_lines(parts, fresh ? StoredLines() : StoredLines(output))) {
+    state.warnings.push_back(std::move(warning));
+  }
+  Store store(output, fresh);
+  for (const Part& part : parts) {
+    visit_lines(part, [&](const Record& record) {
+      const auto stored = store.find(record.cell, record.sample_id, record.repeat);
+      if (!stored || supersedes(record, *stored)) store.append(record);
+    });
+  }
+  return {write_summary(output, parts, state), store.notices()};
+}
+
+}  // namespace kvbench

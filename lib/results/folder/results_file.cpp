@@ -1,0 +1,220 @@
+#include "results/folder/results_file.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "base/io/files.h"
+#include "base/io/output.h"
+#include "base/json_input.h"
+#include "results/analysis/alarms.h"
+#include "results/analysis/cell_mismatches.h"
+#include "results/analysis/summary.h"
+#include "results/analysis/wording.h"
+#include "results/folder/speed.h"
+#include "results/folder/stored_lines.h"
+#include "results/format/escape.h"
+#include "results/format/json_fields.h"
+#include "results/record/fields.h"
+#include "results/record/record_parser.h"
+#include "results/record/record_reader.h"
+
+namespace kvbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+Study read_record(const fs::path& folder, const SampleFilter& filter) {
+  const fs::path file = folder / kRecordFile;
+  StudyBuilder builder(file);
+  std::unordered_set<uint64_t> left_out;
+  const std::optional<TornLine> torn =
+      read_records(file, [&](const Record& record, LinePlace line) {
+        if (filter.leaves_out(record)) {
+          left_out.insert(line_key(record.cell, record.sample_id, record.repeat));
+        } else {
+          builder.add(record, line);
+        }
+      });
+  Study study{.name = folder.string(), .cells = std::move(builder).finish()};
+  if (torn) {
+    study.warnings.push_back(
+        fmt::format("{}:{}: the last line is torn, and was skipped", file.string(), torn->number));
+  }
+  if (!left_out.empty()) {
+    study.warnings.push_back(fmt::format(
+        "left out: {} of the record, whose samples or repeats the last config did not ask for",
+        counted(std::ssize(left_out), "line")));
+  }
+  return study;
+}
+
+// An earlier config may have had another model or decoding, and then its cells are another run.
+void set_apart(const std::vector<CellResults>& planned, CellResults& cell, Study& study) {
+  const auto kinship = [&](const CellResults& other) {
+    return std::pair(other.info.task == cell.info.task && other.info.subtask == cell.info.subtask,
+                     sample_set_key(other.info) == sample_set_key(cell.info));
+  };
+  const CellResults* peer = nullptr;
+  for (const CellResults& candidate : planned) {
+    if (candidate.scored.empty()) continue;
+    if (peer == nullptr || kinship(candidate) > kinship(*peer)) peer = &candidate;
+  }
+  if (peer == nullptr) return;
+  Mismatches found = mismatches(cell, {}, *peer, {});
+  if (!kinship(*peer).first) {
+    std::erase_if(found, [](const Mismatch& part) { return part.aspect != Aspect::kSubject; });
+  }
+  if (found.empty()) return;
+  cell.run = "earlier config: " + mismatch_text(found);
+  const std::string warning =
+      fmt::format("cells of an earlier config are shown as a separate run: they differ in {}",
+                  mismatch_text(found));
+  if (std::ranges::count(study.warnings, warning) == 0) study.warnings.push_back(warning);
+}
+
+// Puts the cells in the plan's order, those without a line included.
+void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& study) {
+  std::map<std::string, CellResults*> unplanned;
+  for (CellResults& cell : study.cells) unplanned[cell_key(cell.info)] = &cell;
+  std::vector<CellResults> cells;
+  for (const PlannedCell& planned : plan) {
+    const auto found = unplanned.extract(valid_utf8(cell_key(planned.info)));
+    CellResults& cell = cells.emplace_back(found ? std::move(*found.mapped()) : CellResults{});
+    if (!found) cell.info = planned.info;
+    cell.info.label = planned.info.label.empty() ? planned.info.press : planned.info.label;
+    cell.info.model = valid_utf8(planned.info.model);  // its folder may have been renamed
+    cell.planned = planned.lines;
+    cell.scorer_revision = planned.scorer_revision;
+  }
+  if (std::ranges::any_of(cells, [](const CellResults& cell) {
+        return std::ssize(cell.scored) + cell.errors > cell.planned;
+      })) {
+    study.warnings.emplace_back(
+        "the scores count samples that the last config did not ask for; run it again to leave "
+        "them out, which answers nothing anew");
+  }
+  if (all_cells) {
+    for (const auto& [key, cell] : unplanned) set_apart(cells, *cell, study);
+    for (const auto& [key, cell] : unplanned) cells.push_back(std::move(*cell));
+  } else if (!unplanned.empty()) {
+    std::set<std::string> names;
+    for (const auto& [key, cell] : unplanned) {
+      names.insert(fmt::format("{} on {}", cell_name(cell->info), sample_set_name(cell->info)));
+    }
+    study.warnings.push_back(
+        fmt::format("the record also holds {} that the last config did not ask for, such as {}; "
+                    "see table --all",
+                    counted(std::ssize(unplanned), "cell"), *names.begin()));
+  }
+  study.cells = std::move(cells);
+}
+
+std::set<std::string> builds_in(const Json& head) {
+  std::set<std::string> builds;
+  const auto add = [&](const Json& object) {
+    if (object.contains("build") && object["build"].is_string()) {
+      builds.insert(object["build"].get<std::string>());
+    }
+  };
+  if (!head.contains("provenance")) return builds;
+  const Json& provenance = head["provenance"];
+  add(provenance);
+  if (provenance.contains("shards")) std::ranges::for_each(provenance["shards"], add);
+  return builds;
+}
+
+// `head` has the config and the provenance.
+Study read_study(const fs::path& folder, const RunState& state, const Json& head, bool all_cells) {
+  Study study = read_record(folder, SampleFilter(state.samples));
+  if (!state.plan.empty()) apply_plan(state.plan, all_cells, study);
+  study.complete = state.complete && std::ranges::none_of(study.cells, &CellResults::lacks_lines);
+  study.settings = settings_in(head);
+  study.builds = builds_in(head);
+  for (const auto& warnings : {state.warnings, alarms_of(study.cells)}) {
+    study.warnings.insert(study.warnings.end(), warnings.begin(), warnings.end());
+  }
+  return study;
+}
+
+std::vector<std::string> stored_warnings(std::vector<std::string> warnings) {
+  for (std::string& warning : warnings) warning = without_folders(warning);
+  return warnings;
+}
+
+std::vector<Json> summaries_of(const std::vector<CellResults>& cells) {
+  const std::vector<const CellResults*> baselines = baselines_of(cells);
+  std::vector<Json> summaries(cells.size());
+  for (size_t at = 0; at < cells.size(); ++at) summaries[at] = summarize(cells[at], baselines[at]);
+  return summaries;
+}
+
+RunState state_in(const Json& results) {
+  check_format_version(required_field<int64_t>(results, "format_version"));
+  RunState state{.complete = required_field<bool>(results, "complete")};
+  read_field(results, "run_warnings", state.warnings);
+  state.plan = plan_in(results);
+  state.samples = sample_lists_in(results);
+  return state;
+}
+
+}  // namespace
+
+std::vector<PlannedCell> plan_in(const Json& file) {
+  std::vector<PlannedCell> plan;
+  for (const Json& cell : required_field<std::vector<Json>>(file, "cells")) {
+    PlannedCell planned;
+    read_field(cell, "planned_lines", planned.lines);
+    read_field(cell, "scorer_revision", planned.scorer_revision);
+    visit_cell_fields(planned.info,
+                      [&](const char* name, auto& field) { read_field(cell, name, field); });
+    if (planned.lines > 0) plan.push_back(std::move(planned));
+  }
+  return plan;
+}
+
+Study write_results(const fs::path& folder, const RunState& state, const Json& config,
+                    const Json& provenance, const Json& timing) {
+  Study study = read_study(folder, state, {{"config", config}, {"provenance", provenance}},
+                           /*all_cells=*/false);
+  Json head = Json::object();
+  head["format_version"] = kResultsFormat;
+  head["complete"] = study.complete;
+  head["config"] = config;
+  head["provenance"] = provenance;
+  head["description"] = state.description;
+  head["timing"] = timing;
+  head["warnings"] = stored_warnings(study.warnings);
+  head["run_warnings"] = stored_warnings(state.warnings);
+  const Json lists{{"cells", summaries_of(study.cells)},
+                   {"samples", sample_lists_json(state.samples)}};
+  write_atomically(folder / kResultsFile, text_with_lists(head, lists));
+  return study;
+}
+
+Study read_results(const fs::path& path, bool all_cells) {
+  const bool is_file = path.filename() == kRecordFile || path.filename() == kResultsFile;
+  fs::path folder = is_file ? path.parent_path() : path;
+  if (folder.empty()) folder = ".";
+  std::error_code fault;
+  if (!fs::exists(folder / kRecordFile, fault)) {
+    throw InputError("{}: {}", folder.string(),
+                     fs::exists(folder, fault) ? "not a results folder: it has no predictions.jsonl"
+                                               : "there is no such folder");
+  }
+  const fs::path file = folder / kResultsFile;
+  if (!fs::exists(file)) {
+    const RunState state{.warnings = {"there is no results.json to say that the run finished"}};
+    return with_speeds(folder, read_study(folder, state, Json(), all_cells));
+  }
+  const Json results = read_json(file);
+  RunState state;
+  try {
+    state = state_in(results);
+  } catch (const InputError& cause) {
+    throw InputError("{}: {}", file.string(), cause.what());
+  }
+  return with_speeds(folder, read_study(folder, state, results, all_cells));
+}
+
+}  // namespace kvbench

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/io/files.h"
+#include "results/folder/stored_lines.h"
+
+namespace kvbench {
+
+// A results folder that is open for writing. Not thread-safe.
+class Store : public StoredLines {
+ public:
+  // Creates the folder and locks it. Throws InputError if another run holds it, if its record is
+  // damaged, and as check_results_folder does. `fresh` first moves the old results into a new
+  // subfolder, previous-N.
+  Store(std::filesystem::path folder, bool fresh);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  // Once this returns, the line survives the death of the process. Throws RunError if it cannot
+  // be written, and leaves the file as it was.
+  void append(const Record& record);
+
+  // What opening did that the user should hear of: a torn line set aside, old files moved.
+  [[nodiscard]] const std::vector<std::string>& notices() const { return notices_; }
+
+ private:
+  void move_aside(const std::vector<std::string_view>& names, std::string_view what);
+  void index_and_repair();
+  void set_aside(LinePlace torn);
+  void append_bytes(std::string_view bytes);
+
+  FileLock lock_;
+  std::vector<std::string> notices_;
+  std::chrono::steady_clock::time_point last_sync_;
+};
+
+}  // namespace kvbench

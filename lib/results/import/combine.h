@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "results/import/peers.h"
+#include "results/record/study.h"
+
+// From the folders that a user names to the one study that a table shows.
+namespace kvbench {
+
+// A folder of ours, or the runs of another tool that a folder holds.
+std::vector<Study> read_any_results(const std::filesystem::path& path, const PeerScorer& scorer,
+                                    bool all_cells);
+
+// Folders whose descriptions (see description.h) agree in all but the model are pooled, and a cell
+// that they both hold counts once. Others get different CellResults::run, which no average or test
+// crosses, and a warning that says why.
+Study combine(std::vector<Study> studies);
+
+// An empty list allows all. The references stay whatever the presses and budgets.
+struct Subset {
+  std::vector<std::string> models;
+  std::vector<std::string> tasks;  // or subtasks
+  std::vector<int64_t> lengths;
+  std::vector<std::string> protocols;
+  std::vector<std::string> presses;  // names, calls or labels
+  std::vector<double> ratios;
+  std::vector<int64_t> token_budgets;
+};
+
+// Throws InputError for a value that no cell has.
+void select(const Subset& selection, Study& study);
+
+}  // namespace kvbench

@@ -1,0 +1,266 @@
+#include "results/record/description.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <optional>
+
+#include "base/json.h"
+#include "results/format/escape.h"
+
+namespace kvbench {
+namespace {
+
+// A fingerprint is these seven hashes, and then a letter for each diagnostic.
+enum Slot : uint8_t { kModel, kPrompt, kPress, kDecoding, kScoring, kSeed, kDtype, kSlots };
+constexpr size_t kHashDigits = 8;
+constexpr size_t kHashesSize = kSlots * kHashDigits;
+
+std::string_view slot_of(std::string_view fingerprint, Slot slot) {
+  return fingerprint.size() < kHashesSize ? ""
+                                          : fingerprint.substr(slot * kHashDigits, kHashDigits);
+}
+
+struct Part {
+  std::string_view key;
+  Aspect aspect;
+  // The hash that covers this part. Where that is equal the part does not matter, and where it
+  // differs the part says why.
+  std::string_view whole{};
+  std::string_view name{};  // the key, if empty
+};
+
+// A whole stands before its parts. A key that is not listed counts as Aspect::kMethod.
+constexpr auto kParts = std::to_array<Part>({
+    {"tool", Aspect::kSubject, "", "the tool"},
+    {"model", Aspect::kSubject, "", "the model"},
+    {"model_name", Aspect::kSubject, "model", "the model"},
+    {"stop_ids", Aspect::kMethod, "", "the model's end tokens in eos_token_id"},
+    {"prompt", Aspect::kSample, "", "the prompt's tokens"},
+    {"context", Aspect::kSample, "prompt", "the context"},
+    {"question", Aspect::kSample, "prompt", "the question"},
+    {"answer_prefix", Aspect::kSample, "prompt"},
+    {"chat_template", Aspect::kSample, "prompt"},
+    {"thinking", Aspect::kSample, "prompt"},
+    {"truncation", Aspect::kSample, "prompt"},
+    {"max_context_length", Aspect::kSample, "prompt"},
+    {"press", Aspect::kSubject, "", "the press's revision"},
+    {"decoding", Aspect::kMethod, "", "the decoding"},
+    {"max_new_tokens", Aspect::kMethod, "decoding"},
+    {"stop", Aspect::kMethod, "decoding"},
+    {"ignore_eos", Aspect::kMethod, "decoding"},
+    {"sampling.temperature", Aspect::kMethod, "decoding"},
+    {"sampling.top_p", Aspect::kMethod, "decoding"},
+    {"sampling.top_k", Aspect::kMethod, "decoding"},
+    {"answers", Aspect::kGold, "", "the gold answers"},
+    {"classes", Aspect::kSample, "", "the classes"},
+    {"evidence", Aspect::kSample, "", "the evidence"},
+    {"metrics", Aspect::kGold, "", "the row's metrics"},
+    {"variant", Aspect::kMethod, "", "the variant"},
+    {"metric", Aspect::kScorer, "", "the metric"},
+    {"scorer_revision", Aspect::kScorer, "", "the scorer's revision"},
+    {"seed_hash", Aspect::kSample, "", "the seed"},
+    {"seed", Aspect::kSample, "seed_hash"},
+    {"dtype_hash", Aspect::kSubject, "", "the dtype"},
+    {"dtype", Aspect::kSubject, "dtype_hash"},
+});
+
+// Nothing if either lacks the part.
+std::optional<bool> differs(const Description& one, const Description& other,
+                            std::string_view key) {
+  const auto first = one.find(std::string(key));
+  const auto second = other.find(std::string(key));
+  if (first == one.end() || second == other.end()) return std::nullopt;
+  return first->second != second->second;
+}
+
+void compare_part(const Part& part, const Description& one, const Description& other,
+                  Mismatches& found) {
+  if (differs(one, other, part.key) != true || differs(one, other, part.whole) == false) return;
+  constexpr size_t kLongestValue = 60;
+  const std::string key(part.key);
+  const bool is_hash = one.at(key).starts_with('#') || other.at(key).starts_with('#');
+  const std::string values = fmt::format("{} vs. {}", abbreviated(one.at(key), kLongestValue),
+                                         abbreviated(other.at(key), kLongestValue));
+  const auto whole = std::ranges::find(found, part.whole, &Mismatch::key);
+  if (whole != found.end()) {
+    whole->details.push_back(is_hash ? key : fmt::format("{}: {}", key, values));
+    return;
+  }
+  found.push_back({key, part.aspect, part.name.empty() ? key : std::string(part.name)});
+  if (!is_hash) found.back().details.push_back(values);
+}
+
+std::string in_brackets(const std::vector<std::string>& details) {
+  return details.empty() ? "" : fmt::format(" ({})", fmt::join(details, "; "));
+}
+
+std::string text_of(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : dump_json(value);
+}
+
+// Tasks go by name, so that two configs with different lists compare only the tasks of both.
+// Machines differ in paths, so the samples stand for the files.
+void add_task_keys(const Json& tasks, Description& settings) {
+  std::map<std::string, int> seen;
+  for (const Json& task : tasks) {
+    if (!task.is_object()) continue;
+    std::string name = text_of(task.value("name", Json()));
+    if (const int count = ++seen[name]; count > 1) name += fmt::format("[{}]", count);
+    for (const auto& [key, value] : task.items()) {
+      if (key == "name" || key == "path" || key == "source") continue;
+      settings[fmt::format("tasks.{}.{}", name, key)] = text_of(value);
+    }
+  }
+}
+
+// The other keys of a config say where it runs, or which lines it asks for. So a new key counts as
+// one that decides answers, unless it is listed here.
+bool decides_answers(std::string_view key) {
+  constexpr auto kOthers = std::to_array<std::string_view>(
+      {"model", "model_revision", "output", "device", "threads", "engine", "tasks", "presses",
+       "compression_ratios", "token_budgets", "protocol", "diagnostics", "sampling.repeats"});
+  return std::ranges::count(kOthers, key) == 0;
+}
+
+Json member(const Json& object, const char* key) {
+  return object.contains(key) ? object[key] : Json();
+}
+
+}  // namespace
+
+Mismatches mismatches(const Description& one, const Description& other) {
+  Mismatches found;
+  for (const Part& part : kParts) compare_part(part, one, other, found);
+  for (const auto& [key, value] : one) {
+    if (std::ranges::count(kParts, key, &Part::key) > 0) continue;
+    const Part part = key.starts_with("tasks.") ? Part{key, Aspect::kTaskKey, "prompt"}
+                                                : Part{key, Aspect::kMethod};
+    compare_part(part, one, other, found);
+  }
+  const auto decoding = std::ranges::find(found, "decoding", &Mismatch::key);
+  if (decoding != found.end() && decoding->details.empty()) {
+    decoding->details.emplace_back("max_new_tokens, stop, ignore_eos or sampling");
+  }
+  return found;
+}
+
+bool needs_only_rescoring(const Mismatches& found) {
+  return std::ranges::count(found, "scorer_revision", &Mismatch::key) > 0 &&
+         std::ranges::all_of(found, &Mismatch::is_of_scoring);
+}
+
+std::string mismatch_names(const Mismatches& found) {
+  std::vector<std::string> names(found.size());
+  std::ranges::transform(found, names.begin(), &Mismatch::name);
+  return fmt::format("{}", fmt::join(names, " and "));
+}
+
+std::string mismatch_details(const Mismatches& found) {
+  std::vector<std::string> all;
+  for (const Mismatch& one : found) all.insert(all.end(), one.details.begin(), one.details.end());
+  return in_brackets(all);
+}
+
+std::string mismatch_text(const Mismatches& found) {
+  std::vector<std::string> texts;
+  texts.reserve(found.size());
+  for (const Mismatch& one : found) texts.push_back(one.name + in_brackets(one.details));
+  return fmt::format("{}", fmt::join(texts, " and "));
+}
+
+Description description_of(const Record& line) {
+  Description description =
+      description_in(Json::parse(line.description, nullptr, /*allow_exceptions=*/false));
+  constexpr auto kFromFingerprint =
+      std::to_array<std::pair<const char*, Slot>>({{"model", kModel},
+                                                   {"press", kPress},
+                                                   {"decoding", kDecoding},
+                                                   {"seed_hash", kSeed},
+                                                   {"dtype_hash", kDtype}});
+  for (const auto& [key, slot] : kFromFingerprint) {
+    const std::string_view hash = slot_of(line.fingerprint, slot);
+    if (!hash.empty()) description[key] = fmt::format("#{}", hash);
+  }
+  if (!line.prompt_hash.empty()) description["prompt"] = "#" + line.prompt_hash;
+  description["model_name"] = line.cell.model;
+  description["variant"] = line.cell.variant;
+  description["metric"] = line.cell.metric;
+  // A line of kvbench 0.1 stores no description, but it shows these.
+  description.try_emplace("answers", hash_value(hash_list(line.answers)));
+  description.try_emplace("classes", hash_value(hash_list(line.classes)));
+  description.try_emplace("scorer_revision", "1");
+  return description;
+}
+
+Description settings_in(const Json& file) {
+  Description settings{{"tool", "kvbench"}};
+  const Json config = member(file, "config");
+  const auto add = [&](const std::string& key, const Json& value) {
+    if (decides_answers(key)) settings[key] = text_of(value);
+  };
+  if (config.is_object()) {
+    for (const auto& [key, value] : config.items()) {
+      if (!value.is_object()) {
+        add(key, value);
+      } else if (decides_answers(key)) {
+        for (const auto& [name, inner] : value.items()) add(key + '.' + name, inner);
+      }
+    }
+  }
+  add_task_keys(member(config, "tasks"), settings);
+  const Json model = member(member(file, "provenance"), "model");
+  if (model.contains("digest"))
+    settings["model"] = hash_value(Hasher().add(text_of(model["digest"])));
+  if (model.contains("stop_ids")) settings["stop_ids"] = text_of(model["stop_ids"]);
+  return settings;
+}
+
+Description description_in(const Json& object) {
+  Description description;
+  if (!object.is_object()) return description;
+  for (const auto& [key, value] : object.items()) description[key] = text_of(value);
+  return description;
+}
+
+std::string description_json(const Description& description) { return dump_json(description); }
+
+std::string short_hash(const Hasher& hasher) { return hasher.hex().substr(0, kHashDigits); }
+std::string hash_value(const Hasher& hasher) { return '#' + short_hash(hasher); }
+
+Hasher hash_list(const std::vector<std::string>& texts) {
+  Hasher hasher;
+  hasher.add(texts.size());
+  for (const std::string& text : texts) hasher.add(text);
+  return hasher;
+}
+
+bool has_diagnostics(std::string_view stored, std::string_view wanted) {
+  return std::ranges::all_of(wanted.substr(std::min(kHashesSize, wanted.size())), [&](char letter) {
+    return stored.find(letter, kHashesSize) != std::string_view::npos;
+  });
+}
+
+std::string run_part_of(std::string_view fingerprint) {
+  return model_part_of(fingerprint)
+      .append(slot_of(fingerprint, kSeed))
+      .append(slot_of(fingerprint, kDtype));
+}
+
+std::string model_part_of(std::string_view fingerprint) {
+  return std::string(slot_of(fingerprint, kModel));
+}
+
+uint64_t description_hash(const Record& line) {
+  const std::hash<std::string_view> quick;
+  Hasher hasher = hash_list(line.answers);
+  hasher.add(hash_list(line.classes).value()).add(line.prompt_hash).add(quick(line.description));
+  for (const Slot slot : {kModel, kDecoding, kSeed, kDtype}) {
+    hasher.add(slot_of(line.fingerprint, slot));
+  }
+  return hasher.value();
+}
+
+}  // namespace kvbench

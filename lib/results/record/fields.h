@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cmath>
+
+#include "results/record/record.h"
+
+// The one list of a record's plain fields, for writing, reading and averaging them.
+// `visit` is called with each field's name and a reference to it.
+namespace kvbench {
+
+void visit_cell_fields(auto& cell, const auto& visit) {
+  visit("model", cell.model);
+  visit("task", cell.task);
+  visit("subtask", cell.subtask);
+  visit("variant", cell.variant);
+  visit("context_length", cell.context_length);
+  visit("protocol", cell.protocol);
+  visit("cell_id", cell.cell_id);
+  visit("press", cell.press);
+  visit("label", cell.label);
+  visit("compression_ratio", cell.compression_ratio);
+  visit("token_budget", cell.token_budget);
+  visit("metric", cell.metric);
+  visit("higher_is_better", cell.higher_is_better);
+}
+
+void visit_sample_fields(auto& record, const auto& visit) {
+  visit("context_id", record.context_id);
+  visit("sample_id", record.sample_id);
+  visit("repeat", record.repeat);
+  visit("prompt_hash", record.prompt_hash);
+  visit("fingerprint", record.fingerprint);
+  visit("build", record.build);
+}
+
+// Those whose means results.json gives.
+void visit_size_fields(auto& record, const auto& visit) {
+  visit("measured_ratio", record.measured_ratio);
+  visit("context_tokens", record.context_tokens);
+  visit("truncated_tokens", record.truncated_tokens);
+  visit("new_tokens", record.new_tokens);
+  visit("cache_bytes", record.cache_bytes);
+  visit("peak_cache_bytes", record.peak_cache_bytes);
+  visit("final_cache_bytes", record.final_cache_bytes);
+  visit("full_cache_bytes", record.full_cache_bytes);
+}
+
+// These are null in the line of an error.
+void visit_outcome_fields(auto& record, const auto& visit) {
+  visit("prediction", record.prediction);
+  visit("answers", record.answers);
+  visit("classes", record.classes);
+  visit("score", record.score);
+  visit("scored_tokens", record.scored_tokens);
+  visit("finish_reason", record.finish_reason);
+  visit("kept_hash", record.kept_hash);
+  visit("warnings", record.warnings);
+  visit_size_fields(record, visit);
+}
+
+// The writer and the reader share this, so that whatever was written can be read.
+inline bool has_possible_score(const Record& record) {
+  constexpr double kRounding = 1e-6;
+  const bool is_percent = record.cell.higher_is_better && record.cell.metric != kPerplexityMetric;
+  return is_percent ? record.score >= -kRounding && record.score <= 100 + kRounding
+                    : std::isfinite(record.score);
+}
+
+}  // namespace kvbench

@@ -1,0 +1,28 @@
+#include "results/record/missing_answers.h"
+
+#include <algorithm>
+
+#include "base/trace.h"
+#include "base/utf8.h"
+
+namespace kvbench {
+namespace {
+
+constexpr std::string_view kEmpty = "the answer is empty";
+constexpr std::string_view kUnfinished =
+    "the thinking trace never closes, so there is no answer; max_new_tokens may be too low";
+
+}  // namespace
+
+void note_missing_answer(std::string_view prediction, std::vector<std::string>& warnings) {
+  if (!trim(answer_in(prediction)).empty()) return;
+  const std::string_view warning = leaves_trace_open(prediction) ? kUnfinished : kEmpty;
+  if (std::ranges::count(warnings, warning) == 0) warnings.emplace_back(warning);
+}
+
+bool is_worth_reporting(std::string_view warning, int64_t count, int64_t all) {
+  constexpr int64_t kOneIn = 20;
+  return warning != kEmpty || count * kOneIn > all;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "base/errors.h"
+#include "results/record/record.h"
+
+namespace kvbench {
+
+// What is left of a line whose writer died.
+class NotJson : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Throws InputError unless this release can read results of that format.
+void check_format_version(int64_t version);
+
+// Keeps its buffers from line to line.
+class RecordParser {
+ public:
+  RecordParser();
+  RecordParser(const RecordParser&) = delete;
+  RecordParser& operator=(const RecordParser&) = delete;
+  ~RecordParser();
+
+  // The record lasts until the next call. Bytes that are not UTF-8 become U+FFFD, and unknown
+  // fields are ignored. Throws NotJson or another InputError, with a cause but no place.
+  const Record& parse(std::string_view line);
+
+ private:
+  struct Buffers;
+  std::unique_ptr<Buffers> buffers_;
+};
+
+}  // namespace kvbench

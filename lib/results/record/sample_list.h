@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <unordered_set>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "results/record/record.h"
+
+// The samples that a config asks for. A record may also hold those of earlier configs.
+namespace kvbench {
+
+struct SampleList {
+  std::string task;
+  std::string subtask;
+  std::optional<int64_t> context_length;
+  int64_t repeats = 1;
+  std::vector<std::string> ids{};
+};
+
+// From a file's `samples`, which kvbench 0.1 did not write. Throws InputError.
+std::vector<SampleList> sample_lists_in(const Json& file);
+Json sample_lists_json(const std::vector<SampleList>& lists);
+
+class SampleFilter {
+ public:
+  explicit SampleFilter(const std::vector<SampleList>& lists = {});
+
+  // Whether a list covers the line's task, and does not hold its sample and repeat.
+  [[nodiscard]] bool leaves_out(const Record& line) const;
+
+ private:
+  struct Wanted {
+    int64_t repeats = 0;
+    std::unordered_set<std::string> ids;
+  };
+  std::map<std::tuple<std::string, std::string, std::optional<int64_t>>, Wanted, std::less<>>
+      wanted_;
+};
+
+}  // namespace kvbench

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "results/record/study.h"
+
+// Figures are described here and drawn by apps/plot, with Matplotlib.
+namespace kvbench {
+
+struct Series {
+  std::string name;
+  bool is_control = false;
+  struct Point {
+    double x;
+    double y;
+    double low;
+    double high;
+  };
+  std::vector<Point> points;
+};
+
+// Holds either curves or a heat map.
+struct Panel {
+  std::string title;
+  std::string x_label;
+  std::string y_label;
+
+  std::vector<Series> curves;
+  std::vector<Series> levels;  // of the references, each with one point
+
+  std::vector<std::vector<double>> heat;  // by row, in percent; NaN where there is no value
+  std::vector<std::string> row_names;     // if there are none, rows and columns are numbered
+  std::vector<std::string> column_names;
+};
+
+struct Figure {
+  std::string title;
+  std::string heat_label;
+  bool is_flat = false;       // each of its heat maps has a single colour
+  std::vector<Panel> panels;  // none if the study lacks the data
+};
+
+// `kind` is ratio or bytes (the measure against either, with bands), depth (the score by needle
+// depth and context length) or kept (the share kept by layer and head). A figure shows as many
+// cells as it legibly can, and its title says if that is not all.
+Figure make_figure(const Study& study, const std::string& kind, const std::string& measure);
+
+// The bytes of a file for each figure. `format` is svg, pdf or png.
+std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
+                                      const std::string& format);
+
+}  // namespace kvbench

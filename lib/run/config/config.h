@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "base/params.h"
+#include "engine/engine.h"
+#include "model/load.h"
+#include "model/source.h"
+#include "run/config/cells.h"
+#include "tasks/task.h"
+
+namespace kvbench {
+
+// A study, as docs/config.md describes it.
+struct Config {
+  std::string file;  // for messages
+  ModelSource model;
+  std::vector<ConfiguredTask> tasks;
+  std::vector<PressChoice> presses;
+  Budgets budgets;
+  std::vector<StudyCell> cells;  // the presses crossed with their budgets
+  std::vector<std::string> protocols{"question_hidden"};
+  std::string output;
+  int64_t seed = 42;
+  ModelOptions machine;
+  std::optional<int64_t> max_context_length;
+  std::optional<std::string> truncation;
+  std::optional<bool> chat_template;
+  bool thinking = false;
+  Sampling sampling;
+  int64_t repeats = 1;
+  std::vector<std::string> diagnostics;
+  bool share = true;
+  int64_t prefill_chunk = EngineOptions{}.prefill_chunk;
+  int64_t memory_limit = EngineOptions{}.memory_limit;
+
+  [[nodiscard]] EngineOptions engine_options() const;
+};
+
+// Checks all that needs no model. Relative paths start at the folder of `file`, and every
+// InputError starts with its name.
+Config parse_config(const Json& written, const std::filesystem::path& file);
+
+// Replaces the machine's "auto" and 0 by what will be used. Throws InputError, naming the file.
+void resolve_machine(Config& config);
+
+// Every key with its value, valid as a config in any folder.
+Json resolved_config(Config config);
+
+Json config_schema();
+
+// What a config and the command line accept for the machine.
+Choices dtype_names();
+Choices gpu_kernel_names();
+constexpr Range kThreadRange = between(0, 1024);
+
+}  // namespace kvbench

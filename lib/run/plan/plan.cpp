@@ -1,0 +1,270 @@
+#include "run/plan/plan.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/hash.h"
+#include "base/trace.h"
+#include "run/plan/framed_rows.h"
+
+namespace kvbench {
+namespace {
+
+// Bounds the prompts in memory. A context with more questions is prefilled more than once.
+constexpr int64_t kLargestGroup = 256;
+
+Framing framing_of(const Config& config, const TaskTraits& traits, const Bundle& bundle) {
+  const Framing& chosen =
+      bundle.framing(config.chat_template.value_or(traits.chat_template), config.thinking);
+  const bool is_plain = &chosen == &bundle.framing(false, false);
+  return is_plain && !traits.final_newline ? Framing{.head = chosen.head} : chosen;
+}
+
+std::optional<Token> bos_of(const Bundle& bundle) {
+  const Tokens head = bundle.tokenizer().encode(bundle.framing(false, false).head);
+  return head.empty() ? std::nullopt : std::optional(head.front());
+}
+
+// The first token of a continuation is predicted during the prefill, out of any press's reach.
+Trial continuation_trial(Sample sample) {
+  Prompt prompt;
+  prompt.context = std::exchange(sample.context_tokens, {});
+  prompt.question = {sample.continuation.front()};
+  return {std::make_shared<const Sample>(std::move(sample)), std::move(prompt)};
+}
+
+// Only an explicit max_context_length can ask for more than the model was made for.
+bool lifts_limit(const Config& config, const Bundle& bundle) {
+  return config.max_context_length.value_or(0) > bundle.manifest().context_limit;
+}
+
+// The question and the answer follow a context of max_context_length, so that bounds no sequence.
+int64_t position_limit(const Config& config, const Bundle& bundle) {
+  return lifts_limit(config, bundle) ? std::numeric_limits<int64_t>::max()
+                                     : bundle.manifest().context_limit;
+}
+
+}  // namespace
+
+std::unique_ptr<Samples> make_samples(const Config& config, size_t task, const Bundle& bundle) {
+  const Tokenizer& tokenizer = bundle.tokenizer();
+  const Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
+  try {
+    return config.tasks[task]->samples(
+        {.tokenizer = &tokenizer,
+         .framing_tokens = framing_overhead(tokenizer, framing),
+         .prefix_tokens = std::ssize(tokenizer.encode(trace_end_before(framing.tail, "any"))),
+         .context_limit =
+             std::max(bundle.manifest().context_limit, config.max_context_length.value_or(0)),
+         .bos = bos_of(bundle),
+         .seed = static_cast<uint64_t>(config.seed)});
+  } catch (const InputError& error) {
+    throw InputError("{}: tasks[{}]: {}", config.file, task, error.what());
+  }
+}
+
+Plan::Plan(const Config& config, const Bundle& bundle) : config_(&config), bundle_(&bundle) {
+  check_presses();
+  for (size_t task = 0; task < config.tasks.size(); ++task) {
+    samples_.push_back(make_samples(config, task, bundle));
+    traits_.push_back(config.tasks[task]->traits());
+    add_groups(task);
+  }
+  check_tasks_differ();
+}
+
+Framing Plan::framing(const Group& group, const SampleKey& sample) const {
+  return framing_of(*config_, config_->tasks[group.task]->subtask_traits(sample.subtask), *bundle_);
+}
+
+void Plan::check_presses() const {
+  for (const StudyCell& cell : config_->cells) {
+    try {
+      const ConfiguredPress& press = cell.cell.press;
+      check_press(press, bundle_->manifest(), cell.cell.budget);
+      if (press.reads_question && std::ranges::count(config_->protocols, "question_hidden") > 0) {
+        throw InputError(
+            "{} reads the question, which the protocol question_hidden keeps from it; set protocol "
+            "to question_visible or whole_prompt",
+            press.spec);
+      }
+    } catch (const InputError& error) {
+      throw InputError("{}: {}: {}", config_->file, cell.place, error.what());
+    }
+  }
+}
+
+void Plan::check_tasks_differ() const {
+  std::map<std::tuple<std::string, std::string, int64_t>, size_t> owners;
+  for (size_t task = 0; task < samples_.size(); ++task) {
+    const std::string& name = config_->tasks[task].name();
+    for (int64_t index = 0; index < samples_[task]->size(); ++index) {
+      const SampleKey key = samples_[task]->key(index);
+      const size_t owner =
+          owners.try_emplace({name, key.subtask, key.context_length}, task).first->second;
+      if (owner == task) continue;
+      throw InputError(R"({}: tasks[{}] and tasks[{}] both hold "{}" of {}, so their results )"
+                       "would be mixed; give each a config and an output of its own",
+                       config_->file, owner, task, key.subtask, name);
+    }
+  }
+}
+
+void Plan::add_groups(size_t task) {
+  const Samples& samples = *samples_[task];
+  // A continuation has no question, so protocols do not differ on it.
+  const std::vector<std::string> protocols = traits_[task].metric == kPerplexityMetric
+                                                 ? std::vector{protocol_names().front()}
+                                                 : config_->protocols;
+  for (int64_t first = 0, count = 0; first < samples.size(); first += count) {
+    const std::string context = samples.key(first).context_id;
+    const int64_t most = std::min(kLargestGroup, samples.size() - first);
+    count = 1;
+    while (count < most && samples.key(first + count).context_id == context) ++count;
+    for (const std::string& protocol : protocols) {
+      groups_.push_back({task, first, count, parse_protocol(protocol)});
+    }
+  }
+}
+
+SampleKey Plan::key(const Group& group, int64_t member) const {
+  return samples_[group.task]->key(group.first + member);
+}
+
+std::vector<Trial> Plan::trials(const Group& group) const {
+  const PromptOptions options{
+      .protocol = group.protocol,
+      .max_context_tokens = config_->max_context_length.value_or(0),
+      .truncation = parse_truncation(config_->truncation.value_or(traits_[group.task].truncation))};
+  std::optional<FramedContext> context;
+  bool was_framed = false;
+  uint64_t context_hash = 0;
+  const auto make_trial = [&](Sample sample) {
+    if (!sample.continuation.empty()) return continuation_trial(std::move(sample));
+    Framing frame = framing(group, sample.key);
+    const std::string& bos = bundle_->framing(false, false).head;
+    const bool is_framed = holds_turn_of(sample, frame, bos);
+    if (is_framed) frame = {.head = sample.context.starts_with(bos) ? "" : bos};
+    std::vector<std::string> warnings = framing_warnings(sample, frame, bos, config_->thinking);
+    const std::string text = std::exchange(sample.context, {});
+    if (std::exchange(was_framed, is_framed) != is_framed || !context) {
+      context.emplace(bundle_->tokenizer(), frame, text);
+      context_hash = Hasher().add(text).value();
+    }
+    Trial trial = ask_within_limit(*context, std::make_shared<const Sample>(std::move(sample)),
+                                   options, position_limit(*config_, *bundle_));
+    trial.is_framed = is_framed;
+    trial.warnings = std::move(warnings);
+    trial.context_hash = context_hash;
+    return trial;
+  };
+  std::vector<Trial> trials;
+  for (int64_t member = 0; member < group.count; ++member) {
+    try {
+      trials.push_back(make_trial(samples_[group.task]->at(group.first + member)));
+      check_length(group, trials.back());
+    } catch (const InputError& error) {
+      throw InputError("{}: tasks[{}]: sample {}: {}", config_->file, group.task,
+                       key(group, member).id, error.what());
+    }
+  }
+  return trials;
+}
+
+bool Plan::passes_limit(const Trial& trial) const {
+  return trial.positions() > position_limit(*config_, *bundle_);
+}
+
+std::string Plan::limit_warning() const {
+  if (!lifts_limit(*config_, *bundle_)) return "";
+  return fmt::format(
+      "max_context_length is {}, which passes the model's limit of {} positions; beyond that, even "
+      "the uncompressed model may answer badly",
+      *config_->max_context_length, bundle_->manifest().context_limit);
+}
+
+void Plan::check_length(const Group& group, const Trial& trial) const {
+  if (!passes_limit(trial)) return;
+  const int64_t limit = bundle_->manifest().context_limit;
+  const std::string overflow = describe_overflow(trial, limit);
+  if (trial.sample->continuation.empty()) {
+    throw InputError(
+        R"({}; shorten them, set "truncation" to end or middle, or set "max_context_length" above the limit)",
+        overflow);
+  }
+  const std::vector<StudyCell>& cells = config_->cells;
+  if (std::ranges::none_of(cells, &StudyCell::is_pressed)) throw InputError("{}", overflow);
+  if (!config_->diagnostics.empty()) {
+    throw InputError("{}, past which diagnostics have no uncompressed cache to compare with",
+                     overflow);
+  }
+  for (const StudyCell& cell : cells) {
+    if (cell.is_baseline() || can_pass_limit(cell.cell, trial, limit)) continue;
+    if (cell.is_no_context() && !passes_limit(without_context(group, trial))) continue;
+    throw InputError(
+        "{}, which {} cannot pass. That takes a press that renumbers positions, such "
+        "as h2o(positions=slot), with a context and a budget within the limit",
+        overflow, cell.id);
+  }
+}
+
+Trial Plan::without_context(const Group& group, const Trial& trial) const {
+  const Sample& sample = *trial.sample;
+  // Where the framing has no head, the question is all that there is to prefill.
+  if (!sample.continuation.empty()) {
+    Prompt prompt;
+    prompt.question = trial.prompt.question;
+    if (const std::optional<Token> bos = bos_of(*bundle_)) prompt.context = {*bos};
+    if (prompt.context.empty()) std::swap(prompt.context, prompt.question);
+    return {trial.sample, std::move(prompt)};
+  }
+  Framing frame = framing(group, sample.key);
+  if (trial.is_framed) frame.tail.clear();
+  const FramedContext empty(bundle_->tokenizer(), frame, "");
+  const Protocol protocol = empty.tokens().empty() ? Protocol::kWholePrompt : group.protocol;
+  return {trial.sample, empty.ask({sample.question, sample.answer_prefix}, {.protocol = protocol})};
+}
+
+int64_t Plan::repeats(const Group& group) const {
+  return traits_[group.task].metric == kPerplexityMetric ? 1 : config_->repeats;
+}
+
+Query Plan::query(const Group& group, const Trial& trial, int64_t repeat) const {
+  Query query = make_query(trial, bundle_->tokenizer());
+  if (trial.sample->forbids_empty_answer) {
+    query.barred_first = bundle_->manifest().stop_ids;
+    query.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
+  }
+  query.sampling_seed = Hasher()
+                            .add(config_->seed)
+                            .add(config_->tasks[group.task].name())
+                            .add(trial.sample->key.id)
+                            .add(repeat)
+                            .value();
+  return query;
+}
+
+CellInfo Plan::cell_info(const Group& group, const SampleKey& sample, const StudyCell& cell) const {
+  const TaskTraits traits = config_->tasks[group.task]->subtask_traits(sample.subtask);
+  return {.model = bundle_->manifest().source,
+          .task = config_->tasks[group.task].name(),
+          .subtask = sample.subtask,
+          .variant = traits.variant,
+          .context_length =
+              sample.context_length > 0 ? std::optional(sample.context_length) : std::nullopt,
+          .protocol = protocol_names()[static_cast<size_t>(group.protocol)],
+          .cell_id = cell.id,
+          .press = cell.spec,
+          .label = cell.label,
+          .compression_ratio = cell.is_no_context() ? std::nullopt : cell.cell.budget.ratio,
+          .token_budget = cell.cell.budget.tokens,
+          .metric = traits.metric,
+          .higher_is_better = traits.higher_is_better};
+}
+
+}  // namespace kvbench

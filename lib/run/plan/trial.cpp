@@ -1,0 +1,144 @@
+#include "run/plan/trial.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "base/scan.h"
+#include "base/trace.h"
+
+namespace kvbench {
+namespace {
+
+// The tags of a thinking trace stay, even where they are special tokens.
+std::string decode_with_trace(const Tokenizer& tokenizer, std::span<const Token> tokens) {
+  std::string text;
+  size_t start = 0;
+  for (size_t at = 0; at < tokens.size(); ++at) {
+    if (!tokenizer.is_special(tokens[at])) continue;
+    const std::string piece = tokenizer.piece(tokens[at]);
+    if (piece != kTraceOpening && piece != kTraceClosing) continue;
+    text += tokenizer.decode(tokens.subspan(start, at - start)) + piece;
+    start = at + 1;
+  }
+  return text + tokenizer.decode(tokens.subspan(start));
+}
+
+// Where a stop text ends the output, or npos.
+size_t end_of_answer(std::string_view output, const Sample& sample, bool starts_in_trace) {
+  // LongBench stops at the newline's own token, so a first token of several newlines goes on.
+  const size_t start = sample.forbids_empty_answer ? output.find_first_not_of('\n') : 0;
+  if (start == std::string::npos) return start;
+  const size_t end = find_stop(output.substr(start), sample.stop, starts_in_trace);
+  return end == std::string::npos ? end : start + end;
+}
+
+// A ratio is taken of the context alone, but a decode-time press holds the answer to it too.
+bool answer_outgrows_budget(const Trial& trial, const Cell& cell) {
+  if (!cell.press.evicts_while_decoding || !cell.budget.ratio) return false;
+  if (!trial.sample->continuation.empty()) return false;
+  return trial.answer_length() > 2 * cell.budget.capacity(std::ssize(trial.prompt.context));
+}
+
+// A press may also shrink what it keeps, or evict only while decoding.
+bool evicted_nothing(const Outcome& outcome) {
+  return outcome.measured_ratio <= 0 && !outcome.evicted_while_decoding &&
+         outcome.bytes.compressed >= outcome.bytes.full;
+}
+
+}  // namespace
+
+int64_t Trial::answer_length() const {
+  const Tokens& continuation = sample->continuation;
+  return continuation.empty() ? sample->max_new_tokens : std::ssize(continuation) - 1;
+}
+
+int64_t Trial::positions() const {
+  return std::ssize(prompt.context) + std::ssize(prompt.question) + answer_length() - 1;
+}
+
+Trial ask_within_limit(const FramedContext& context, std::shared_ptr<const Sample> sample,
+                       PromptOptions options, int64_t context_limit) {
+  const Question question{sample->question, sample->answer_prefix, sample->evidence};
+  // With neither a context nor a start token, the question is all that there is to prefill.
+  if (context.tokens().empty()) options.protocol = Protocol::kWholePrompt;
+  Trial trial{std::move(sample), context.ask(question, options)};
+  const int64_t excess = trial.positions() - context_limit;
+  const int64_t room = std::ssize(trial.prompt.context) - excess;
+  if (excess > 0 && room > 0 && options.truncation != Truncation::kError) {
+    options.max_context_tokens = room;
+    trial.prompt = context.ask(question, options);
+  }
+  return trial;
+}
+
+bool can_pass_limit(const Cell& cell, const Trial& trial, int64_t context_limit) {
+  const int64_t context_tokens = std::ssize(trial.prompt.context);
+  const int64_t held = std::max(context_tokens, cell.budget.capacity(context_tokens));
+  return cell.press.renumbers_positions &&
+         held + std::max<int64_t>(1, std::ssize(trial.prompt.question)) <= context_limit;
+}
+
+std::string describe_overflow(const Trial& trial, int64_t context_limit) {
+  return fmt::format(
+      "a context of {} tokens, a question of {} and an answer of up to {} need {} positions, "
+      "and the model's limit is {}",
+      trial.prompt.context.size(), trial.prompt.question.size(), trial.answer_length(),
+      trial.positions(), context_limit);
+}
+
+Query make_query(const Trial& trial, const Tokenizer& tokenizer) {
+  const Sample& sample = *trial.sample;
+  Query query{.question = trial.prompt.question,
+              .cells = {},
+              .max_new_tokens = trial.answer_length(),
+              .ignore_eos = sample.ignore_eos,
+              .evidence = trial.prompt.evidence,
+              .visible_question = trial.prompt.visible_question};
+  if (!sample.continuation.empty()) {
+    query.continuation.assign(sample.continuation.begin() + 1, sample.continuation.end());
+  }
+  if (sample.stop.empty()) return query;
+  // A token has at least a byte, so a new match lies in the last few. The margin is for what a
+  // tokenizer drops at the start of a text.
+  constexpr size_t kMargin = 8;
+  const size_t window = std::ranges::max(sample.stop, {}, &std::string::size).size() + kMargin;
+  query.stop = [&tokenizer, shared = trial.sample, in_trace = trial.prompt.in_trace,
+                window](std::span<const Token> answer) {
+    const std::string end = tokenizer.decode(answer.last(std::min(window, answer.size())));
+    const auto is_at_end = [&](const std::string& stop) { return contains(end, stop); };
+    return std::ranges::any_of(shared->stop, is_at_end) &&
+           end_of_answer(decode_with_trace(tokenizer, answer), *shared, in_trace) !=
+               std::string::npos;
+  };
+  return query;
+}
+
+std::string answer_text(const Tokens& tokens, const Trial& trial, const Tokenizer& tokenizer) {
+  const bool in_trace = trial.prompt.in_trace;
+  std::string text = decode_with_trace(tokenizer, tokens);
+  text.resize(std::min(text.size(), end_of_answer(text, *trial.sample, in_trace)));
+  return in_trace ? with_open_trace_marked(std::move(text)) : text;
+}
+
+std::vector<std::string> answer_warnings(const Trial& trial, const Cell& cell,
+                                         const Outcome& outcome) {
+  std::vector<std::string> warnings = outcome.warnings;
+  warnings.insert(warnings.end(), trial.warnings.begin(), trial.warnings.end());
+  if (trial.prompt.has_special_text && !trial.is_framed) {
+    warnings.emplace_back("the sample spells out a special token, which was given its id");
+  }
+  if (cell.budget.ratio != 0.0 && evicted_nothing(outcome)) {
+    warnings.emplace_back("nothing was evicted");
+  }
+  if (answer_outgrows_budget(trial, cell)) {
+    warnings.emplace_back(
+        "the answer may be far longer than the budget, since a ratio is taken of the context "
+        "alone; consider a token budget");
+  }
+  return warnings;
+}
+
+}  // namespace kvbench

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/json_fwd.h"
+#include "run/plan/survey.h"
+
+namespace kvbench {
+
+// The build and the model.
+Json describe_provenance(const Plan& plan);
+// Those, the data and the device.
+Json describe_provenance(const Plan& plan, const Survey& survey);
+
+}  // namespace kvbench

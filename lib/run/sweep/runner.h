@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include "results/folder/shard.h"
+#include "results/record/study.h"
+#include "run/config/config.h"
+
+namespace kvbench {
+
+struct RunOptions {
+  bool fresh = false;  // moves earlier results aside first
+  std::optional<Shard> shard;
+  std::function<void(std::string_view)> note;  // tells the user what is happening
+
+  [[nodiscard]] std::filesystem::path folder(const Config& config) const {
+    const std::filesystem::path output = config.output;
+    return shard ? output / shard->name() : output;
+  }
+};
+
+struct RunResult {
+  Study study;
+  int64_t errors = 0;  // answers that were recorded as errors
+};
+
+// Does what the config's output folder lacks. All input is checked before the folder is touched
+// and weights are loaded. Whatever stops a sweep, results.json is written before it is thrown.
+RunResult run_study(Config config, const RunOptions& options);
+
+}  // namespace kvbench

@@ -1,0 +1,168 @@
+#include "run/tools/bench.h"
+
+#include <algorithm>
+#include <memory>
+#include <set>
+#include <tuple>
+
+#include "base/errors.h"
+#include "base/io/files.h"
+#include "base/json.h"
+#include "base/suggest.h"
+#include "engine/measure/peak_memory.h"
+#include "engine/measure/timing.h"
+#include "results/folder/config_paths.h"
+#include "results/folder/own_files.h"
+#include "run/plan/fingerprint.h"
+#include "run/plan/plan.h"
+#include "run/sweep/progress.h"
+#include "run/sweep/provenance.h"
+
+namespace kvbench {
+namespace {
+
+// One cell on one sample.
+struct Subject {
+  std::shared_ptr<const Trial> trial;
+  Query query;
+  Speed speed;
+};
+
+// The control no_context has no cost of its own to show.
+void keep_cells(const std::vector<std::string>& wanted, std::vector<StudyCell>& cells) {
+  std::erase_if(cells, std::mem_fn(&StudyCell::is_no_context));
+  if (wanted.empty()) return;
+  std::vector<std::string> ids(cells.size());
+  std::ranges::transform(cells, ids.begin(), &StudyCell::id);
+  for (const std::string& id : wanted) {
+    if (std::ranges::count(ids, id) == 0) throw InputError("{}", unknown_name("cell", id, ids));
+  }
+  std::erase_if(cells,
+                [&](const StudyCell& cell) { return std::ranges::count(wanted, cell.id) == 0; });
+}
+
+void add_subjects(const Plan& plan, Group group, std::vector<Subject>& subjects) {
+  group.count = 1;
+  const auto trial = std::make_shared<const Trial>(std::move(plan.trials(group).front()));
+  const ModelOptions& machine = plan.config().machine;
+  const TrialDigest digest = digest_trial(plan, group, *trial);
+  for (const StudyCell& cell : plan.config().cells) {
+    if (cell.is_baseline() && plan.passes_limit(*trial)) continue;
+    Query query = plan.query(group, *trial, /*repeat=*/0);
+    query.cells = {cell.cell};
+    query.ignore_eos = true;
+    query.stop = nullptr;
+    subjects.push_back({trial,
+                        std::move(query),
+                        {.cell = plan.cell_info(group, trial->sample->key, cell),
+                         .sample_id = trial->sample->key.id,
+                         .description = description_of(planned_line(plan, group, digest, cell)),
+                         .device = machine.device,
+                         .dtype = machine.dtype,
+                         .threads = machine.threads,
+                         .context_tokens = std::ssize(trial->prompt.context),
+                         .question_tokens = std::ssize(trial->prompt.question),
+                         .new_tokens = trial->answer_length()}});
+  }
+}
+
+std::vector<Subject> choose_subjects(const Plan& plan) {
+  std::vector<Subject> subjects;
+  std::set<std::tuple<std::string, int64_t, Protocol>> seen;
+  for (const Group& group : plan.groups()) {
+    const std::string& task = plan.config().tasks[group.task].name();
+    if (seen.emplace(task, plan.key(group, 0).context_length, group.protocol).second) {
+      add_subjects(plan, group, subjects);
+    }
+  }
+  return subjects;
+}
+
+void note_times(const TimedAnswer& timed, Speed& speed) {
+  speed.prefill.push_back(timed.phases.prefill);
+  speed.scoring.push_back(timed.phases.scoring);
+  speed.compaction.push_back(timed.phases.compaction);
+  if (timed.question) speed.question.push_back(*timed.question);
+  if (const auto steps = static_cast<double>(speed.new_tokens - 1); steps > 0) {
+    speed.token.push_back(timed.outcome.decode_seconds / steps);
+  }
+}
+
+// The first round also measures memory, from a heap that holds nothing of the last cell.
+void run_subject(const Model& model, const EngineOptions& options, bool is_first, bool counts,
+                 Subject& subject) {
+  const bool peak_is_own = is_first && restart_peak_memory(model);
+  const TimedAnswer timed =
+      time_alone(model, options, subject.trial->prompt.context, subject.query);
+  Speed& speed = subject.speed;
+  speed.error = timed.outcome.error;
+  if (!speed.error.empty()) return;
+  if (counts) note_times(timed, speed);
+  if (!is_first) return;
+  const PeakMemory peak = peak_memory(model);
+  if (peak_is_own) speed.peak_resident_bytes = peak.resident;
+  speed.peak_device_bytes = peak.device;
+  const CacheBytes& bytes = timed.outcome.bytes;
+  speed.cache_bytes = bytes.compressed;
+  speed.peak_cache_bytes = bytes.peak;
+  speed.final_cache_bytes = bytes.final;
+  speed.full_cache_bytes = bytes.full;
+}
+
+Bench bench_plan(const Plan& plan, const BenchOptions& options) {
+  const Config& config = plan.config();
+  std::vector<Subject> subjects = choose_subjects(plan);
+  const std::filesystem::path file = std::filesystem::path(config.output) / kBenchFile;
+  check_replaceable(file, summary_kind());
+  // Only a bench of all cells starts the file anew. A damaged one is refused before the work.
+  const auto all_speeds = [&](const std::vector<Speed>& measured) {
+    return options.cells.empty() ? measured : with_earlier_speeds(file, measured);
+  };
+  all_speeds({});
+  make_folders(config.output);
+  if (const std::string warning = plan.limit_warning(); !warning.empty())
+    options.note("warning: " + warning);
+  const int64_t rounds = options.warm_up + options.repeats;
+  options.note(fmt::format("{}: {} cells, {} times each", file.string(), subjects.size(), rounds));
+  int64_t longest = 0;
+  for (const Subject& subject : subjects) longest = std::max(longest, subject.trial->positions());
+  for (const std::string& warning :
+       plan.bundle().warnings(longest, config.sampling.temperature == 0)) {
+    options.note("warning: " + warning);
+  }
+  const std::shared_ptr<const Model> model = load_model(plan.bundle(), config.machine);
+  Progress progress(rounds * std::ssize(subjects));
+  Bench bench;
+  // In turns, so that a slow spell of the machine falls on all cells.
+  for (int64_t round = 0; round < rounds; ++round) {
+    const int64_t counted = round + 1 - options.warm_up;
+    bench.speeds.clear();
+    for (Subject& subject : subjects) {
+      if (subject.speed.error.empty()) {
+        run_subject(*model, config.engine_options(), round == 0, counted > 0, subject);
+      }
+      bench.speeds.push_back(subject.speed);
+      progress.advance();
+    }
+    if (counted <= 0) continue;
+    bench.text = bench_text({{"complete", counted == options.repeats},
+                             {"warm_up", options.warm_up},
+                             {"repeats", counted},
+                             {"config", stored_config(resolved_config(config), config.output)},
+                             {"provenance", describe_provenance(plan)}},
+                            all_speeds(bench.speeds));
+    write_atomically(file, bench.text);
+  }
+  return bench;
+}
+
+}  // namespace
+
+Bench run_bench(Config config, const BenchOptions& options) {
+  keep_cells(options.cells, config.cells);
+  resolve_machine(config);
+  const Bundle bundle(resolve_bundle(config.model));
+  return bench_plan(Plan(config, bundle), options);
+}
+
+}  // namespace kvbench

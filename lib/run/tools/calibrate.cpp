@@ -1,0 +1,72 @@
+#include "run/tools/calibrate.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/io/files.h"
+#include "engine/prefill/calibration.h"
+#include "model/bundle.h"
+#include "run/sweep/progress.h"
+#include "tasks/synthetic/prose.h"
+
+namespace kvbench {
+namespace {
+
+Tokens read_tokens(std::vector<std::string> files, const Tokenizer& tokenizer) {
+  if (files.empty()) {
+    for (const char* name : kProseNames) files.push_back(prose_path(name).string());
+  }
+  Tokens all;
+  for (const std::string& file : files) {
+    const Tokens tokens = tokenizer.encode(read_text(file));
+    all.insert(all.end(), tokens.begin(), tokens.end());
+  }
+  return all;
+}
+
+// Spread evenly over the text.
+std::vector<Tokens> cut_samples(const CalibrateRequest& request, const Bundle& bundle) {
+  const Tokens head = bundle.tokenizer().encode(bundle.framing(request.chat_template, false).head);
+  if (const int64_t room = bundle.manifest().context_limit - std::ssize(head);
+      request.tokens > room) {
+    throw InputError("--tokens is {}, and the model has room for {}", request.tokens, room);
+  }
+  const Tokens text = read_tokens(request.files, bundle.tokenizer());
+  const int64_t count = std::min(request.samples, std::ssize(text) / request.tokens);
+  if (count == 0) {
+    throw InputError("the text has {} tokens, and --tokens is {}", text.size(), request.tokens);
+  }
+  std::vector<Tokens> samples(count, head);
+  for (int64_t index = 0; index < count; ++index) {
+    const auto start = text.begin() + index * (std::ssize(text) / count);
+    samples[index].insert(samples[index].end(), start, start + request.tokens);
+  }
+  return samples;
+}
+
+// A model's folder has files of the same names.
+void check_output(const std::filesystem::path& folder) {
+  if (folder.empty()) throw InputError("--output must not be empty");
+  for (const char* name : {"config.json", "model.safetensors", "full_attention_heads.tsv"}) {
+    if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
+    throw InputError("{}: it holds a {} already; choose another folder", folder.string(), name);
+  }
+  const AtomicFile trial(folder / "config.json");
+}
+
+}  // namespace
+
+std::string calibrate(const CalibrateRequest& request) {
+  const ModelOptions machine = resolve_options(request.machine);
+  const Bundle bundle(resolve_bundle(request.model));
+  const std::vector<Tokens> samples = cut_samples(request, bundle);
+  check_output(request.output);
+  for (const std::string& warning : bundle.warnings(request.tokens, /*is_greedy=*/false)) {
+    fmt::print(stderr, "warning: {}\n", warning);
+  }
+  const std::shared_ptr<const Model> model = load_model(bundle, machine);
+  Progress progress(std::ssize(samples), "samples");
+  return fit_artefact(*model, request.press, samples, request.output, [&] { progress.advance(); });
+}
+
+}  // namespace kvbench

@@ -1,0 +1,267 @@
+#include "run/tools/conformance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/errors.h"
+#include "base/io/files.h"
+#include "base/json.h"
+#include "engine/engine.h"
+#include "model/model.h"
+#include "presses/core/press.h"
+#include "tasks/synthetic/prose.h"
+
+namespace kvbench {
+namespace {
+
+constexpr size_t kContextTokens = 300;
+constexpr size_t kQuestionTokens = 8;
+constexpr size_t kAnswerTokens = 24;
+constexpr size_t kAllTokens = kContextTokens + kQuestionTokens + kAnswerTokens;
+
+using Outcomes = std::vector<Outcome>;
+
+// The tokens of some prose, each once. Equal tokens tie under many scores, and rounding would then
+// decide what is kept.
+Tokens distinct_tokens(const Tokenizer& tokenizer) {
+  LineReader prose(prose_path(kProseNames[0]));
+  Tokens tokens;
+  std::set<Token> seen;
+  for (std::string line; tokens.size() < kAllTokens && prose.next(line);) {
+    for (const Token token : tokenizer.encode(line)) {
+      if (seen.insert(token).second) tokens.push_back(token);
+    }
+  }
+  // A vocabulary of bytes has too few.
+  for (size_t i = 0; tokens.size() < kAllTokens; ++i) tokens.push_back(tokens.at(i));
+  tokens.resize(kAllTokens);
+  return tokens;
+}
+
+std::vector<Cell> cells_of(const ConfiguredPress& press) {
+  if (!press.takes_budget) return {{press, {}}};
+  return {{press, {.ratio = 0.5}}, {press, {.ratio = 0.7}}, {press, {.tokens = 120}}};
+}
+
+// The first difference between two runs of a cell, beyond rounding.
+std::string difference(const Outcome& one, const Outcome& other) {
+  constexpr double kTolerance = 0.05;  // a rounding can move a quantised number by a whole step
+  if (one.error != other.error) return "one run failed: " + one.error + other.error;
+  if (one.kept != other.kept || one.final_kept != other.final_kept) {
+    return "the kept entries differ";
+  }
+  const auto bytes = [](const CacheBytes& of) {
+    return std::tie(of.compressed, of.peak, of.final);
+  };
+  if (bytes(one.bytes) != bytes(other.bytes)) return "the bytes differ";
+  const double gap = std::abs(one.last_logits.at(0).second - other.last_logits.at(0).second);
+  return gap > kTolerance ? fmt::format("the logits differ by {:.2g}", gap) : "";
+}
+
+// A press's own refusal starts with its name, and a script's is an assert or a raise.
+bool is_refusal(const std::string& error) {
+  const auto is_named = [&](const Json& press) {
+    return error.starts_with(press["name"].get<std::string>() + ": ");
+  };
+  return error.find("Error:") != std::string::npos ||
+         error.find("Exception:") != std::string::npos ||
+         std::ranges::any_of(describe_presses(), is_named);
+}
+
+class Suite {
+ public:
+  Suite(const Model& model, const ConfiguredPress& press)
+      : model_(model),
+        manifest_(model.manifest()),
+        press_(press),
+        tokens_(distinct_tokens(model.tokenizer())) {}
+
+  Conformance run() {
+    std::vector<Cell> cells = cells_of(press_);
+    for (const Cell& cell : cells) check_press(press_, manifest_, cell.budget);
+    const size_t own = cells.size();
+    // It comes last, and so shows whether the press changes what the cells share.
+    cells.push_back({parse_press("keydiff"), {.ratio = 0.5}});
+    const Outcomes shared = answer(kContextTokens, cells);
+    for (size_t i = 0; i < own; ++i) {
+      // The engine ends a cell whose logits are not finite.
+      const std::string& error = shared[i].error;
+      if (error.starts_with("the logits")) breach(Rule::kFiniteLogits, error);
+      if (!error.empty()) return {.error = error, .breaches = breaches_};
+      check_entries(shared[i], cells[i].budget);
+      check_bytes(shared[i]);
+    }
+    const Outcomes alone = answer(kContextTokens, cells, /*share=*/false);
+    check_short_contexts();
+    Outcomes reversed = answer(kContextTokens, {cells.rbegin(), cells.rend()});
+    std::ranges::reverse(reversed);
+    for (size_t i = 0; i < cells.size(); ++i) {
+      breach(Rule::kSharedEqualsAlone, difference(shared[i], alone[i]));
+      breach(Rule::kOrderIndependence, difference(shared[i], reversed[i]));
+    }
+    Waivers waived = press_.waived;
+    // A reason to keep fewer is no excuse for keeping more.
+    if (!breaches_.contains(Rule::kBudgetHeld) && !press_.keeps_fewer.empty()) {
+      waived.emplace(Rule::kBudgetHeld, press_.keeps_fewer);
+    }
+    breach(Rule::kBudgetHeld, shortfall_);
+    return {.breaches = breaches_, .waived = waived};
+  }
+
+ private:
+  void breach(Rule rule, const std::string& how) {
+    if (!how.empty()) breaches_.emplace(rule, how);
+  }
+
+  // The answer is forced, so that every run sees the same tokens.
+  [[nodiscard]] Outcomes answer(size_t context_tokens, std::vector<Cell> cells,
+                                bool share = true) const {
+    Outcomes outcomes(cells.size());
+    const auto question = tokens_.begin() + kContextTokens;
+    Query query{.question = {question, question + kQuestionTokens}, .cells = std::move(cells)};
+    query.continuation = {question + kQuestionTokens, tokens_.end()};
+    if (press_.reads_question) query.visible_question = std::min(kQuestionTokens, context_tokens);
+    Engine engine(model_, {.share = share, .details = true});
+    engine.submit({{tokens_.begin(), tokens_.begin() + context_tokens},
+                   {query},
+                   [&](size_t, size_t cell, Outcome done) { outcomes[cell] = std::move(done); }});
+    engine.flush();
+    return outcomes;
+  }
+
+  // What is left of the context when the answer ends, so evicting late counts too.
+  void check_entries(const Outcome& outcome, const Budget& budget) {
+    int64_t entries = 0;
+    int64_t with_answer = 0;
+    int64_t heads = 0;
+    int64_t empty_heads = 0;  // which break a rule of their own
+    for (size_t layer = 0; layer < outcome.kept.size(); ++layer) {
+      if (!manifest_.layers[layer].pressed) continue;
+      for (size_t head = 0; head < outcome.kept[layer].size(); ++head, ++heads) {
+        const std::vector<int32_t>& held = outcome.final_kept[layer][head];
+        entries += std::ranges::lower_bound(held, int32_t{kContextTokens}) - held.begin();
+        with_answer += std::ssize(held);
+        if (!outcome.kept[layer][head].empty()) continue;
+        ++empty_heads;
+        breach(Rule::kNoEmptyHead, fmt::format("head {} of layer {} keeps nothing", head, layer));
+      }
+    }
+    if (!press_.takes_budget) return;
+    // Some presses round, or take their share of all tokens seen.
+    const int64_t asked = budget.capacity(kContextTokens);
+    const int64_t most = (press_.evicts_while_decoding ? budget.capacity(kAllTokens) : asked) + 1;
+    const int64_t spent = press_.evicts_while_decoding ? with_answer : entries;
+    const auto finding = [&](int64_t count) {
+      return fmt::format("a head keeps {} entries on average, and its budget is {}", count / heads,
+                         asked);
+    };
+    if (entries > most * heads) breach(Rule::kBudgetHeld, finding(entries));
+    if (spent < (asked - 1) * (heads - empty_heads)) shortfall_ = finding(spent);
+  }
+
+  // What the entries within the windows take, if in the pressed layers a number has `bits` and a
+  // key that share of its channels. It is worked out from the model's shape, and asks the cache
+  // nothing.
+  [[nodiscard]] int64_t count_bytes(const KeptPositions& kept, int64_t next_position, int64_t bits,
+                                    double key_channels) const {
+    constexpr int64_t kPositionBytes = 4;
+    constexpr int64_t kHeadBytes = 16;
+    const int64_t width = manifest_.head_dim;
+    int64_t bytes = 0;
+    for (size_t index = 0; index < kept.size(); ++index) {
+      const LayerSpec& layer = manifest_.layers[index];
+      const int64_t entry = layer.pressed ? (width + share_of(width, key_channels)) * bits / 8
+                                          : 2 * width * number_bits() / 8;
+      for (const std::vector<int32_t>& head : kept[index]) {
+        const auto first = std::ranges::lower_bound(head, layer.expired_before(next_position));
+        bytes += kHeadBytes + (head.end() - first) * (entry + kPositionBytes);
+      }
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] int64_t number_bits() const {
+    return 8 * static_cast<int64_t>(model_.options().dtype().itemsize());
+  }
+
+  // The bytes must follow from the kept entries. A decode policy may add state and spare slots, and
+  // like a quantised store it holds the entries that have left a sliding window.
+  void check_bytes(const Outcome& outcome) {
+    const PressTraits traits = press_.press->traits();
+    const auto least = [&](const KeptPositions& kept, int64_t next_position) {
+      return count_bytes(kept, next_position, std::min(traits.least_bits, number_bits()),
+                         traits.least_key_channels);
+    };
+    const bool owns_entries = traits.evicts_while_decoding || traits.quantizes;
+    const int64_t most =
+        (traits.evicts_while_decoding ? 2 : 1) *
+        count_bytes(outcome.kept, owns_entries ? 0 : kContextTokens, number_bits(), 1);
+    const auto report = [&](std::string_view when, int64_t bytes, std::string_view side,
+                            int64_t bound) {
+      breach(Rule::kBytesAsReported,
+             fmt::format("it reports {} bytes {}, and its entries take {} {}", bytes, when, side,
+                         bound));
+    };
+    const CacheBytes& bytes = outcome.bytes;
+    if (bytes.compressed > most) report("for the context", bytes.compressed, "at most", most);
+    if (const int64_t bound = least(outcome.kept, kContextTokens); bytes.compressed < bound) {
+      report("for the context", bytes.compressed, "at least", bound);
+    }
+    if (const int64_t bound = least(outcome.final_kept, kAllTokens); bytes.final < bound) {
+      report("at the end", bytes.final, "at least", bound);
+    }
+    if (bytes.peak < std::max(bytes.compressed, bytes.final)) {
+      breach(Rule::kBytesAsReported, "its peak is below what it held at another time");
+    }
+  }
+
+  // It may refuse a context, but must say so itself.
+  void check_short_contexts() {
+    for (const size_t tokens : {1, 2, 5, 17}) {
+      const std::string error = answer(tokens, {cells_of(press_)[0]})[0].error;
+      if (error.empty() || is_refusal(error)) continue;
+      breach(Rule::kShortContexts, fmt::format("on a context of {}: {}", tokens, error));
+    }
+  }
+
+  const Model& model_;
+  const Manifest& manifest_;
+  const ConfiguredPress& press_;
+  Tokens tokens_;
+  std::map<Rule, std::string> breaches_;
+  std::string shortfall_;  // how the press stayed below a budget, if it did
+};
+
+}  // namespace
+
+bool Conformance::passed() const {
+  const auto is_waived = [&](const auto& breach) { return waived.contains(breach.first); };
+  return error.empty() && std::ranges::all_of(breaches, is_waived);
+}
+
+std::string Conformance::text() const {
+  if (!error.empty()) {
+    const bool overflowed = breaches.contains(Rule::kFiniteLogits);
+    return fmt::format("  FAILED  {}: {}\n", overflowed ? name_of(Rule::kFiniteLogits) : "to run",
+                       error);
+  }
+  std::string text;
+  for (size_t index = 0; index < kRuleNames.size(); ++index) {
+    const auto rule = static_cast<Rule>(index);
+    if (!breaches.contains(rule)) {
+      text += fmt::format("  ok      {}\n", name_of(rule));
+    } else if (waived.contains(rule)) {
+      text += fmt::format("  waived  {}: {}\n", name_of(rule), waived.at(rule));
+    } else {
+      text += fmt::format("  FAILED  {}: {}\n", name_of(rule), breaches.at(rule));
+    }
+  }
+  return text;
+}
+
+Conformance check_conformance(const Model& model, const ConfiguredPress& press) {
+  return Suite(model, press).run();
+}
+
+}  // namespace kvbench

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "presses/registry/catalog.h"
+
+namespace kvbench {
+
+class Model;
+
+// How a press fared under the rules of presses/registry/rules.h.
+struct Conformance {
+  std::string error{};  // if a cell failed, which ends the check
+  std::map<Rule, std::string> breaches{};
+  Waivers waived{};
+
+  // A rule that the press waives may be broken.
+  [[nodiscard]] bool passed() const;
+  // A line for each rule.
+  [[nodiscard]] std::string text() const;
+};
+
+// Runs the press on a few hundred tokens at several budgets: shared and alone, in two orders, and
+// on tiny contexts. Throws InputError if it does not fit the model.
+Conformance check_conformance(const Model& model, const ConfiguredPress& press);
+
+}  // namespace kvbench

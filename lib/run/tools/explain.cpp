@@ -1,0 +1,200 @@
+#include "run/tools/explain.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/suggest.h"
+#include "engine/engine.h"
+#include "results/record/record_reader.h"
+#include "run/config/trust.h"
+#include "run/plan/fingerprint.h"
+#include "run/plan/plan.h"
+
+namespace kvbench {
+namespace {
+
+[[noreturn]] void reject_name(const ExplainRequest& request, std::string_view kind,
+                              const std::string& given, const std::set<std::string>& known) {
+  constexpr size_t kMostListed = 20;
+  std::vector<std::string> names(known.begin(), known.end());
+  if (suggestion(given, names).empty()) names.resize(std::min(names.size(), kMostListed));
+  throw InputError("{}: {}", request.folder.string(), unknown_name(kind, given, names));
+}
+
+Record find_record(const ExplainRequest& request) {
+  std::set<std::string> samples;
+  std::set<std::string> cells;
+  std::map<std::string, Record> found;
+  read_records(request.folder / kRecordFile, [&](const Record& record, LinePlace /*line*/) {
+    const CellInfo& cell = record.cell;
+    if (request.task.value_or(cell.task) != cell.task) return;
+    if (request.protocol.value_or(cell.protocol) != cell.protocol) return;
+    samples.insert(record.sample_id);
+    if (record.sample_id != request.sample || record.repeat != 0) return;
+    cells.insert(cell.cell_id);
+    if (cell.cell_id != request.cell) return;
+    found[fmt::format("--task {} --protocol {}", cell.task, cell.protocol)] = record;
+  });
+  if (cells.empty()) reject_name(request, "sample", request.sample, samples);
+  if (found.empty()) reject_name(request, "cell", request.cell, cells);
+  if (found.size() == 1) return found.begin()->second;
+  std::vector<std::string> flags;
+  flags.reserve(found.size());
+  for (const auto& entry : found) flags.push_back(entry.first);
+  throw InputError("{} has this sample more than once; add {}", request.folder.string(),
+                   fmt::join(flags, " or "));
+}
+
+const StudyCell& find_cell(const Config& config, const std::string& id) {
+  const auto cell = std::ranges::find(config.cells, id, &StudyCell::id);
+  if (cell == config.cells.end()) {
+    throw InputError("{}: the folder's last config no longer has the cell {}", config.file, id);
+  }
+  if (!cell->is_pressed()) throw InputError("{} has no press whose choice could be explained", id);
+  return *cell;
+}
+
+// A group of that sample alone.
+Group find_group(const Plan& plan, const Record& record, const StudyCell& cell) {
+  for (const Group& group : plan.groups()) {
+    for (int64_t member = 0; member < group.count; ++member) {
+      const SampleKey key = plan.key(group, member);
+      if (key.id != record.sample_id) continue;
+      if (cell_key(plan.cell_info(group, key, cell)) != cell_key(record.cell)) continue;
+      return {group.task, group.first + member, 1, group.protocol};
+    }
+  }
+  throw InputError("{}: the folder's last config no longer has the sample {}", plan.config().file,
+                   record.sample_id);
+}
+
+// The outcomes without the press, with it, and, if there is evidence, with that put back.
+std::vector<Outcome> answer_again(const Plan& plan, const Group& group, const Trial& trial,
+                                  const StudyCell& cell) {
+  std::vector<Query> queries(trial.prompt.evidence.empty() ? 2 : 3, plan.query(group, trial, 0));
+  for (Query& query : queries) query.cells = {cell.cell};
+  queries.front().cells = {plan.config().cells.front().cell};
+  queries.back().restore_evidence = !trial.prompt.evidence.empty();
+
+  const std::shared_ptr<const Model> model = load_model(plan.bundle(), plan.config().machine);
+  Engine engine(*model, {.memory_limit = plan.config().memory_limit,
+                         .seed = static_cast<uint64_t>(plan.config().seed),
+                         .sampling = plan.config().sampling,
+                         .details = true});
+  std::vector<Outcome> outcomes(queries.size());
+  engine.submit(
+      {trial.prompt.context, std::move(queries),
+       [&](size_t query, size_t /*cell*/, Outcome done) { outcomes[query] = std::move(done); }});
+  engine.flush();
+  return outcomes;
+}
+
+// As in the record, a press that acts only while decoding is judged by what it left at the end.
+const KeptPositions& positions_to_show(const Outcome& outcome, size_t context_tokens) {
+  for (const auto& layer : outcome.kept) {
+    for (const std::vector<int32_t>& head : layer) {
+      if (head.size() < context_tokens) return outcome.kept;
+    }
+  }
+  return outcome.final_kept;
+}
+
+void measure_kept(const KeptPositions& kept, const Manifest& model, Explanation& explanation) {
+  const std::vector<int32_t>& evidence = explanation.evidence;
+  std::vector<double>& shares = explanation.kept_share;
+  shares.resize(explanation.pieces.size());
+  double heads = 0;
+  for (size_t index = 0; index < kept.size(); ++index) {
+    if (!model.layers[index].pressed) continue;
+    explanation.layers.push_back(index);
+    const auto& layer = kept[index];
+    double found = 0;
+    for (const std::vector<int32_t>& head : layer) {
+      ++heads;
+      for (const int32_t position : head) {
+        if (std::cmp_less(position, shares.size())) ++shares[position];
+        if (std::ranges::binary_search(evidence, position)) ++found;
+      }
+    }
+    if (evidence.empty()) continue;
+    explanation.evidence_kept.push_back(found /
+                                        static_cast<double>(layer.size() * evidence.size()));
+  }
+  for (double& share : shares) share /= heads;
+}
+
+Explanation explain_trial(const Plan& plan, const Group& group, const Trial& trial,
+                          const StudyCell& cell) {
+  const Sample& sample = *trial.sample;
+  const Tokenizer& tokenizer = plan.bundle().tokenizer();
+  const auto scored = [&](const Outcome& outcome) {
+    if (!outcome.error.empty()) throw RunError("{}", outcome.error);
+    ScoredAnswer answer;
+    if (sample.continuation.empty()) {
+      answer.text = answer_text(outcome.tokens, trial, tokenizer);
+    }
+    answer.score = plan.config().tasks[group.task]->score(
+        sample, {answer.text, outcome.negative_log_likelihood});
+    return answer;
+  };
+  const std::vector<Outcome> outcomes = answer_again(plan, group, trial, cell);
+  Explanation explanation;
+  explanation.question = sample.question;
+  explanation.answers = sample.answers;
+  explanation.evidence = trial.prompt.evidence;
+  explanation.uncompressed = scored(outcomes[0]);
+  explanation.pressed = scored(outcomes[1]);
+  for (const Token token : trial.prompt.context) {
+    explanation.pieces.push_back(tokenizer.piece(token));
+  }
+  measure_kept(positions_to_show(outcomes[1], trial.prompt.context.size()),
+               plan.bundle().manifest(), explanation);
+  if (outcomes.size() == 2) {
+    explanation.warnings.emplace_back("the sample has no evidence in its context to put back");
+  } else if (outcomes[2].error.empty()) {
+    explanation.restored = scored(outcomes[2]);
+  } else {
+    explanation.warnings.push_back("the evidence could not be put back: " + outcomes[2].error);
+  }
+  return explanation;
+}
+
+}  // namespace
+
+Explanation explain(const ExplainRequest& request) {
+  const Record record = find_record(request);
+  Config config = read_trusted_config(request.folder, request.cell, request.approve);
+  config.machine = resolve_options({.dtype = config.machine.dtype});
+  const StudyCell& cell = find_cell(config, request.cell);
+  const Bundle bundle(resolve_bundle(config.model));
+  const Plan plan(config, bundle);
+  const Group group = find_group(plan, record, cell);
+  const Trial trial = plan.trials(group).front();
+  const Mismatches changes =
+      changes_since(record, planned_line(plan, group, digest_trial(plan, group, trial), cell));
+  if (!changes.empty() && !needs_only_rescoring(changes)) {
+    throw InputError("{}: {} changed since the sample was answered{}", request.folder.string(),
+                     mismatch_names(changes), mismatch_details(changes));
+  }
+  if (plan.passes_limit(trial)) {
+    throw InputError("sample {} passes the model's limit, so it has no uncompressed answer",
+                     request.sample);
+  }
+  Explanation explanation = explain_trial(plan, group, trial, cell);
+  for (std::string& warning :
+       bundle.warnings(trial.positions(), config.sampling.temperature == 0)) {
+    explanation.warnings.push_back(std::move(warning));
+  }
+  if (record.ok() && explanation.pressed.text != record.prediction) {
+    explanation.warnings.push_back(
+        fmt::format(R"(the recorded answer was another: "{}")", record.prediction));
+  }
+  return explanation;
+}
+
+}  // namespace kvbench
