@@ -7,5 +7,5 @@ endforeach()
 string(SHA256 digest "${digests}")
 string(SUBSTRING ${digest} 0 8 digest)
 file(WRITE ${OUTPUT} "#include \"run/build_id.h\"
-const char* kvbench::build_id() { return \"${VERSION}+${digest}\"; }
+const char* kvbench::run::build_id() { return \"${VERSION}+${digest}\"; }
 ")

@@ -4,15 +4,16 @@
 #include "engine/prefill/calibration.h"
 #include "model_options.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct Calibrate {
-  CalibrateRequest request;
+  run::CalibrateRequest request;
   bool no_chat_template = false;
 
   void declare(Options& options) {
-    options.add("PRESS", request.press, fitted_presses(), "What to fit; kvzap's is linear.");
+    options.add("PRESS", request.press, engine::fitted_presses(),
+                "What to fit; kvzap's is linear.");
     options.require();
     declare_model(options, "--model", request.model);
     options.add("--output", request.output, "The folder to write.");
@@ -26,7 +27,7 @@ struct Calibrate {
 
   int run() {
     request.chat_template = !no_chat_template;
-    print_data(calibrate(request) + '\n');
+    print_data(run::calibrate(request) + '\n');
     return kDone;
   }
 };
@@ -37,4 +38,4 @@ const RegisterCommand<Calibrate> kEntry{
     "learned/qfilter"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

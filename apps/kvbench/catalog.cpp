@@ -17,7 +17,7 @@
 #include "run/tools/conformance.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 std::string text_at(const Json& entry, const char* key) { return call_text(entry.at(key)); }
@@ -61,8 +61,8 @@ std::string entry_text(const Json& entry) {
 // In the form of describe_presses.
 Json describe_tasks() {
   Json entries = Json::array();
-  for (const TaskType& type : task_types()) {
-    const std::unique_ptr<Task> task = type.make();
+  for (const tasks::TaskType& type : tasks::task_types()) {
+    const std::unique_ptr<tasks::Task> task = type.make();
     Params params;
     task->declare(params);
     entries.push_back(
@@ -72,7 +72,7 @@ Json describe_tasks() {
 }
 
 Json describe_preset(const std::string& name) {
-  const Preset& preset = find_preset(name);
+  const presses::Preset& preset = presses::find_preset(name);
   std::string summary = fmt::format("Stands for {}, and takes its arguments.", preset.call);
   if (!preset.required.empty()) summary += fmt::format(" {} is required.", preset.required);
   return {{"name", name}, {"summary", summary}, {"parameters", Json::array()}};
@@ -103,19 +103,19 @@ struct Listing {
 };
 
 // A bare name stands for the press's example, and a .py file for that script.
-ConfiguredPress press_to_check(const std::string& name) {
-  if (name.ends_with(".py")) return configure_press({{"name", "script"}, {"path", name}});
-  for (const Json& entry : describe_presses()) {
-    if (entry["name"] == name) return configure_press(entry["example"]);
+presses::ConfiguredPress press_to_check(const std::string& name) {
+  if (name.ends_with(".py")) return presses::configure_press({{"name", "script"}, {"path", name}});
+  for (const Json& entry : presses::describe_presses()) {
+    if (entry["name"] == name) return presses::configure_press(entry["example"]);
   }
-  return parse_press(name);
+  return presses::parse_press(name);
 }
 
 struct Presses : Listing {
   bool markdown = false;
   bool check = false;
-  ModelSource source{"HuggingFaceTB/SmolLM2-135M-Instruct"};
-  ModelOptions machine;
+  model::ModelSource source{"HuggingFaceTB/SmolLM2-135M-Instruct"};
+  model::ModelOptions machine;
 
   void declare(Options& options) {
     declare_listing(options);
@@ -129,19 +129,19 @@ struct Presses : Listing {
 
   [[nodiscard]] int run_checks() const {
     const auto press = name ? std::optional(press_to_check(*name)) : std::nullopt;
-    const Bundle bundle(resolve_bundle(source));
+    const model::Bundle bundle(model::resolve_bundle(source));
     for (const std::string& warning : bundle.warnings(/*positions=*/1)) print_warning(warning);
-    const std::shared_ptr<const Model> model = load_model(bundle, machine);
+    const std::shared_ptr<const model::Model> model = model::load_model(bundle, machine);
     bool passed = true;
-    const auto report = [&](const ConfiguredPress& checked) {
-      const Conformance conformance = check_conformance(*model, checked);
+    const auto report = [&](const presses::ConfiguredPress& checked) {
+      const run::Conformance conformance = run::check_conformance(*model, checked);
       print_data(checked.spec + '\n' + conformance.text());
       passed &= conformance.passed();
     };
     if (press) report(*press);
-    for (const Json& entry : press ? Json::array() : describe_presses()) {
+    for (const Json& entry : press ? Json::array() : presses::describe_presses()) {
       try {
-        report(configure_press(entry["example"]));
+        report(presses::configure_press(entry["example"]));
       } catch (const InputError& error) {
         print_data(fmt::format("{}\n  skipped {}\n", text_at(entry, "example"), error.what()));
       }
@@ -155,16 +155,17 @@ struct Presses : Listing {
     }
     if (check) return run_checks();
     if (markdown) {
-      print_data(press_reference());
+      print_data(presses::press_reference());
       return kDone;
     }
-    if (name) refuse_if_left_out(*name);
-    Json entries = describe_presses();
-    if (name && name->starts_with(kPresetPrefix)) entries.push_back(describe_preset(*name));
+    if (name) presses::refuse_if_left_out(*name);
+    Json entries = presses::describe_presses();
+    if (name && name->starts_with(presses::kPresetPrefix))
+      entries.push_back(describe_preset(*name));
     // A config names this control as a press, but a script that tries every press must not get it.
     if (name || !json) {
       entries.push_back(
-          {{"name", kNoContextPress},
+          {{"name", results::kNoContextPress},
            {"summary", "A control for configs: asks each question without its context."},
            {"takes_budget", false},
            {"parameters", Json::array()}});
@@ -186,4 +187,4 @@ const RegisterCommand<Tasks> kTasks{"tasks", "Lists the tasks, or describes one.
                                     "kvbench tasks ruler"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

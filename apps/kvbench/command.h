@@ -15,7 +15,7 @@
 // A command is a struct with `void declare(Options&)` and `int run()`, in a file of its own:
 //   const RegisterCommand<Tasks> kEntry{"tasks", "Lists the tasks.", "kvbench tasks ruler"};
 // Only command_line.cpp includes the parser, which is slow to compile.
-namespace kvbench {
+namespace kvbench::cli {
 
 enum ExitStatus : uint8_t {
   kDone = 0,
@@ -106,4 +106,4 @@ void print_data(std::string_view text);
 void print_note(std::string_view text);
 void print_warning(std::string_view text);
 
-}  // namespace kvbench
+}  // namespace kvbench::cli

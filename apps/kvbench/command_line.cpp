@@ -17,7 +17,7 @@
 #include "results/format/escape.h"
 #include "run/build_id.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 // What is no JSON number is passed on as text, for the option to refuse by name.
@@ -115,7 +115,7 @@ int dispatch(const std::vector<std::string>& words) {
     return kDone;
   }
   if (name == "--version") {
-    print_data(fmt::format("kvbench {}\n", build_id()));
+    print_data(fmt::format("kvbench {}\n", run::build_id()));
     return kDone;
   }
   std::vector<std::string> names;
@@ -144,11 +144,16 @@ void print_data(std::string_view text) {
   }
 }
 
-void print_note(std::string_view text) { std::fputs((printable(text) + '\n').c_str(), stderr); }
+void print_note(std::string_view text) {
+  std::fputs((results::printable(text) + '\n').c_str(), stderr);
+}
 
 void print_warning(std::string_view text) { print_note(fmt::format("warning: {}", text)); }
 
-int api::run_command_line(int argc, char** argv) {
+}  // namespace kvbench::cli
+
+int kvbench::api::run_command_line(int argc, char** argv) {
+  using namespace cli;
   catch_interrupts();
   // A write that fails should be reported, not end the process.
   std::signal(SIGPIPE, SIG_IGN);
@@ -164,5 +169,3 @@ int api::run_command_line(int argc, char** argv) {
     return fail(error, kRunFailed);
   }
 }
-
-}  // namespace kvbench

@@ -7,20 +7,20 @@
 #include "run/config/config_file.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 using Words = std::vector<std::string>;
 
 Words press_names() {
   Words names;
-  for (const Json& press : describe_presses()) names.push_back(press.at("name"));
+  for (const Json& press : presses::describe_presses()) names.push_back(press.at("name"));
   return names;
 }
 
 Words task_names() {
   Words names;
-  for (const TaskType& type : task_types()) names.emplace_back(type.name);
+  for (const tasks::TaskType& type : tasks::task_types()) names.emplace_back(type.name);
   return names;
 }
 
@@ -33,7 +33,7 @@ Words arguments_of(const Command& command, const Words& before, const std::strin
     if (!entry.name.starts_with('-')) continue;
     flags.push_back(entry.name);
     if (entry.name != before.back()) continue;
-    if (entry.name == "--config") return bundled_configs();
+    if (entry.name == "--config") return run::bundled_configs();
     if (entry.name == "--press") return press_names();
     Words choices;
     for (const Json& choice : entry.schema().value("enum", Json::array())) {
@@ -74,4 +74,4 @@ const RegisterCommand<Complete> kEntry{"complete", "Lists the words that may fol
                                        "kvbench complete -- run --config ru"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

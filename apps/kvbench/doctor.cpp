@@ -5,7 +5,7 @@
 #include "command.h"
 #include "run/build_id.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct Doctor {
@@ -16,14 +16,15 @@ struct Doctor {
   }
 
   [[nodiscard]] int run() const {
-    print_data(fmt::format("{:10}{}\n", "kvbench", build_id()));
-    for (const auto& [subject, fact] : describe_machine()) {
+    print_data(fmt::format("{:10}{}\n", "kvbench", run::build_id()));
+    for (const auto& [subject, fact] : model::describe_machine()) {
       print_data(fmt::format("{:10}{}\n", subject, fact));
     }
     bool all_passed = true;
-    const auto show = [&](const std::string& title, const std::vector<KernelCheck>& checks) {
+    const auto show = [&](const std::string& title,
+                          const std::vector<kernels::KernelCheck>& checks) {
       print_data(fmt::format("\n{:36}{:>10}{:>10}\n", title, "error", "allowed"));
-      for (const KernelCheck& check : checks) {
+      for (const kernels::KernelCheck& check : checks) {
         all_passed &= check.passed();
         print_data(check.fault.empty()
                        ? fmt::format("{:36}{:>10.1e}{:>10.1e}  {}\n", check.name, check.error,
@@ -31,7 +32,7 @@ struct Doctor {
                        : fmt::format("{:56}  FAILED: {}\n", check.name, check.fault));
       }
     };
-    check_device(device, kThoroughRounds, show);
+    model::check_device(device, kernels::kThoroughRounds, show);
     return all_passed ? kDone : kCheckFailed;
   }
 };
@@ -41,4 +42,4 @@ const RegisterCommand<Doctor> kEntry{
     "kvbench doctor --device cpu"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

@@ -10,12 +10,12 @@
 #include "command.h"
 #include "text/chat.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct Explain {
   std::string folder;
-  ExplainRequest request;
+  run::ExplainRequest request;
   std::vector<std::string> trusted;
   bool json = false;
 
@@ -27,7 +27,8 @@ struct Explain {
     options.add("--cell", request.cell, "A cell_id.");
     options.require();
     options.add("--task", request.task, "The task, if several have this sample.");
-    options.add("--protocol", request.protocol, protocol_names(), "The protocol, if several ran.");
+    options.add("--protocol", request.protocol, text::protocol_names(),
+                "The protocol, if several ran.");
     options.add("--trust", trusted,
                 "A script or bundle of the folder's config that may run. May repeat.");
     options.add("--json", json, "Prints the share of heads that kept each token too.");
@@ -59,8 +60,8 @@ struct Explain {
   int run() {
     request.approve = [this](const std::filesystem::path& file) { approve(file); };
     request.folder = folder;
-    const Explanation explanation = explain(request);
-    print_data(json ? dump_json(to_json(explanation)) + '\n' : to_text(explanation));
+    const run::Explanation explanation = run::explain(request);
+    print_data(json ? dump_json(run::to_json(explanation)) + '\n' : run::to_text(explanation));
     for (const std::string& warning : explanation.warnings) print_warning(warning);
     return kDone;
   }
@@ -71,4 +72,4 @@ const RegisterCommand<Explain> kEntry{
     "kvbench explain results/ruler --sample niah_single_2-1024-0 --cell knorm@0.5"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

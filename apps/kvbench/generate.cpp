@@ -8,14 +8,14 @@
 #include "model_options.h"
 #include "results/format/escape.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct Generate {
-  GenerateRequest request;
+  run::GenerateRequest request;
   std::string context_file;
   std::string press = "none";
-  Budget budget;
+  presses::Budget budget;
   std::string protocol = "question_hidden";
   int64_t max_new_tokens = 50;
   bool no_chat_template = false;
@@ -30,7 +30,7 @@ struct Generate {
     options.add("--press", press, "A call such as adakv(snapkv); see `kvbench presses`.");
     options.add("--ratio", budget.ratio, kBelowOne, "The share of the context to evict.");
     options.add("--token-budget", budget.tokens, at_least(1), "Or the entries that a head keeps.");
-    options.add("--protocol", protocol, protocol_names(), "What is compressed.");
+    options.add("--protocol", protocol, text::protocol_names(), "What is compressed.");
     options.add("--max-new-tokens", max_new_tokens, at_least(1), "The longest answer.");
     options.add("--ignore-eos", request.sample.ignore_eos, "Carries on past the end token.");
     options.add("--no-chat-template", no_chat_template, "Does not frame the prompt as a chat.");
@@ -40,17 +40,17 @@ struct Generate {
   }
 
   int run() {
-    request.cell = make_cell(press, budget);
-    request.protocol = parse_protocol(protocol);
+    request.cell = run::make_cell(press, budget);
+    request.protocol = text::parse_protocol(protocol);
     request.chat_template = !no_chat_template;
     request.sample.max_new_tokens = max_new_tokens;
     request.sample.context = read_text(context_file);
-    const Generation generation = generate(request);
+    const run::Generation generation = run::generate(request);
     if (json) {
-      print_data(dump_json(to_json(generation)) + '\n');
+      print_data(dump_json(run::to_json(generation)) + '\n');
     } else {
       const bool on_terminal = isatty(STDOUT_FILENO) != 0;
-      print_data((on_terminal ? printable(generation.text) : generation.text) + '\n');
+      print_data((on_terminal ? results::printable(generation.text) : generation.text) + '\n');
     }
     for (const std::string& warning : generation.outcome.warnings) print_warning(warning);
     return kDone;
@@ -63,4 +63,4 @@ const RegisterCommand<Generate> kEntry{
     "    --question 'What is kvbench?' --press snapkv --ratio 0.5"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

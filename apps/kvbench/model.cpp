@@ -7,11 +7,11 @@
 #include "model/bundle.h"
 #include "model_options.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct Export {
-  ModelSource model;
+  model::ModelSource model;
   std::string output;
   bool force = false;
 
@@ -23,7 +23,7 @@ struct Export {
   }
 
   [[nodiscard]] int run() const {
-    const Bundle bundle = export_bundle(model, output, force);
+    const model::Bundle bundle = model::export_bundle(model, output, force);
     for (const std::string& warning : bundle.warnings(bundle.manifest().context_limit)) {
       print_warning(warning);
     }
@@ -41,7 +41,7 @@ std::string read_with_line_ends(const std::string& file) {
 }
 
 struct Tokenize {
-  ModelSource model;
+  model::ModelSource model;
   std::string file;
 
   void declare(Options& options) {
@@ -52,7 +52,7 @@ struct Tokenize {
 
   [[nodiscard]] int run() const {
     const std::string text = read_with_line_ends(file);
-    const Bundle bundle(resolve_bundle(model));
+    const model::Bundle bundle(model::resolve_bundle(model));
     print_data(fmt::format("[{}]\n", fmt::join(bundle.tokenizer().encode(text), ", ")));
     return kDone;
   }
@@ -66,4 +66,4 @@ const RegisterCommand<Tokenize> kTokenize{
     "kvbench tokenize --model HuggingFaceTB/SmolLM2-135M-Instruct --file README.md"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

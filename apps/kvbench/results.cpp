@@ -16,21 +16,22 @@
 #include "run/sweep/rescore.h"
 #include "run/tools/press_spelling.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 // The runs in a folder above kvpress's are taken as one.
-Study read_folder(const std::string& folder, bool all_cells) {
-  std::vector<Study> studies = read_any_results(folder, peer_scorer(), all_cells);
+results::Study read_folder(const std::string& folder, bool all_cells) {
+  std::vector<results::Study> studies =
+      results::read_any_results(folder, run::peer_scorer(), all_cells);
   if (studies.size() == 1) return std::move(studies.front());
-  Study all = combine(std::move(studies));
+  results::Study all = results::combine(std::move(studies));
   all.name = folder;
   return all;
 }
 
 // A slip of the shell's completion must not cost a run its record.
 void check_output(const std::filesystem::path& path, const OutputKind& kind, bool force) {
-  if (path.filename() == kRecordFile || path.filename() == kResultsFile) {
+  if (path.filename() == results::kRecordFile || path.filename() == results::kResultsFile) {
     throw InputError("{}: this name is kept for a run's results; choose another", path.string());
   }
   if (!force) check_replaceable(path, kind);
@@ -40,7 +41,7 @@ constexpr std::string_view kForceHelp = "Replaces a file that this command did n
 
 struct Sources {
   std::vector<std::string> folders;
-  Subset only;
+  results::Subset only;
   bool all_cells = false;
 
   void declare(Options& options) {
@@ -57,18 +58,19 @@ struct Sources {
     options.add("--all", all_cells, "Also the cells that only earlier configs asked for.");
   }
 
-  [[nodiscard]] Study read() const {
-    std::vector<Study> studies;
+  [[nodiscard]] results::Study read() const {
+    std::vector<results::Study> studies;
     for (const std::string& folder : folders) {
-      std::ranges::move(read_any_results(folder, peer_scorer(), all_cells),
+      std::ranges::move(results::read_any_results(folder, run::peer_scorer(), all_cells),
                         std::back_inserter(studies));
     }
-    confirm_scores(studies);
-    Study study = combine(std::move(studies));
-    if (const auto warning = repetition_warning(study.cells)) study.warnings.push_back(*warning);
-    Subset selection = only;
-    selection.presses = spelled_as_in(study, only.presses);
-    select(selection, study);
+    run::confirm_scores(studies);
+    results::Study study = results::combine(std::move(studies));
+    if (const auto warning = results::repetition_warning(study.cells))
+      study.warnings.push_back(*warning);
+    results::Subset selection = only;
+    selection.presses = run::spelled_as_in(study, only.presses);
+    results::select(selection, study);
     for (const std::string& warning : study.warnings) print_warning(warning);
     return study;
   }
@@ -79,7 +81,7 @@ constexpr std::string_view kMetricHelp =
 
 struct Table {
   Sources sources;
-  TableOptions table;
+  results::TableOptions table;
   std::string rows;
 
   void declare(Options& options) {
@@ -102,16 +104,16 @@ struct Table {
   int run() {
     std::ranges::replace(rows, ',', ' ');
     for (const std::string_view name : split_words(rows)) table.rows.emplace_back(name);
-    const Study study = sources.read();
-    table.against = one_spelled_as_in(study, table.against);
-    print_data(render_table(study, table));
+    const results::Study study = sources.read();
+    table.against = run::one_spelled_as_in(study, table.against);
+    print_data(results::render_table(study, table));
     return kDone;
   }
 };
 
 struct Report {
   Sources sources;
-  ReportOptions report;
+  results::ReportOptions report;
   std::string output;
   bool force = false;
 
@@ -126,12 +128,12 @@ struct Report {
   }
 
   [[nodiscard]] int run() const {
-    check_output(output, report_kind(), force);
-    Study study = sources.read();
-    check_measure(study, report.metric);
+    check_output(output, results::report_kind(), force);
+    results::Study study = sources.read();
+    results::check_measure(study, report.metric);
     study.name = without_folders(study.name);
     for (std::string& warning : study.warnings) warning = without_folders(warning);
-    write_atomically(output, render_report(study, report));
+    write_atomically(output, results::render_report(study, report));
     return kDone;
   }
 };
@@ -163,15 +165,15 @@ struct Plot {
     if (metric != "score" && (kind == "depth" || kind == "kept")) {
       throw InputError("--metric applies only to the figures ratio and bytes");
     }
-    check_output(output, figure_kind(), force);
-    const Study study = sources.read();
-    check_measure(study, metric);
-    Figure figure = make_figure(study, kind, metric);
+    check_output(output, results::figure_kind(), force);
+    const results::Study study = sources.read();
+    results::check_measure(study, metric);
+    results::Figure figure = results::make_figure(study, kind, metric);
     if (figure.panels.empty()) throw InputError("{}: no data for the figure {}", study.name, kind);
     if (!study.complete) figure.title += " (unfinished run)";
     figure.title = title.value_or(figure.title);
-    std::string drawn = draw_figures({figure}, ending.substr(1)).front();
-    if (ending == ".svg") drawn += kSvgMark;
+    std::string drawn = results::draw_figures({figure}, ending.substr(1)).front();
+    if (ending == ".svg") drawn += results::kSvgMark;
     write_atomically(output, drawn);
     return kDone;
   }
@@ -180,7 +182,7 @@ struct Plot {
 struct Compare {
   std::string base;
   std::string fresh;
-  Gate gate;
+  results::Gate gate;
   std::string format = "text";
   std::optional<std::string> junit;
   std::optional<std::string> summary;
@@ -207,19 +209,20 @@ struct Compare {
     if (junit && junit == summary) {
       throw InputError("{}: --junit and --summary each need a file of their own", *junit);
     }
-    if (junit) check_output(*junit, junit_kind(), force);
-    if (summary) check_output(*summary, markdown_comparison_kind(), force);
-    std::vector<Study> both;
+    if (junit) check_output(*junit, results::junit_kind(), force);
+    if (summary) check_output(*summary, results::markdown_comparison_kind(), force);
+    std::vector<results::Study> both;
     for (const std::string& folder : {base, fresh})
       both.push_back(read_folder(folder, /*all_cells=*/false));
-    confirm_scores(both);
-    for (const Study& study : both) {
+    run::confirm_scores(both);
+    for (const results::Study& study : both) {
       for (const std::string& warning : study.warnings) print_warning(study.name + ": " + warning);
     }
-    const Comparison comparison = compare(both[0], both[1], gate);
-    if (junit) write_atomically(*junit, comparison_junit(comparison));
-    if (summary) write_atomically(*summary, comparison_markdown(comparison));
-    print_data(format == "text" ? comparison_text(comparison) : comparison_markdown(comparison));
+    const results::Comparison comparison = results::compare(both[0], both[1], gate);
+    if (junit) write_atomically(*junit, results::comparison_junit(comparison));
+    if (summary) write_atomically(*summary, results::comparison_markdown(comparison));
+    print_data(format == "text" ? results::comparison_text(comparison)
+                                : results::comparison_markdown(comparison));
     return comparison.failed() > 0 ? kCheckFailed : kDone;
   }
 };
@@ -236,4 +239,4 @@ const RegisterCommand<Compare> kCompare{
     "kvbench compare results/before results/after --max-drop 5 --junit gate.xml"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

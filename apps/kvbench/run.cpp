@@ -15,7 +15,7 @@
 #include "run/tools/estimate.h"
 #include "study_options.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -26,18 +26,18 @@ int report_errors(int64_t errors) {
   return kRunFailed;
 }
 
-void print_study(const Study& study, bool json) {
-  print_data(render_table(study, {.format = json ? "json" : "text"}));
+void print_study(const results::Study& study, bool json) {
+  print_data(results::render_table(study, {.format = json ? "json" : "text"}));
   for (const std::string& warning : study.warnings) print_warning(warning);
 }
 
 int merge_and_print(const std::vector<fs::path>& sources, const fs::path& output, bool fresh,
                     bool json) {
-  const Merged merged = merge_shards(sources, output, fresh);
+  const results::Merged merged = results::merge_shards(sources, output, fresh);
   for (const std::string& notice : merged.notices) print_note(notice);
   print_study(merged.study, json);
   int64_t errors = 0;
-  for (const CellResults& cell : merged.study.cells) errors += cell.errors;
+  for (const results::CellResults& cell : merged.study.cells) errors += cell.errors;
   if (merged.study.complete) return report_errors(errors);
   print_note("error: the study is not complete; run those shards, and merge again");
   return kCheckFailed;
@@ -61,17 +61,17 @@ struct Run {
   }
 
   [[nodiscard]] int run() const {
-    Config config = study.load();
+    run::Config config = study.load();
     if (!devices.empty()) return run_on_devices(config);
-    RunOptions options{.fresh = fresh, .note = print_note};
-    if (!shard.empty()) options.shard = take_shard(shard, config);
+    run::RunOptions options{.fresh = fresh, .note = print_note};
+    if (!shard.empty()) options.shard = run::take_shard(shard, config);
     if (dry_run) {
-      const RunEstimate estimate = estimate_run(std::move(config), options);
-      print_data(json ? dump_json(to_json(estimate)) + '\n' : to_text(estimate));
+      const run::RunEstimate estimate = run::estimate_run(std::move(config), options);
+      print_data(json ? dump_json(run::to_json(estimate)) + '\n' : to_text(estimate));
       for (const std::string& warning : estimate.warnings) print_warning(warning);
       return kDone;
     }
-    const RunResult result = run_study(std::move(config), options);
+    const run::RunResult result = run::run_study(std::move(config), options);
     // A part's scores would be taken for the study's.
     if (options.shard) {
       print_note(fmt::format("{} has ended; kvbench merge joins the shards", result.study.name));
@@ -81,7 +81,7 @@ struct Run {
     return report_errors(result.errors);
   }
 
-  [[nodiscard]] std::vector<std::string> command_for(Shard part, const std::string& device,
+  [[nodiscard]] std::vector<std::string> command_for(results::Shard part, const std::string& device,
                                                      const std::string& output) const {
     std::vector<std::string> words{fs::read_symlink("/proc/self/exe"), "run",
                                    "--config=" + study.config.file, "--output=" + output,
@@ -92,16 +92,16 @@ struct Run {
     return words;
   }
 
-  [[nodiscard]] int run_on_devices(const Config& config) const {
+  [[nodiscard]] int run_on_devices(const run::Config& config) const {
     if (!shard.empty() || dry_run) {
       throw InputError("--devices makes its own shards, and takes neither --shard nor --dry-run");
     }
-    const std::vector<std::string> names = parse_devices(devices);
-    if (!fresh) check_results_folder(config.output);
+    const std::vector<std::string> names = run::parse_devices(devices);
+    if (!fresh) results::check_results_folder(config.output);
     setenv("TERM", "dumb", /*overwrite=*/1);  // their progress bars would overwrite each other
     std::list<Child> children;
     std::vector<fs::path> folders;
-    for (Shard part{0, std::ssize(names)}; part.index < part.count; ++part.index) {
+    for (results::Shard part{0, std::ssize(names)}; part.index < part.count; ++part.index) {
       children.emplace_back(command_for(part, names[part.index], config.output));
       folders.push_back(fs::path(config.output) / part.name());
     }
@@ -118,7 +118,8 @@ struct Run {
     }
     if (status == kInterrupted) throw Interrupted();
     if (status == kBadInput) return status;
-    std::erase_if(folders, [](const fs::path& part) { return !fs::exists(part / kResultsFile); });
+    std::erase_if(folders,
+                  [](const fs::path& part) { return !fs::exists(part / results::kResultsFile); });
     if (folders.empty()) return status;
     return std::max(status, merge_and_print(folders, config.output, fresh, json));
   }
@@ -151,4 +152,4 @@ const RegisterCommand<Merge> kMerge{"merge", "Joins the shards of a study, and p
                                     "kvbench merge results/ruler"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

@@ -3,11 +3,11 @@
 #include "run/sweep/rescore.h"
 #include "tasks/scoring/metrics.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct Score {
-  Rescoring request;
+  run::Rescoring request;
   bool json = false;
 
   void declare(Options& options) {
@@ -21,7 +21,7 @@ struct Score {
     options.add("--cell", request.cell, "Scores only this cell or method.");
     options.add("--variant", request.variant, Choices{"kvpress", "official"},
                 "Whose scorer. By default that of the predictions, or else the task's.");
-    options.add("--metric", request.metric, metric_choices(), "For the task jsonl.");
+    options.add("--metric", request.metric, tasks::metric_choices(), "For the task jsonl.");
     options.add("--prediction-column", request.prediction_column,
                 "The column with the model's output, if it has an unusual name.");
     options.add("--answer-column", request.answer_column, "The same for the gold answers.");
@@ -29,10 +29,10 @@ struct Score {
   }
 
   [[nodiscard]] int run() const {
-    const Predictions predictions = rescore(request);
+    const results::Predictions predictions = run::rescore(request);
     for (const std::string& warning : predictions.warnings) print_warning(warning);
-    const std::vector<PeerScores> scores = sum_scores(predictions.records);
-    print_data(json ? scores_json(scores) : scores_text(scores));
+    const std::vector<results::PeerScores> scores = results::sum_scores(predictions.records);
+    print_data(json ? results::scores_json(scores) : results::scores_text(scores));
     return kDone;
   }
 };
@@ -41,4 +41,4 @@ const RegisterCommand<Score> kEntry{"score", "Scores another tool's predictions,
                                     "kvbench score predictions.csv --task ruler --json"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

@@ -16,12 +16,12 @@
 #include "study_options.h"
 #include "tasks/rows.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 namespace {
 
 struct BenchCommand {
   StudyOptions study;
-  BenchOptions bench{.note = print_note};
+  run::BenchOptions bench{.note = print_note};
   bool json = false;
 
   void declare(Options& options) {
@@ -35,10 +35,10 @@ struct BenchCommand {
   }
 
   [[nodiscard]] int run() const {
-    const Bench done = run_bench(study.load(), bench);
-    print_data(json ? done.text : to_text(speed_sheet(done.speeds)));
+    const run::Bench done = run::run_bench(study.load(), bench);
+    print_data(json ? done.text : results::to_text(results::speed_sheet(done.speeds)));
     int status = kDone;
-    for (const Speed& speed : done.speeds) {
+    for (const results::Speed& speed : done.speeds) {
       if (speed.error.empty()) continue;
       print_note(
           fmt::format("error: {} on {}: {}", speed.cell.cell_id, speed.sample_id, speed.error));
@@ -49,9 +49,9 @@ struct BenchCommand {
 };
 
 // A slip of the shell's completion must not replace what the study is made from, or a record.
-void check_not_an_input(const Config& study, const std::filesystem::path& output) {
+void check_not_an_input(const run::Config& study, const std::filesystem::path& output) {
   std::vector<std::string> inputs{study.file, study.model.name};
-  for (const ConfiguredTask& task : study.tasks) {
+  for (const tasks::ConfiguredTask& task : study.tasks) {
     for (const char* key : {"path", "source"}) {
       const Json path = task.resolved().value(key, Json());
       if (path.is_string()) inputs.push_back(path.get<std::string>());
@@ -62,8 +62,8 @@ void check_not_an_input(const Config& study, const std::filesystem::path& output
     if (!std::filesystem::equivalent(input, output, absent)) continue;
     throw InputError("{}: the config reads this file; choose another --output", output.string());
   }
-  if (output.filename() == kRecordFile || output.filename() == kResultsFile ||
-      output.filename() == kBenchFile) {
+  if (output.filename() == results::kRecordFile || output.filename() == results::kResultsFile ||
+      output.filename() == results::kBenchFile) {
     throw InputError("{}: this name is kept for a run's results; choose another", output.string());
   }
 }
@@ -96,16 +96,16 @@ struct Dataset {
   }
 
   [[nodiscard]] int run() const {
-    const Config study = load_config(config.file, config.settings);
+    const run::Config study = run::load_config(config.file, config.settings);
     check_not_an_input(study, output);
     if (!force) check_replaceable(output, {"a file of samples", is_dataset_output});
-    const Bundle bundle(resolve_bundle(study.model));
+    const model::Bundle bundle(model::resolve_bundle(study.model));
     AtomicFile file(output);
     for (size_t task = 0; task < study.tasks.size(); ++task) {
-      const std::unique_ptr<Samples> samples = make_samples(study, task, bundle);
+      const std::unique_ptr<tasks::Samples> samples = run::make_samples(study, task, bundle);
       for (int64_t index = 0; index < samples->size(); ++index) {
         check_interrupt();
-        file.write(dump_json(sample_to_row(samples->at(index))) + '\n');
+        file.write(dump_json(tasks::sample_to_row(samples->at(index))) + '\n');
       }
     }
     file.commit();
@@ -117,7 +117,7 @@ struct Schema {
   static void declare(Options& /*options*/) {}
 
   static int run() {
-    print_data(dump_json(config_schema(), 2) + '\n');
+    print_data(dump_json(run::config_schema(), 2) + '\n');
     return kDone;
   }
 };
@@ -131,4 +131,4 @@ const RegisterCommand<Schema> kSchema{"schema", "Prints the JSON Schema of confi
                                       "kvbench schema > config.schema.json"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::cli

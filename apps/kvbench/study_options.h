@@ -6,7 +6,7 @@
 #include "command.h"
 #include "run/config/config_file.h"
 
-namespace kvbench {
+namespace kvbench::cli {
 
 struct ConfigOptions {
   std::string file;
@@ -29,11 +29,11 @@ struct StudyOptions {
     options.add("--output", output, "The results folder, in place of the config's.");
   }
 
-  [[nodiscard]] Config load() const {
-    Config study = load_config(config.file, config.settings);
+  [[nodiscard]] run::Config load() const {
+    run::Config study = run::load_config(config.file, config.settings);
     if (!output.empty()) study.output = output;
     return study;
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::cli

@@ -15,12 +15,13 @@ using Parameters = std::map<std::string, double>;
 
 class LayerInputs final : public api::ScoreInputs {
  public:
-  LayerInputs(LayerView& layer, const Choices& inputs, const Parameters& parameters, uint64_t seed)
+  LayerInputs(presses::LayerView& layer, const Choices& inputs, const Parameters& parameters,
+              uint64_t seed)
       : layer_(&layer), inputs_(&inputs), parameters_(&parameters), seed_(seed) {}
 
   [[nodiscard]] Tensor tensor(const std::string& name) const override {
     if (std::ranges::count(*inputs_, name) == 0) throw RunError("{} is not among its inputs", name);
-    return tensor_input(name, *layer_);
+    return presses::tensor_input(name, *layer_);
   }
   [[nodiscard]] double parameter(const std::string& name) const override {
     if (!parameters_->contains(name)) throw RunError("{} is not among its parameters", name);
@@ -31,34 +32,34 @@ class LayerInputs final : public api::ScoreInputs {
   [[nodiscard]] uint64_t seed() const override { return seed_; }
 
  private:
-  LayerView* layer_;
+  presses::LayerView* layer_;
   const Choices* inputs_;
   const Parameters* parameters_;
   uint64_t seed_;
 };
 
-class LinkedPress : public Scorer {
+class LinkedPress : public presses::Scorer {
  public:
   explicit LinkedPress(api::ScorePress declared) : declared_(std::move(declared)) {}
 
-  void declare(PressParams& params) override {
+  void declare(presses::PressParams& params) override {
     for (auto& [name, value] : declared_.parameters) {
       params.add(name, value, Range{}, "It is a parameter of the press.");
     }
   }
 
   [[nodiscard]] bool reads_queries() const override {
-    return std::ranges::any_of(declared_.inputs, needs_queries);
+    return std::ranges::any_of(declared_.inputs, presses::needs_queries);
   }
   [[nodiscard]] bool reads_hidden() const override {
     return std::ranges::count(declared_.inputs, "hidden") > 0;
   }
 
-  Scores score(LayerView& layer) const override {
+  presses::Scores score(presses::LayerView& layer) const override {
     const LayerInputs inputs(layer, declared_.inputs, declared_.parameters,
                              layer.random(*this).next());
     try {
-      return to_scores(declared_.score(inputs), layer);
+      return presses::to_scores(declared_.score(inputs), layer);
     } catch (const Interrupted&) {
       throw;
     } catch (const c10::Error&) {
@@ -74,17 +75,19 @@ class LinkedPress : public Scorer {
 
 // Empty if it has none.
 std::string fault_of(const api::ScorePress& press) {
-  if (!is_plain_word(press.name)) return "the name must be one word that starts with a letter";
-  if (press_registry().contains(press.name) || press.name == kNoContextPress) {
+  if (!presses::is_plain_word(press.name))
+    return "the name must be one word that starts with a letter";
+  if (presses::press_registry().contains(press.name) || press.name == results::kNoContextPress) {
     return "the name is taken";
   }
   if (!press.score) return "it has no score function";
-  const Choices known = tensor_input_names();
+  const Choices known = presses::tensor_input_names();
   for (const std::string& input : press.inputs) {
     if (std::ranges::count(known, input) == 0) return unknown_name("input", input, known);
   }
   for (const auto& [name, value] : press.parameters) {
-    if (!is_plain_word(name) || is_reserved_key(name)) return "no parameter can be called " + name;
+    if (!presses::is_plain_word(name) || presses::is_reserved_key(name))
+      return "no parameter can be called " + name;
     if (!std::isfinite(value)) return fmt::format("the default of {} must be finite", name);
   }
   return "";
@@ -96,10 +99,10 @@ void api::register_press(ScorePress press) {
   if (const std::string fault = fault_of(press); !fault.empty()) {
     throw std::invalid_argument(fmt::format("press {:?}: {}", press.name, fault));
   }
-  PressInfo info{.name = press.name, .summary = press.summary, .revision = press.revision};
+  presses::PressInfo info{.name = press.name, .summary = press.summary, .revision = press.revision};
   info.create = [press = std::move(press)] { return std::make_unique<LinkedPress>(press); };
   const std::string name = info.name;
-  press_registry().emplace(name, std::move(info));
+  presses::press_registry().emplace(name, std::move(info));
 }
 
 }  // namespace kvbench

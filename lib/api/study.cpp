@@ -9,16 +9,16 @@
 
 namespace kvbench {
 
-std::string api::version() { return build_id(); }
+std::string api::version() { return run::build_id(); }
 
 std::string api::run_study(const StudyRequest& request) {
-  RunOptions options{.fresh = request.fresh, .note = request.note};
+  run::RunOptions options{.fresh = request.fresh, .note = request.note};
   if (!options.note) options.note = [](std::string_view) {};
   try {
-    Config config = load_config(request.config, request.settings);
+    run::Config config = run::load_config(request.config, request.settings);
     if (!request.output.empty()) config.output = request.output;
-    const std::filesystem::path results = options.folder(config) / kResultsFile;
-    kvbench::run_study(std::move(config), options);
+    const std::filesystem::path results = options.folder(config) / results::kResultsFile;
+    run::run_study(std::move(config), options);
     return read_text(results);
   } catch (const InputError& error) {
     throw std::invalid_argument(error.what());

@@ -4,7 +4,7 @@
 
 #include "kernels/rows.h"
 
-namespace kvbench {
+namespace kvbench::cache {
 namespace {
 
 using Sharing = Quantization::Sharing;
@@ -34,7 +34,7 @@ class QuantizedStore final : public RowStore {
   }
 
   [[nodiscard]] Tensor read() const override {
-    Tensor rows = dequantize(codes_, ranges_).to(exact_.scalar_type());
+    Tensor rows = kernels::dequantize(codes_, ranges_).to(exact_.scalar_type());
     std::vector<int64_t> from;
     std::vector<int64_t> to;
     const std::span<int32_t> id = ids();
@@ -43,34 +43,35 @@ class QuantizedStore final : public RowStore {
       from.push_back(exact_row(id[slot]));
       to.push_back(slot);
     }
-    copy_rows(exact_, from, rows, to);
+    kernels::copy_rows(exact_, from, rows, to);
     return rows;
   }
 
-  void write(const Tensor& rows, Indices from, const Targets& slots, RowMoves& /*moves*/) override {
+  void write(const Tensor& rows, kernels::Indices from, const kernels::Targets& slots,
+             kernels::RowMoves& /*moves*/) override {
     int64_t row = exact_.size(0);
     for (const int64_t slot : slots.on_host()) ids()[slot] = exact_id(row++);
     exact_ = at::cat({exact_, rows.index_select(0, to_tensor(from, rows.device()))});
   }
 
-  void move(Indices from, const Targets& to, RowMoves& moves) override {
+  void move(kernels::Indices from, const kernels::Targets& to, kernels::RowMoves& moves) override {
     moves.add(codes_, from, codes_, to);
-    copy_rows(ranges_.ids, from, ranges_.ids, to.on_host());
+    kernels::copy_rows(ranges_.ids, from, ranges_.ids, to.on_host());
   }
 
-  [[nodiscard]] std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
+  [[nodiscard]] std::unique_ptr<RowStore> rearranged(kernels::Indices from, kernels::Indices to,
                                                      int64_t slots) const override {
     auto store = std::make_unique<QuantizedStore>(*this);
     store->codes_ = rearrange(codes_, from, to, slots);
     store->ranges_.ids = at::full({slots}, kEmpty, at::kInt);
-    copy_rows(ranges_.ids, from, store->ranges_.ids, to);
+    kernels::copy_rows(ranges_.ids, from, store->ranges_.ids, to);
     return store;
   }
 
-  void settle(std::span<const HeadSpan> heads) override {
+  void settle(std::span<const kernels::HeadSpan> heads) override {
     std::vector<int64_t> slots;
     std::vector<int64_t> groups;
-    for (const HeadSpan& head : heads) {
+    for (const kernels::HeadSpan& head : heads) {
       const std::vector<int64_t> due = due_slots(head);
       const bool by_channel = format_.sharing == Sharing::kChannel;
       const bool continues = format_.sharing != Sharing::kSlot && !groups.empty();
@@ -95,7 +96,7 @@ class QuantizedStore final : public RowStore {
   }
 
   // A head's exact slots that are old enough, oldest first.
-  [[nodiscard]] std::vector<int64_t> due_slots(HeadSpan head) const {
+  [[nodiscard]] std::vector<int64_t> due_slots(kernels::HeadSpan head) const {
     std::vector<int64_t> slots;
     const std::span<int32_t> id = ids();
     for (int64_t slot = head.start; slot < head.start + head.length; ++slot) {
@@ -132,20 +133,20 @@ class QuantizedStore final : public RowStore {
     const Tensor ranges = at::stack({low, step}, 1).to(format_.range_type);
 
     // Codes are chosen against the range as it is stored, whose step may have become 0.
-    const Tensor codes = kvbench::quantize(values.flatten(1),
+    const Tensor codes = kernels::quantize(values.flatten(1),
                                            {to_tensor(groups).to(at::kInt), ranges, format_.bits});
-    copy_rows(codes, count_up(slots.size()), codes_, slots);
+    kernels::copy_rows(codes, count_up(slots.size()), codes_, slots);
     ranges_.table = at::cat({ranges_.table, ranges});
   }
 
   // Frees the ranges and exact rows that no entry refers to.
-  void drop_unused(std::span<const HeadSpan> heads) {
+  void drop_unused(std::span<const kernels::HeadSpan> heads) {
     const std::span<int32_t> id = ids();
     std::vector<int32_t> new_ids(id.size(), kEmpty);
     std::vector<int32_t> new_range(ranges_.table.size(0), kEmpty);
     std::vector<int64_t> ranges;
     std::vector<int64_t> exact_slots;
-    for (const HeadSpan& head : heads) {
+    for (const kernels::HeadSpan& head : heads) {
       for (int64_t slot = head.start; slot < head.start + head.length; ++slot) {
         if (id[slot] < kEmpty) {
           exact_slots.push_back(slot);
@@ -171,7 +172,7 @@ class QuantizedStore final : public RowStore {
 
   Quantization format_;
   Tensor codes_;
-  CodeRanges ranges_;
+  kernels::CodeRanges ranges_;
   Tensor exact_;  // the rows that are not quantised yet, each head's in order of arrival
 };
 
@@ -181,4 +182,4 @@ std::unique_ptr<RowStore> make_quantized_store(const Tensor& rows, const Quantiz
   return std::make_unique<QuantizedStore>(rows, format);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::cache

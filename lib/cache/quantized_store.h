@@ -2,7 +2,7 @@
 
 #include "cache/row_store.h"
 
-namespace kvbench {
+namespace kvbench::cache {
 
 // Which numbers share a range, and which rows stay exact.
 struct Quantization {
@@ -22,4 +22,4 @@ struct Quantization {
 // Takes rows [slots, head_dim] as just written. Each is quantised once, in RowStore::settle.
 std::unique_ptr<RowStore> make_quantized_store(const Tensor& rows, const Quantization& format);
 
-}  // namespace kvbench
+}  // namespace kvbench::cache

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace kvbench {
+namespace kvbench::cache {
 namespace {
 
 constexpr int32_t kSparePosition = std::numeric_limits<int32_t>::max();
@@ -13,7 +13,7 @@ int64_t grown_capacity(int64_t length, int64_t wanted) {
   return length == 0 ? wanted + 32 : length + std::max<int64_t>(16, length / 16);
 }
 
-std::vector<int64_t> marked_slots(const bool* marks, HeadSpan head) {
+std::vector<int64_t> marked_slots(const bool* marks, kernels::HeadSpan head) {
   std::vector<int64_t> slots;
   for (int64_t index = 0; index < head.length; ++index) {
     if (marks[index]) slots.push_back(head.start + index);
@@ -23,13 +23,13 @@ std::vector<int64_t> marked_slots(const bool* marks, HeadSpan head) {
 
 }  // namespace
 
-RaggedCache::RaggedCache(const KeyValues& entries)
+RaggedCache::RaggedCache(const kernels::KeyValues& entries)
     : keys_(std::make_unique<ExactStore>(entries.keys)),
       values_(std::make_unique<ExactStore>(entries.values)),
       positions_(entries.positions),
       heads_(entries.heads) {}
 
-RaggedCache RaggedCache::gathered(const SlotLists& slots, Indices capacities) const {
+RaggedCache RaggedCache::gathered(const SlotLists& slots, kernels::Indices capacities) const {
   TORCH_CHECK(!key_channels_.defined(), "a cache with narrow keys can only be read");
   RaggedCache result;
   std::vector<int64_t> from;
@@ -45,7 +45,7 @@ RaggedCache RaggedCache::gathered(const SlotLists& slots, Indices capacities) co
   result.keys_ = keys_->rearranged(from, to, start);
   result.values_ = values_->rearranged(from, to, start);
   result.positions_ = positions_.new_full({start}, kSparePosition);
-  copy_rows(positions_, from, result.positions_, to);
+  kernels::copy_rows(positions_, from, result.positions_, to);
   if (state_.defined()) result.state_ = rearrange(state_, from, to, start);
   result.growth_limit_ = growth_limit_;
   return result;
@@ -80,14 +80,14 @@ int64_t RaggedCache::capacity(int64_t head) const {
   return (head + 1 < head_count() ? heads_[head + 1].start : slots()) - heads_[head].start;
 }
 
-void RaggedCache::reserve(Indices lengths) {
+void RaggedCache::reserve(kernels::Indices lengths) {
   bool fits = true;
   for (int64_t head = 0; head < head_count(); ++head) fits &= lengths[head] <= capacity(head);
   if (fits) return;
   SlotLists slots;
   std::vector<int64_t> capacities;
   for (int64_t head = 0; head < head_count(); ++head) {
-    const HeadSpan span = heads_[head];
+    const kernels::HeadSpan span = heads_[head];
     slots.emplace_back(span.length);
     std::iota(slots.back().begin(), slots.back().end(), span.start);
     const int64_t roomy = std::min(growth_limit_, grown_capacity(span.length, lengths[head]));
@@ -98,11 +98,11 @@ void RaggedCache::reserve(Indices lengths) {
 
 std::vector<int64_t> RaggedCache::lengths() const {
   std::vector<int64_t> lengths(heads_.size());
-  std::ranges::transform(heads_, lengths.begin(), &HeadSpan::length);
+  std::ranges::transform(heads_, lengths.begin(), &kernels::HeadSpan::length);
   return lengths;
 }
 
-void RaggedCache::lengthen(Indices first_indices, int64_t count) {
+void RaggedCache::lengthen(kernels::Indices first_indices, int64_t count) {
   std::vector<int64_t> wanted = lengths();
   for (int64_t head = 0; head < head_count(); ++head) {
     TORCH_CHECK(first_indices[head] <= wanted[head], "a write would leave a gap");
@@ -113,8 +113,8 @@ void RaggedCache::lengthen(Indices first_indices, int64_t count) {
   for (int64_t head = 0; head < head_count(); ++head) heads_[head].length = wanted[head];
 }
 
-void RaggedCache::write(const NewEntries& entries, const Targets& first_indices,
-                        RowMoves* deferred) {
+void RaggedCache::write(const NewEntries& entries, const kernels::Targets& first_indices,
+                        kernels::RowMoves* deferred) {
   const int64_t kv_heads = entries.keys.size(1);
   std::vector<int64_t> from;
   std::vector<int64_t> slots;
@@ -127,9 +127,9 @@ void RaggedCache::write(const NewEntries& entries, const Targets& first_indices,
       position_rows.push_back(entries.first_row + token);
     }
   }
-  const Targets to{slots, first_indices.shifts, first_indices.reach};
-  RowMoves own;
-  RowMoves& moves = deferred == nullptr ? own : *deferred;
+  const kernels::Targets to{slots, first_indices.shifts, first_indices.reach};
+  kernels::RowMoves own;
+  kernels::RowMoves& moves = deferred == nullptr ? own : *deferred;
   keys_->write(entries.keys.flatten(0, 1), from, to, moves);
   values_->write(entries.values.flatten(0, 1), from, to, moves);
   moves.add(entries.positions, position_rows, positions_, to);
@@ -147,7 +147,7 @@ void RaggedCache::append(const NewEntries& entries) {
   write(entries, {ends}, entries.deferred);
 }
 
-void RaggedCache::place(const NewEntries& token, Indices indices) {
+void RaggedCache::place(const NewEntries& token, kernels::Indices indices) {
   TORCH_CHECK(token.count == 1 && indices.size() == heads_.size(), "place takes one token");
   lengthen(indices, 1);
   write(token, {indices}, nullptr);
@@ -162,7 +162,7 @@ void RaggedCache::remove(const Tensor& indices) {
   const int64_t length = longest_head();
   std::vector<int64_t> lasts;
   std::vector<int64_t> starts;
-  for (HeadSpan& head : heads_) {
+  for (kernels::HeadSpan& head : heads_) {
     TORCH_CHECK(head.length == length && length > 0, "the heads differ in length, or are empty");
     lasts.push_back(head.start + --head.length);
     starts.push_back(head.start);
@@ -170,8 +170,8 @@ void RaggedCache::remove(const Tensor& indices) {
   move_entries(lasts, {starts, indices, length});
 }
 
-void RaggedCache::move_entries(Indices from, const Targets& to) {
-  RowMoves moves;
+void RaggedCache::move_entries(kernels::Indices from, const kernels::Targets& to) {
+  kernels::RowMoves moves;
   keys_->move(from, to, moves);
   values_->move(from, to, moves);
   moves.add(positions_, from, positions_, to);
@@ -189,14 +189,14 @@ int64_t RaggedCache::room() const {
 
 void RaggedCache::extend() {
   TORCH_CHECK(room() > 0, "no slot is spare");
-  for (HeadSpan& head : heads_) ++head.length;
+  for (kernels::HeadSpan& head : heads_) ++head.length;
 }
 
 void RaggedCache::retain(const Tensor& kept) {
   TORCH_CHECK(kept.numel() == slots(), "retain takes one flag for each slot");
   const Tensor marks = kept.cpu().contiguous();
   SlotLists slots;
-  for (const HeadSpan& head : heads_) {
+  for (const kernels::HeadSpan& head : heads_) {
     slots.push_back(marked_slots(marks.data_ptr<bool>() + head.start, head));
   }
   *this = gathered(slots, {});
@@ -207,7 +207,7 @@ void RaggedCache::discard(const Tensor& marked) {
   const bool* is_marked = marks.data_ptr<bool>();
   std::vector<int64_t> lasts;
   std::vector<int64_t> holes;
-  for (HeadSpan& head : heads_) {
+  for (kernels::HeadSpan& head : heads_) {
     int64_t end = head.start + head.length;
     for (const int64_t hole : marked_slots(is_marked + head.start, head)) {
       while (end > hole && is_marked[end - 1]) --end;
@@ -223,7 +223,7 @@ void RaggedCache::discard(const Tensor& marked) {
 void RaggedCache::set_values(const Tensor& rows) {
   std::vector<int64_t> all(slots());
   std::iota(all.begin(), all.end(), 0);
-  RowMoves moves;
+  kernels::RowMoves moves;
   values_->write(rows.contiguous(), all, {all}, moves);
   moves.run();
 }
@@ -254,13 +254,13 @@ void RaggedCache::settle() {
   values_->settle(heads_);
 }
 
-KeyValues RaggedCache::read() const {
+kernels::KeyValues RaggedCache::read() const {
   const Tensor values = values_->read();
   return {whole_keys(values.size(1)), values, positions_, heads_};
 }
 
 int64_t RaggedCache::longest_head() const {
-  return std::ranges::max(heads_, {}, &HeadSpan::length).length;
+  return std::ranges::max(heads_, {}, &kernels::HeadSpan::length).length;
 }
 
 Tensor RaggedCache::of_head(const Tensor& by_slot, int64_t head) const {
@@ -279,7 +279,7 @@ Tensor RaggedCache::held(int64_t limit) const {
   Tensor marks = at::zeros({head_count(), limit}, at::kBool);
   const std::vector<int32_t> position = to_vector<int32_t>(positions_);
   bool* row = marks.data_ptr<bool>();
-  for (const HeadSpan& head : heads_) {
+  for (const kernels::HeadSpan& head : heads_) {
     for (int64_t slot = head.start; slot < head.start + head.length; ++slot) {
       if (position[slot] < limit) row[position[slot]] = true;
     }
@@ -293,4 +293,4 @@ int64_t RaggedCache::bytes() const {
          allocated_bytes(key_channels_) + head_count() * kHeadBytes;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::cache

@@ -7,7 +7,7 @@
 #include "cache/quantized_store.h"
 #include "cache/row_store.h"
 
-namespace kvbench {
+namespace kvbench::cache {
 
 // Consecutive tokens of one sequence, as a run of rows in a batch's keys and values.
 struct NewEntries {
@@ -18,7 +18,7 @@ struct NewEntries {
   int64_t count = 0;
   int64_t first_position = 0;
   // If given, append leaves its copies there, so that one launch serves the whole batch.
-  RowMoves* deferred = nullptr;
+  kernels::RowMoves* deferred = nullptr;
   // int64 [1] on the device, while a step is recorded: how often it has been done before. The token
   // goes that far past each head's end, and counts only after RaggedCache::extend.
   Tensor step{};
@@ -35,7 +35,7 @@ struct StorageFormat {
 class RaggedCache {
  public:
   // Takes the tensors over without a copy.
-  explicit RaggedCache(const KeyValues& entries);
+  explicit RaggedCache(const kernels::KeyValues& entries);
 
   // A copy, allocated to size, of the entries that `kept` marks: bool [heads or a multiple,
   // length]. `state`, if defined, is [as many heads, length, width]. All heads are equally long.
@@ -46,11 +46,11 @@ class RaggedCache {
   static constexpr int64_t entry_bytes(int64_t head_dim, int64_t element_bytes) {
     return 2 * head_dim * element_bytes + int64_t{sizeof(int32_t)};
   }
-  static constexpr int64_t kHeadBytes = sizeof(HeadSpan);
+  static constexpr int64_t kHeadBytes = sizeof(kernels::HeadSpan);
 
   void append(const NewEntries& entries);
   // Puts one token at an index of each head: over an entry, at the end, or with kSkip nowhere.
-  void place(const NewEntries& token, Indices indices);
+  void place(const NewEntries& token, kernels::Indices indices);
   static constexpr int64_t kSkip = -1;
   // These two take int64 [heads] on the device, and do not wait for it. The heads are equally long.
   void overwrite(const NewEntries& token, const Tensor& indices);
@@ -80,8 +80,8 @@ class RaggedCache {
   // Call after each pass's attention.
   void settle();
 
-  [[nodiscard]] KeyValues read() const;
-  [[nodiscard]] const std::vector<HeadSpan>& heads() const { return heads_; }
+  [[nodiscard]] kernels::KeyValues read() const;
+  [[nodiscard]] const std::vector<kernels::HeadSpan>& heads() const { return heads_; }
   [[nodiscard]] int64_t head_count() const { return std::ssize(heads_); }
   [[nodiscard]] int64_t slots() const { return positions_.numel(); }
   [[nodiscard]] int64_t longest_head() const;
@@ -105,22 +105,23 @@ class RaggedCache {
 
   using SlotLists = std::vector<std::vector<int64_t>>;
   // A cache whose heads hold the listed slots, each with room for `capacities` entries.
-  [[nodiscard]] RaggedCache gathered(const SlotLists& slots, Indices capacities) const;
+  [[nodiscard]] RaggedCache gathered(const SlotLists& slots, kernels::Indices capacities) const;
   [[nodiscard]] int64_t capacity(int64_t head) const;
   [[nodiscard]] Tensor whole_keys(int64_t head_dim) const;
-  void reserve(Indices lengths);
-  void lengthen(Indices first_indices, int64_t count);
+  void reserve(kernels::Indices lengths);
+  void lengthen(kernels::Indices first_indices, int64_t count);
   [[nodiscard]] std::vector<int64_t> lengths() const;
-  void move_entries(Indices from, const Targets& to);
-  void write(const NewEntries& entries, const Targets& first_indices, RowMoves* deferred);
+  void move_entries(kernels::Indices from, const kernels::Targets& to);
+  void write(const NewEntries& entries, const kernels::Targets& first_indices,
+             kernels::RowMoves* deferred);
 
   std::unique_ptr<RowStore> keys_;
   std::unique_ptr<RowStore> values_;
   Tensor key_channels_;  // see narrow_keys
   Tensor positions_;     // int32 [slots]
   Tensor state_;
-  std::vector<HeadSpan> heads_;
+  std::vector<kernels::HeadSpan> heads_;
   int64_t growth_limit_ = std::numeric_limits<int64_t>::max();
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::cache

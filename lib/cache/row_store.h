@@ -6,7 +6,7 @@
 #include "kernels/attention.h"
 #include "kernels/row_moves.h"
 
-namespace kvbench {
+namespace kvbench::cache {
 
 // One row for each slot of a cache: its keys, or its values.
 class RowStore {
@@ -16,22 +16,26 @@ class RowStore {
   // [slots, head_dim]
   [[nodiscard]] virtual Tensor read() const = 0;
   // These two are complete once `moves` has run.
-  virtual void write(const Tensor& rows, Indices from, const Targets& slots, RowMoves& moves) = 0;
-  virtual void move(Indices from, const Targets& to, RowMoves& moves) = 0;
+  virtual void write(const Tensor& rows, kernels::Indices from, const kernels::Targets& slots,
+                     kernels::RowMoves& moves) = 0;
+  virtual void move(kernels::Indices from, const kernels::Targets& to,
+                    kernels::RowMoves& moves) = 0;
   // A store of `slots` rows that holds the rows `from` at `to`.
-  [[nodiscard]] virtual std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
+  [[nodiscard]] virtual std::unique_ptr<RowStore> rearranged(kernels::Indices from,
+                                                             kernels::Indices to,
                                                              int64_t slots) const = 0;
   // Called once the rows last written have been attended to, so that they may lose precision.
-  virtual void settle(std::span<const HeadSpan> /*heads*/) {}
+  virtual void settle(std::span<const kernels::HeadSpan> /*heads*/) {}
   [[nodiscard]] virtual int64_t bytes() const = 0;
 };
 
 // A zeroed tensor of `slots` rows that holds the rows `from` of `rows` at `to`.
-inline Tensor rearrange(const Tensor& rows, Indices from, Indices to, int64_t slots) {
+inline Tensor rearrange(const Tensor& rows, kernels::Indices from, kernels::Indices to,
+                        int64_t slots) {
   std::vector<int64_t> shape = rows.sizes().vec();
   shape[0] = slots;
   Tensor result = rows.new_zeros(shape);
-  copy_rows(rows, from, result, to);
+  kernels::copy_rows(rows, from, result, to);
   return result;
 }
 
@@ -40,13 +44,14 @@ class ExactStore final : public RowStore {
   explicit ExactStore(Tensor rows) : rows_(std::move(rows)) {}
 
   [[nodiscard]] Tensor read() const override { return rows_; }
-  void write(const Tensor& rows, Indices from, const Targets& slots, RowMoves& moves) override {
+  void write(const Tensor& rows, kernels::Indices from, const kernels::Targets& slots,
+             kernels::RowMoves& moves) override {
     moves.add(rows, from, rows_, slots);
   }
-  void move(Indices from, const Targets& to, RowMoves& moves) override {
+  void move(kernels::Indices from, const kernels::Targets& to, kernels::RowMoves& moves) override {
     moves.add(rows_, from, rows_, to);
   }
-  [[nodiscard]] std::unique_ptr<RowStore> rearranged(Indices from, Indices to,
+  [[nodiscard]] std::unique_ptr<RowStore> rearranged(kernels::Indices from, kernels::Indices to,
                                                      int64_t slots) const override {
     return std::make_unique<ExactStore>(rearrange(rows_, from, to, slots));
   }
@@ -56,4 +61,4 @@ class ExactStore final : public RowStore {
   Tensor rows_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::cache

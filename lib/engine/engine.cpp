@@ -8,7 +8,7 @@
 #include "engine/schedule/wave.h"
 #include "kernels/gpu_log.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // A step of fewer sequences than this is bound by reading the weights, so it is worth waiting for
@@ -20,7 +20,7 @@ constexpr size_t kLargestWave = 128;
 constexpr const char* kOutOfMemory = "out of device memory, even with no other cell running";
 
 // Cells that keep the same entries are decoded once.
-std::vector<std::vector<size_t>> group_equal_cells(const Context& context, const Query& query) {
+std::vector<std::vector<size_t>> group_equal_cells(const Context& context, const Request& query) {
   std::vector<std::vector<size_t>> groups;
   std::map<uint64_t, size_t> group_of;
   for (size_t cell = 0; cell < query.cells.size(); ++cell) {
@@ -41,11 +41,11 @@ bool fits_memory(const Work& work) {
     work();
     return true;
   } catch (const std::exception& error) {
-    require_live_device();
-    if (!is_memory_shortage(error)) throw;
+    kernels::require_live_device();
+    if (!kernels::is_memory_shortage(error)) throw;
   }
-  if (accelerator() != nullptr) accelerator()->release_cached_memory();
-  gpu_log().warn(
+  if (kernels::accelerator() != nullptr) kernels::accelerator()->release_cached_memory();
+  kernels::gpu_log().warn(
       "the GPU ran out of memory, so fewer cells ran together; their logits may be rounded "
       "otherwise than in a run with more free memory");
   return false;
@@ -55,9 +55,9 @@ bool fits_memory(const Work& work) {
 
 class Engine::Impl {
  public:
-  Impl(const Model& model, const EngineOptions& options) : model_(model), options_(options) {
+  Impl(const model::Model& model, const EngineOptions& options) : model_(model), options_(options) {
     if (options_.memory_limit == 0) {
-      options_.memory_limit = usual_memory_limit(model.options().device());
+      options_.memory_limit = kernels::usual_memory_limit(model.options().device());
     }
   }
 
@@ -112,7 +112,7 @@ class Engine::Impl {
 
   // Splits all cells of a query into orders. False if its baseline does not fit the device.
   bool add_orders(Order order) {
-    const Query& query = order.job->queries[order.query];
+    const Request& query = order.job->queries[order.query];
     const Context& context = *order.context;
     if (query.cells.empty()) return true;
     if (options_.wants_baseline() &&
@@ -129,7 +129,7 @@ class Engine::Impl {
   }
 
   // Decodes the wave if the cell would take it over the limits.
-  void make_room(const Context& context, const Query& query, const Cell& cell) {
+  void make_room(const Context& context, const Request& query, const Cell& cell) {
     const Compression* shared = context.shared(query, cell);
     const int64_t tail = planned_tokens(query) * model_.layers() * model_.manifest().kv_heads;
     const int64_t copied =
@@ -142,7 +142,7 @@ class Engine::Impl {
     most_claimed_bytes_ = std::max(most_claimed_bytes_, read + waiting_bytes_ + wave_bytes_);
   }
 
-  const Model& model_;
+  const model::Model& model_;
   EngineOptions options_;
   std::vector<Order> wave_;
   int64_t wave_bytes_ = 0;     // that the wave's sequences will own
@@ -150,7 +150,7 @@ class Engine::Impl {
   int64_t most_claimed_bytes_ = 0;
 };
 
-Engine::Engine(const Model& model, const EngineOptions& options)
+Engine::Engine(const model::Model& model, const EngineOptions& options)
     : impl_(std::make_unique<Impl>(model, options)) {}
 
 Engine::~Engine() = default;
@@ -167,4 +167,4 @@ void Engine::flush() {
 
 int64_t Engine::most_claimed_bytes() const { return impl_->most_claimed_bytes(); }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

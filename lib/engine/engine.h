@@ -5,9 +5,11 @@
 
 #include "engine/job.h"
 
-namespace kvbench {
-
+namespace kvbench::model {
 class Model;
+}
+
+namespace kvbench::engine {
 
 // Where the time of a cell's own prefill goes.
 struct PhaseSeconds {
@@ -32,13 +34,13 @@ struct EngineOptions {
 };
 
 // What the uncompressed cache of a context of that many tokens holds.
-int64_t full_cache_bytes(const Model& model, int64_t tokens);
+int64_t full_cache_bytes(const model::Model& model, int64_t tokens);
 
 // Prefills each context once and decodes its cells in batches.
 class Engine {
  public:
   // The model must outlive the engine.
-  Engine(const Model& model, const EngineOptions& options);
+  Engine(const model::Model& model, const EngineOptions& options);
   ~Engine();
 
   // Runs the job, but may hold back a few cells to batch them with those of later jobs.
@@ -55,4 +57,4 @@ class Engine {
   std::unique_ptr<Impl> impl_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

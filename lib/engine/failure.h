@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "kernels/device.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // Runs a press's code unless `error` is set. A fault there costs one cell, not the study.
 // A fault of the device is passed on, for the engine to halve the wave or end the run.
@@ -19,12 +19,12 @@ void unless_failed(std::string& error, const Work& work) {
   } catch (const Interrupted&) {
     throw;
   } catch (const Error& fault) {
-    if (is_device_fault(fault)) throw;
+    if (kernels::is_device_fault(fault)) throw;
     error = fault.what();
   } catch (const c10::Error& fault) {
-    if (is_device_fault(fault)) throw;
+    if (kernels::is_device_fault(fault)) throw;
     error = fault.what_without_backtrace();
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

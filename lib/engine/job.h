@@ -13,11 +13,11 @@
 #include "presses/registry/catalog.h"
 
 // What the engine is asked, and what it answers.
-namespace kvbench {
+namespace kvbench::engine {
 
 struct Cell {
-  ConfiguredPress press;
-  Budget budget;
+  presses::ConfiguredPress press;
+  presses::Budget budget;
 };
 
 struct Sampling {
@@ -27,7 +27,7 @@ struct Sampling {
 };
 
 // One question on a context.
-struct Query {
+struct Request {
   // Fed after the context is compressed. If there is none (the protocol whole_prompt), the first
   // token of the answer comes from the prefill.
   Tokens question;
@@ -81,9 +81,9 @@ struct Outcome {
 // One context, prefilled once for all its queries.
 struct Job {
   Tokens context;
-  std::vector<Query> queries;
+  std::vector<Request> queries;
   // Called once for each cell of each query, as soon as it is finished, with their indices.
   std::function<void(size_t query, size_t cell, Outcome outcome)> on_outcome;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -6,10 +6,11 @@
 #include "base/interrupt.h"
 #include "engine/decode/sampling.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
-Sequence::Sequence(OpenContext context, const Query& query, const EngineOptions& options,
-                   const Manifest& model, Roles roles, std::function<void(Outcome)> on_finish)
+Sequence::Sequence(OpenContext context, const Request& query, const EngineOptions& options,
+                   const model::Manifest& model, Roles roles,
+                   std::function<void(Outcome)> on_finish)
     : context_(std::move(context)),
       query_(query),
       options_(options),
@@ -123,7 +124,7 @@ void feed(Forward& forward, const Batch& batch) {
   for (size_t i = 0; i < fed.size(); ++i) fed[i]->set_output(outputs[i]);
 }
 
-void choose_tokens(const Model& model, const Batch& batch) {
+void choose_tokens(const model::Model& model, const Batch& batch) {
   std::vector<Sequence*> ready;
   std::vector<Tensor> outputs;
   for (const auto& sequence : batch) {
@@ -141,7 +142,7 @@ void choose_tokens(const Model& model, const Batch& batch) {
 
 }  // namespace
 
-void decode(const Model& model, Batch batch, int64_t chunk) {
+void decode(const model::Model& model, Batch batch, int64_t chunk) {
   Forward forward(model, chunk);
   while (!batch.empty()) {
     check_interrupt();
@@ -156,4 +157,4 @@ void decode(const Model& model, Batch batch, int64_t chunk) {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -8,7 +8,7 @@
 #include "engine/engine.h"
 #include "engine/measure/baseline.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // A compressed context, ready to be asked.
 struct OpenContext {
@@ -27,8 +27,8 @@ class Sequence {
     bool follows_baseline = false;       // forces the compared answer's tokens
   };
 
-  Sequence(OpenContext context, const Query& query, const EngineOptions& options,
-           const Manifest& model, Roles roles, std::function<void(Outcome)> on_finish);
+  Sequence(OpenContext context, const Request& query, const EngineOptions& options,
+           const model::Manifest& model, Roles roles, std::function<void(Outcome)> on_finish);
 
   // While there is input, the model must take it; then it is the turn of accept.
   [[nodiscard]] bool has_input() const { return fed_ < std::ssize(input_); }
@@ -52,9 +52,9 @@ class Sequence {
   [[nodiscard]] std::string finish_reason() const;
 
   OpenContext context_;
-  const Query& query_;
+  const Request& query_;
   const EngineOptions& options_;
-  const Manifest& model_;
+  const model::Manifest& model_;
   Roles roles_;
   std::function<void(Outcome)> on_finish_;
 
@@ -67,6 +67,6 @@ class Sequence {
 };
 
 // Answers all sequences as one batch. Each is delivered, and freed, as soon as it is finished.
-void decode(const Model& model, std::vector<std::unique_ptr<Sequence>> batch, int64_t chunk);
+void decode(const model::Model& model, std::vector<std::unique_ptr<Sequence>> batch, int64_t chunk);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -2,7 +2,7 @@
 
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // target[to[i]] += rows[i], where `to` may repeat. Each device gets the one of ATen's two
 // operators that adds in a fixed order there, so that a run repeats exactly.
@@ -14,4 +14,4 @@ inline void add_rows(const Tensor& target, const Tensor& to, const Tensor& rows)
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -2,7 +2,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 // The kernels work on raw pointers, so nothing may reach them unchecked.
@@ -24,7 +24,7 @@ void check(const Queries& queries, const AttentionJob& job) {
   for (const HeadSpan& head : cache.heads) {
     TORCH_CHECK(head.start + head.length <= slots, "a head ends beyond slot ", slots);
   }
-  for (const Reader& reader : job.readers) {
+  for (const QueryRange& reader : job.ranges) {
     TORCH_CHECK(reader.first_row + reader.rows <= queries.vectors.size(0), "too few query rows");
     if (!reader.visible.defined()) continue;
     const int64_t size = reader.visible.scalar_type() == at::kBool ? slots : (slots + 7) / 8;
@@ -67,4 +67,4 @@ void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attentio
   kernels_of(queries.vectors.device()).attend(queries, jobs, state);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -5,7 +5,7 @@
 
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // The filled slots of one head.
 struct HeadSpan {
@@ -26,7 +26,7 @@ struct KeyValues {
 };
 
 // A run of query rows, and the slots that it may see.
-struct Reader {
+struct QueryRange {
   int64_t first_row = 0;
   int64_t rows = 0;
   Tensor visible{};  // from make_view; undefined for all
@@ -46,7 +46,7 @@ enum class KeyOrder : uint8_t {
 // Readers of one cache, whose keys are then loaded once for all of them.
 struct AttentionJob {
   KeyValues cache;
-  std::vector<Reader> readers;
+  std::vector<QueryRange> ranges;
   // If defined, float32 [slots, group]: gains each query head's weights, summed over the rows.
   Tensor column_sums{};
   KeyOrder order = KeyOrder::kAny;
@@ -77,4 +77,4 @@ struct Attention {
 // are those of the softmax over this call's keys alone. Memory is linear in the keys.
 void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state);
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

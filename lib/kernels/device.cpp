@@ -8,7 +8,7 @@
 #include "kernels/gpu_kernels.h"
 #include "kernels/gpu_log.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 Accelerator* installed = nullptr;
@@ -64,7 +64,7 @@ void start_gpu(at::Device device, const std::string& gpu_kernels) {
   const std::string failure =
       first_failure(check_operation(Operation::kCudaGraphs, *started_kernels, device, 1));
   require_live_device();
-  if (!failure.empty()) stop_recording(failure);
+  if (!failure.empty()) stop_capturing(failure);
 }
 
 bool is_memory_shortage(const std::exception& error) {
@@ -100,9 +100,9 @@ void require_live_device() {
       cause);
 }
 
-bool can_record(at::Device device) { return !device.is_cpu() && records; }
+bool can_capture(at::Device device) { return !device.is_cpu() && records; }
 
-void stop_recording(const std::string& cause) {
+void stop_capturing(const std::string& cause) {
   records = false;
   gpu_log().warn("decoding runs eagerly, and so more slowly, since no CUDA graph could be made: " +
                  cause);
@@ -145,18 +145,7 @@ int64_t usual_memory_limit(at::Device device) {
   return device.is_cpu() ? int64_t{4} << 30U : installed->spare_bytes(device) / 5 * 3;
 }
 
-Tensor upload(const Tensor& host, at::Device device) {
-  if (device.is_cpu() || host.numel() == 0) return host.to(device);
-  const Tensor source = host.contiguous();
-  if (active_arena != nullptr) {
-    if (Tensor placed = active_arena->place(source); placed.defined()) return placed;
-  }
-  // A copy from pageable memory may wait for the stream.
-  return (device.is_cuda() ? source.pin_memory() : source)
-      .to(source.options().device(device), /*non_blocking=*/true);
-}
-
-Recording::Recording(at::Device device, const std::function<Tensor()>& work) {
+CudaGraph::CudaGraph(at::Device device, const std::function<Tensor()>& work) {
   UploadArena arena;
   {
     // The first run also lets libraries make the allocations that a capture forbids.
@@ -173,9 +162,20 @@ Recording::Recording(at::Device device, const std::function<Tensor()>& work) {
   uploads_ = arena.device.copy_(upload(arena.host, device));
 }
 
-void Recording::replay() {
+void CudaGraph::replay() {
   replay_();
   result_ = recorded_result_.clone();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels
+
+at::Tensor kvbench::upload(const Tensor& host, at::Device device) {
+  if (device.is_cpu() || host.numel() == 0) return host.to(device);
+  const Tensor source = host.contiguous();
+  if (kernels::active_arena != nullptr) {
+    if (Tensor placed = kernels::active_arena->place(source); placed.defined()) return placed;
+  }
+  // A copy from pageable memory may wait for the stream.
+  return (device.is_cuda() ? source.pin_memory() : source)
+      .to(source.options().device(device), /*non_blocking=*/true);
+}

@@ -5,7 +5,7 @@
 
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 class Kernels;
 
@@ -60,16 +60,16 @@ void require_live_device();
 // The bytes of cache that cells decoded together may hold, unless the user says otherwise.
 int64_t usual_memory_limit(at::Device device);
 
-bool can_record(at::Device device);
+bool can_capture(at::Device device);
 // From now on every step runs eagerly, and a warning gives the cause.
-void stop_recording(const std::string& cause);
+void stop_capturing(const std::string& cause);
 
 // Work on an accelerator whose tensors keep their addresses and shapes, so that it can be done
 // again with one launch. It must not read from the device, and may be run twice over.
-class Recording {
+class CudaGraph {
  public:
   // Does the work once.
-  Recording(at::Device device, const std::function<Tensor()>& work);
+  CudaGraph(at::Device device, const std::function<Tensor()>& work);
 
   // What the work gave the last time.
   [[nodiscard]] const Tensor& result() const { return result_; }
@@ -82,4 +82,4 @@ class Recording {
   std::function<void()> replay_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

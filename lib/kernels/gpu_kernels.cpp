@@ -3,7 +3,7 @@
 #include "base/errors.h"
 #include "kernels/gpu_log.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 std::string describe(Operation operation, KernelSide side) {
@@ -130,4 +130,4 @@ Tensor GpuKernels::lag_spreads(const Tensor& vectors, int64_t lag) const {
              [&](const Kernels& side) { return side.lag_spreads(vectors, lag); });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -7,7 +7,7 @@
 #include "kernels/kernels.h"
 #include "kernels/self_check.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // Sends each operation of a GPU to ATen or to our own kernel, as engine.gpu_kernels asks, and notes
 // in the GpuLog which one ran.
@@ -49,4 +49,4 @@ class GpuKernels : public Kernels {
   mutable std::map<Operation, Route> routes_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

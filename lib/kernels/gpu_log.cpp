@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 void GpuLog::warn(const std::string& text) {
   if (std::ranges::find(warnings, text) != warnings.end()) return;
@@ -17,4 +17,4 @@ GpuLog& gpu_log() {
   return log;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // What has run on the GPU since the model was loaded, for the provenance.
 struct GpuLog {
@@ -19,4 +19,4 @@ struct GpuLog {
 
 GpuLog& gpu_log();
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

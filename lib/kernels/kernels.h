@@ -4,7 +4,7 @@
 #include "kernels/row_moves.h"
 #include "kernels/rows.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // The kernels of one kind of device, behind the checks of attention.h, rows.h and row_moves.h.
 // This class is the reference: plain tensor operations, which each tuned kernel is tested against.
@@ -29,4 +29,4 @@ class Kernels {
 
 const Kernels& kernels_of(at::Device device);
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -5,7 +5,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 int64_t one_of(Random& random, std::initializer_list<int64_t> choices) {
@@ -61,7 +61,7 @@ AttentionProbe ragged_probe(Random& random, int64_t head_dim, int64_t group) {
   for (int64_t jobs = 1 + random.below(2); jobs > 0; --jobs) {
     AttentionJob& job = probe.jobs.emplace_back(ragged_cache(random, heads, head_dim));
     for (int64_t readers = is_decode_step ? 1 : 1 + random.below(3); readers > 0; --readers) {
-      Reader& reader = job.readers.emplace_back(
+      QueryRange& reader = job.ranges.emplace_back(
           std::ssize(positions), is_decode_step ? 1 : one_of(random, {1, 1, 2, 7, 33, 70}));
       if (random.below(2) == 0) {
         reader.visible = random_tensor(random, job.cache.positions.sizes()).gt(0.3);
@@ -81,7 +81,7 @@ AttentionProbe prefill_probe(Random& random, int64_t head_dim, int64_t group, in
   const Tensor vectors = random_tensor(random, {tokens, 2 * group, head_dim}, 3);
   return {{vectors.to(cache.keys.scalar_type()).to(at::kFloat), at::arange(tokens, at::kInt),
            usual_scale(head_dim), round % 2 * 24},
-          {{.cache = cache, .readers = {{0, tokens}}, .order = KeyOrder::kPrefill}}};
+          {{.cache = cache, .ranges = {{0, tokens}}, .order = KeyOrder::kPrefill}}};
 }
 
 AttentionProbe shared_probe(Random& random, int64_t head_dim, int64_t group, int64_t round) {
@@ -92,9 +92,9 @@ AttentionProbe shared_probe(Random& random, int64_t head_dim, int64_t group, int
                    .order = KeyOrder::kEarlier};
   const Tensor& positions = job.cache.positions;
   const Tensor some = random_tensor(random, positions.sizes()).gt(0.3);
-  job.readers = {{0, rows, some.logical_and(positions.ge(tokens / 2))},
-                 {rows, rows},
-                 {2 * rows, rows, positions.lt(0)}};
+  job.ranges = {{0, rows, some.logical_and(positions.ge(tokens / 2))},
+                {rows, rows},
+                {2 * rows, rows, positions.lt(0)}};
   return {{random_tensor(random, {3 * rows, 2 * group, head_dim}, 3),
            at::arange(tokens, tokens + rows, at::kInt).repeat({3}), usual_scale(head_dim),
            round % 3 == 2 ? tokens / 3 : 0},
@@ -156,7 +156,7 @@ ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeR
   for (AttentionJob& job : probe.jobs) {
     for (Tensor* tensor : {&job.cache.keys, &job.cache.values, &job.cache.positions}) send(*tensor);
     job.step = step;
-    for (Reader& reader : job.readers) {
+    for (QueryRange& reader : job.ranges) {
       if (reader.visible.defined()) reader.visible = kernels.make_view(reader.visible, run.device);
     }
     if (!run.column_sums) continue;
@@ -173,4 +173,4 @@ ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeR
   return {attention, at::cat(sums)};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

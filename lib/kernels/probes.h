@@ -4,7 +4,7 @@
 #include "kernels/attention.h"
 
 // Inputs for checking kernels, and the measure of their results.
-namespace kvbench {
+namespace kvbench::kernels {
 
 class Kernels;
 
@@ -57,4 +57,4 @@ struct ProbeRun {
 };
 ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeRun& run = {});
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // One row to copy, by addresses on one device.
 struct RowMove {
@@ -12,4 +12,4 @@ struct RowMove {
   int64_t bytes;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

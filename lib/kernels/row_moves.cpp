@@ -2,7 +2,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 bool fits(Indices rows, int64_t reach, const Tensor& tensor) {
@@ -69,4 +69,4 @@ void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices
   moves.run();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -6,7 +6,7 @@
 #include "kernels/row_move.h"
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 using Indices = std::span<const int64_t>;
 
@@ -47,4 +47,4 @@ class RowMoves {
 
 void copy_rows(const Tensor& source, Indices from, const Tensor& target, Indices to);
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -5,7 +5,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 void check(const CodeRanges& ranges, const Tensor& rows, int64_t channels, int32_t least_id) {
@@ -62,4 +62,4 @@ Tensor lag_spreads(const Tensor& vectors, int64_t lag) {
   return kernels_of(vectors.device()).lag_spreads(vectors, lag);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -3,7 +3,7 @@
 #include "kernels/tensor.h"
 
 // Kernels that treat each row, or token, on its own.
-namespace kvbench {
+namespace kvbench::kernels {
 
 // Turns channel c of each head with channel c + pairs; channels from 2 * pairs on are copied.
 // vectors [rows, heads, head_dim], cos and sin float32 [rows, pairs] -> contiguous, same type.
@@ -32,4 +32,4 @@ Tensor norms(const Tensor& vectors);
 // vectors [heads, (blocks + 1) * lag, head_dim] -> float32 [heads, blocks, lag]
 Tensor lag_spreads(const Tensor& vectors, int64_t lag);
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -7,7 +7,7 @@
 #include "kernels/kernels.h"
 #include "kernels/probes.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 class Examination {
@@ -156,7 +156,7 @@ class Examination {
   void check_recording() {
     const Tensor weight = random_tensor(random_, {16, 16});
     const Tensor input = send(at::zeros({2, 3, 16}));
-    Recording recording(device_, [&] { return input.matmul(send(weight)); });
+    CudaGraph recording(device_, [&] { return input.matmul(send(weight)); });
     const Tensor changed = random_tensor(random_, input.sizes());
     input.copy_(send(changed));
     recording.replay();
@@ -211,4 +211,4 @@ std::string first_failure(const std::vector<KernelCheck>& checks) {
                      failed->name, failed->error, failed->tolerance);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -9,7 +9,7 @@ namespace c10 {
 struct Device;
 }
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 class Kernels;
 
@@ -58,4 +58,4 @@ std::vector<KernelCheck> check_kernels(const Kernels& kernels, c10::Device devic
 // Says what is wrong in the first check that failed. Empty if all passed.
 std::string first_failure(const std::vector<KernelCheck>& checks);
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -18,7 +18,7 @@
 #include "model/checksums.h"
 #include "text/tokenizer_files.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -124,7 +124,7 @@ std::vector<ModelWarning> read_warnings(const Json& manifest) {
   return warnings;
 }
 
-Framing read_framing(const Json& json) {
+text::Framing read_framing(const Json& json) {
   const bool trims = json.at("trims").get<bool>();
   return {.head = json.at("head").get<std::string>(),
           .tail = json.at("tail").get<std::string>(),
@@ -132,19 +132,20 @@ Framing read_framing(const Json& json) {
           .trims_end = json.value("trims_end", trims)};
 }
 
-ChatFormat read_chat_format(const Json& json) {
-  ChatFormat format{.plain = read_framing(json.at("plain"))};
+text::ChatFormat read_chat_format(const Json& json) {
+  text::ChatFormat format{.plain = read_framing(json.at("plain"))};
   if (json.contains("chat")) format.chat = read_framing(json.at("chat"));
   if (json.contains("thinking")) format.thinking = read_framing(json.at("thinking"));
   return format;
 }
 
-std::unique_ptr<Tokenizer> read_tokenizer(ExtraFiles& files) {
-  if (!files.has("tokenizer.model")) return parse_tokenizer_json(files.read("tokenizer.json"));
-  return parse_sentencepiece(files.read("tokenizer.model"), files.read("sentencepiece.json"));
+std::unique_ptr<text::Tokenizer> read_tokenizer(ExtraFiles& files) {
+  if (!files.has("tokenizer.model"))
+    return text::parse_tokenizer_json(files.read("tokenizer.json"));
+  return text::parse_sentencepiece(files.read("tokenizer.model"), files.read("sentencepiece.json"));
 }
 
-void check_tokenizer(const Tokenizer& tokenizer, const Json& probes) {
+void check_tokenizer(const text::Tokenizer& tokenizer, const Json& probes) {
   for (const Json& probe : probes) {
     const Json& text = probe.at("text");
     if (tokenizer.encode(text.get<std::string>()) != probe.at("ids").get<Tokens>()) {
@@ -221,4 +222,4 @@ std::vector<std::string> Bundle::warnings(int64_t positions, bool is_greedy) con
   return texts;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

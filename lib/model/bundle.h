@@ -10,7 +10,7 @@
 #include "text/chat.h"
 #include "text/tokenizer.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 constexpr int64_t kBundleFormatVersion = 1;
 
@@ -30,8 +30,8 @@ class Bundle {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
-  [[nodiscard]] const Tokenizer& tokenizer() const { return *tokenizer_; }
-  [[nodiscard]] const Framing& framing(bool chat_template, bool thinking) const {
+  [[nodiscard]] const text::Tokenizer& tokenizer() const { return *tokenizer_; }
+  [[nodiscard]] const text::Framing& framing(bool chat_template, bool thinking) const {
     return chat_format_.select(chat_template, thinking);
   }
   [[nodiscard]] bool has_chat_template() const { return chat_format_.chat.has_value(); }
@@ -42,10 +42,10 @@ class Bundle {
  private:
   std::filesystem::path path_;
   Manifest manifest_;
-  std::shared_ptr<const Tokenizer> tokenizer_;
-  ChatFormat chat_format_;
+  std::shared_ptr<const text::Tokenizer> tokenizer_;
+  text::ChatFormat chat_format_;
   LogitsProbe logits_probe_;
   std::vector<ModelWarning> warnings_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::model

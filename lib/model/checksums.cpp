@@ -18,7 +18,7 @@
 #include "base/io/files.h"
 #include "base/io/paths.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -120,4 +120,4 @@ bool has_valid_checksums(const fs::path& path) {
   return true;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

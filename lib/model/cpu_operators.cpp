@@ -11,11 +11,11 @@
 
 #include "kernels/cpu/packed_weight.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 namespace jit = torch::jit;
-using cpu::PackedWeight;
+using kernels::cpu::PackedWeight;
 
 const auto kLinear = c10::Symbol::fromQualString("kvbench::linear");
 const auto kGatedLinear = c10::Symbol::fromQualString("kvbench::gated_linear");
@@ -44,7 +44,7 @@ void run_linear(jit::Stack& stack) {
 
 void run_rms_norm(jit::Stack& stack) {
   const auto in = jit::last(stack, 3);
-  Tensor output = cpu::rms_norm(in[0].toTensor(), in[1].toTensor(), in[2].toDouble());
+  Tensor output = kernels::cpu::rms_norm(in[0].toTensor(), in[1].toTensor(), in[2].toDouble());
   jit::drop(stack, 3);
   stack.emplace_back(std::move(output));
 }
@@ -176,12 +176,12 @@ Tensor unpacked(const c10::IValue& weight) {
   return weight.isTensor() ? weight.toTensor() : packed(weight).unpacked();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model
 
 #else
 
-void kvbench::use_cpu_operators(std::span<const torch::jit::Method>, at::ScalarType) {}
+void kvbench::model::use_cpu_operators(std::span<const torch::jit::Method>, at::ScalarType) {}
 
-at::Tensor kvbench::unpacked(const c10::IValue& weight) { return weight.toTensor(); }
+at::Tensor kvbench::model::unpacked(const c10::IValue& weight) { return weight.toTensor(); }
 
 #endif

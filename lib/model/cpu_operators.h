@@ -4,7 +4,7 @@
 
 #include <span>
 
-namespace kvbench {
+namespace kvbench::model {
 
 // Rewrites the methods to use our kernels for linear layers, with what directly follows them, and
 // for RMS norms. Their weights are packed, and the originals freed. Call it before their first use,
@@ -14,4 +14,4 @@ void use_cpu_operators(std::span<const torch::jit::Method> methods, at::ScalarTy
 // The tensor that an attribute holds, or held before it was packed.
 at::Tensor unpacked(const c10::IValue& weight);
 
-}  // namespace kvbench
+}  // namespace kvbench::model

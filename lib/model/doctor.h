@@ -7,7 +7,7 @@
 
 #include "kernels/self_check.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 // Pairs of a subject and what this build or machine has of it.
 std::vector<std::pair<std::string, std::string>> describe_machine();
@@ -17,6 +17,6 @@ std::vector<std::pair<std::string, std::string>> describe_machine();
 // InputError if there is no such device.
 void check_device(
     const std::string& device, int64_t rounds,
-    const std::function<void(const std::string&, const std::vector<KernelCheck>&)>& show);
+    const std::function<void(const std::string&, const std::vector<kernels::KernelCheck>&)>& show);
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -10,7 +10,7 @@
 #include "model/model.h"
 #include "model/rope.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 // The logits after a short prompt, with no cache and no press.
@@ -22,14 +22,15 @@ Tensor last_logits(const Model& model, const Tokens& prompt) {
     const LayerSpec& spec = model.manifest().layers[layer];
     const Rotation rotation(spec.rope, positions);
     const Projection projected = model.project(layer, hidden, count);
-    const AttentionJob job{.cache = KeyValues::dense(rotation.apply(projected.keys).transpose(0, 1),
-                                                     projected.values.transpose(0, 1), positions),
-                           .readers = {{0, count}},
-                           .order = KeyOrder::kPrefill};
-    const Queries queries{rotation.apply(projected.queries).to(at::kFloat), positions,
-                          spec.attention_scale, spec.sliding_window};
-    Attention attention(queries);
-    attend(queries, {&job, 1}, attention);
+    const kernels::AttentionJob job{
+        .cache = kernels::KeyValues::dense(rotation.apply(projected.keys).transpose(0, 1),
+                                           projected.values.transpose(0, 1), positions),
+        .ranges = {{0, count}},
+        .order = kernels::KeyOrder::kPrefill};
+    const kernels::Queries queries{rotation.apply(projected.queries).to(at::kFloat), positions,
+                                   spec.attention_scale, spec.sliding_window};
+    kernels::Attention attention(queries);
+    kernels::attend(queries, {&job, 1}, attention);
     hidden = model.finish(layer, hidden, attention.output, count);
   }
   return model.logits(hidden.slice(0, count - 1)).squeeze(0).cpu();
@@ -50,12 +51,14 @@ void check_probe(const Model& model, const Bundle& bundle) {
 
 }  // namespace
 
-int64_t gpu_count() { return accelerator() == nullptr ? 0 : accelerator()->device_count(); }
+int64_t gpu_count() {
+  return kernels::accelerator() == nullptr ? 0 : kernels::accelerator()->device_count();
+}
 
 ModelOptions resolve_options(const ModelOptions& options) {
-  const at::Device device = find_device(options.device);
+  const at::Device device = kernels::find_device(options.device);
   const char* usual_dtype = device.is_cpu() ? "float32" : "bfloat16";
-  return {.device = name_of(device),
+  return {.device = kernels::name_of(device),
           .dtype = options.dtype == "auto" ? usual_dtype : options.dtype,
           .threads = options.threads > 0 ? options.threads : at::get_num_threads(),
           .gpu_kernels = options.gpu_kernels};
@@ -64,10 +67,10 @@ ModelOptions resolve_options(const ModelOptions& options) {
 std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options) {
   const ModelOptions resolved = resolve_options(options);
   at::set_num_threads(static_cast<int>(resolved.threads));
-  const at::Device device = find_device(resolved.device);
+  const at::Device device = kernels::find_device(resolved.device);
   if (!device.is_cpu()) {
     const c10::InferenceMode inference;
-    start_gpu(device, resolved.gpu_kernels);
+    kernels::start_gpu(device, resolved.gpu_kernels);
   }
   reuse_freed_memory();  // so that a packed weight takes the place of the one packed before it
   std::shared_ptr<const Model> model;
@@ -76,7 +79,7 @@ std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions
                                     resolved.dtype == "bfloat16" ? at::kBFloat16 : at::kFloat);
     check_probe(*model, bundle);
   } catch (const c10::Error& error) {
-    require_live_device();
+    kernels::require_live_device();
     throw InputError("{}: cannot load the model: {}", bundle.path().string(),
                      error.what_without_backtrace());
   }
@@ -84,4 +87,4 @@ std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions
   return model;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-namespace kvbench {
+namespace kvbench::model {
 
 class Bundle;
 class Model;
@@ -26,4 +26,4 @@ ModelOptions resolve_options(const ModelOptions& options);
 // or RunError if the GPU fails or has no sound kernel for the probe.
 std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options);
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -7,7 +7,7 @@
 
 #include "base/tokens.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 // Channel c of the first 2 * frequencies.size() pairs with channel c + frequencies.size().
 struct RopeSpec {
@@ -62,4 +62,4 @@ struct LogitsProbe {
   std::vector<float> logits;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "model/cpu_operators.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 struct Model::Stages {
   struct Layer {
@@ -144,4 +144,4 @@ Tensor Model::logits(const Tensor& hidden) const {
   return call(stages_->logits, {hidden}).toTensor().to(at::kFloat);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -5,7 +5,7 @@
 #include "kernels/tensor.h"
 #include "model/bundle.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 // What a layer makes of its input before RoPE and attention.
 struct Projection {
@@ -36,7 +36,7 @@ class Model {
 
   [[nodiscard]] const Bundle& bundle() const { return bundle_; }
   [[nodiscard]] const Manifest& manifest() const { return bundle_.manifest(); }
-  [[nodiscard]] const Tokenizer& tokenizer() const { return bundle_.tokenizer(); }
+  [[nodiscard]] const text::Tokenizer& tokenizer() const { return bundle_.tokenizer(); }
   [[nodiscard]] int64_t layers() const { return layers_; }
   [[nodiscard]] const at::TensorOptions& options() const { return options_; }
 
@@ -49,4 +49,4 @@ class Model {
   std::shared_ptr<Stages> stages_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -6,7 +6,7 @@
 #include "kernels/rows.h"
 #include "model/manifest.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 // What RoPE does at some positions: cos and sin [positions, pairs], amplitude included.
 struct Rotation {
@@ -25,10 +25,12 @@ struct Rotation {
   }
 
   // vectors [positions, heads, head_dim]
-  [[nodiscard]] Tensor apply(const Tensor& vectors) const { return rotate(vectors, cos, sin); }
+  [[nodiscard]] Tensor apply(const Tensor& vectors) const {
+    return kernels::rotate(vectors, cos, sin);
+  }
   [[nodiscard]] Tensor undo(const Tensor& vectors) const {
     const Tensor squared_amplitude = cos.square().add(sin.square());
-    return rotate(vectors, cos.div(squared_amplitude), sin.div(squared_amplitude).neg());
+    return kernels::rotate(vectors, cos.div(squared_amplitude), sin.div(squared_amplitude).neg());
   }
 
   Tensor cos;
@@ -54,4 +56,4 @@ class LayerRotations {
   std::deque<std::pair<const RopeSpec*, Rotation>> known_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "base/json_input.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -77,4 +77,4 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   write_atomically(path, std::string(length.begin(), length.end()) + text + data);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

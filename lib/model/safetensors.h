@@ -6,7 +6,7 @@
 
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
@@ -17,4 +17,4 @@ NamedTensors read_safetensors(const std::filesystem::path& path);
 // As float32.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -18,7 +18,7 @@
 
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 namespace jit = torch::jit;
@@ -376,4 +376,4 @@ RunError Script::in_result(std::string_view cause) const {
   return RunError("{}:{}: {}", file_, compiled_->last_statement, cause);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

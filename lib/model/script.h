@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 // A function that a user wrote in TorchScript, compiled from its text without Python.
 // Every fault is a RunError "file:line: cause".
@@ -51,4 +51,4 @@ class Script {
   std::vector<FileRead> file_reads_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -19,7 +19,7 @@
 #include "model/checksums.h"
 #include "model/source_exporter.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -216,4 +216,4 @@ Bundle export_bundle(const ModelSource& source, const fs::path& output, bool for
   return bundle;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

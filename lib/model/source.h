@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-namespace kvbench {
+namespace kvbench::model {
 
 class Bundle;
 
@@ -23,4 +23,4 @@ std::filesystem::path resolve_bundle(const ModelSource& source);
 Bundle export_bundle(const ModelSource& source, const std::filesystem::path& output,
                      bool force = false);
 
-}  // namespace kvbench
+}  // namespace kvbench::model

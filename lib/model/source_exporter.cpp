@@ -10,7 +10,7 @@
 #include "base/io/paths.h"
 #include "base/io/python.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 void run_with(std::vector<std::string> arguments, const ModelSource& source,
@@ -46,4 +46,4 @@ void convert_artefact(const std::string& location, const std::string& member,
   run_with({"--artefact=" + member}, {location}, output);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

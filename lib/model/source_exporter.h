@@ -5,7 +5,7 @@
 
 #include "model/source.h"
 
-namespace kvbench {
+namespace kvbench::model {
 
 // Runs the Python exporter on a folder or hub model, and waits. Throws as resolve_bundle does.
 // With `again`, the hub has given the model before, so its refusal is a RunError too.
@@ -19,4 +19,4 @@ std::string exporter_version();
 void convert_artefact(const std::string& location, const std::string& member,
                       const std::filesystem::path& output);
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 void FileSamples::add(const std::filesystem::path& path, const Intake& intake) {
   std::error_code ignored;
@@ -56,4 +56,4 @@ Sample FileSamples::at(int64_t index) const {
   return sample;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

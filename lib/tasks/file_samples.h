@@ -11,7 +11,7 @@
 #include "tasks/options.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // Samples that lie in tables. Only their places are held; a row is read again when it is needed.
 class FileSamples : public Samples {
@@ -58,4 +58,4 @@ class FileSamples : public Samples {
   std::vector<Entry> entries_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -9,7 +9,7 @@
 #include "tasks/scoring/math_verify.h"
 #include "tasks/scoring/metrics.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 ColumnMap read_column_map(const Json& value) {
@@ -105,4 +105,4 @@ class Jsonl : public Task {
 const RegisterTask<Jsonl> kEntry{"jsonl", "Your own contexts, questions and answers, from a file."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -12,7 +12,7 @@
 #include "tasks/task.h"
 
 // Parameters and checks that tasks have in common.
-namespace kvbench {
+namespace kvbench::tasks {
 
 // The most tokens that any parameter may ask for.
 constexpr double kMostTokens = 1 << 24;
@@ -63,4 +63,4 @@ inline void check_within_limit(std::string_view task, const std::vector<int64_t>
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -10,7 +10,7 @@
 #include "tasks/series.h"
 #include "tasks/synthetic/prose.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 // Evenly spaced windows with one context length. Places count tokens of the text.
@@ -181,4 +181,4 @@ const RegisterTask<Perplexity> kEntry{
     "perplexity", "How well the model predicts a text that follows a compressed context."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -12,7 +12,7 @@
 #include "base/utf8.h"
 #include "tasks/options.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr int64_t kDefaultNewTokens = 64;
@@ -198,4 +198,4 @@ Json sample_to_row(const Sample& sample) {
   return columns_of(copy).values();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -9,7 +9,7 @@
 #include "tasks/sample.h"
 
 // Samples as rows of a table, in kvpress's columns and a few of ours.
-namespace kvbench {
+namespace kvbench::tasks {
 
 // A file's own names for some of the columns.
 using ColumnMap = std::map<std::string, std::string>;
@@ -27,4 +27,4 @@ Sample prepared_prompt(const Row& row);
 // A sample with a continuation has no such row, and is an InputError.
 Json sample_to_row(const Sample& sample);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -7,7 +7,7 @@
 
 #include "base/tokens.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // What identifies a sample. It is known without generating the sample.
 struct SampleKey {
@@ -42,4 +42,4 @@ struct Sample {
   bool operator==(const Sample&) const = default;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -13,7 +13,7 @@
 
 // For tasks whose samples come in series, such as one for each context length. A series is any
 // type with a `count`.
-namespace kvbench {
+namespace kvbench::tasks {
 
 template <typename Series>
 int64_t count_samples(const std::vector<Series>& all) {
@@ -42,4 +42,4 @@ inline SampleKey numbered_key(const std::string& subtask, int64_t context_length
   return {.id = id, .context_id = id, .subtask = subtask, .context_length = context_length};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -11,7 +11,7 @@
 #include "base/table/datasets.h"
 #include "tasks/series.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 namespace fs = std::filesystem;
@@ -147,4 +147,4 @@ void add_source(const SourceRequest& request, FileSamples& samples) {
   samples.group_by_context();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

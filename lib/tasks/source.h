@@ -10,7 +10,7 @@
 #include "tasks/file_samples.h"
 
 // Where a benchmark's rows come from: a file, a folder, or a data set on the hub.
-namespace kvbench {
+namespace kvbench::tasks {
 
 constexpr std::string_view kGenerated = "generated";
 
@@ -41,4 +41,4 @@ struct SourceRequest {
 // A row's subtask is named by its column task or dataset, else by its file or folder.
 void add_source(const SourceRequest& request, FileSamples& samples);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -10,7 +10,7 @@
 #include "base/suggest.h"
 #include "base/trace.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 std::vector<TaskType>& registry() {
@@ -93,4 +93,4 @@ Json task_schema() {
   return {{"anyOf", std::move(forms)}};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

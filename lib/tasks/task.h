@@ -15,13 +15,13 @@
 #include "tasks/sample.h"
 #include "text/tokenizer.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // What a task must know of the model and the study to make its samples.
 struct TaskSetting {
-  const Tokenizer* tokenizer = nullptr;  // outlives the samples
-  int64_t framing_tokens = 0;            // all that a prompt gains beside its text, BOS included
-  int64_t prefix_tokens = 0;  // what it gains too if it has an answer prefix, to close a trace
+  const text::Tokenizer* tokenizer = nullptr;  // outlives the samples
+  int64_t framing_tokens = 0;  // all that a prompt gains beside its text, BOS included
+  int64_t prefix_tokens = 0;   // what it gains too if it has an answer prefix, to close a trace
   int64_t context_limit = std::numeric_limits<int64_t>::max();
   std::optional<Token> bos;  // if the model's prompts start with one
   uint64_t seed = 0;
@@ -142,4 +142,4 @@ class ConfiguredTask {
 // A JSON Schema of what ConfiguredTask accepts.
 Json task_schema();
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -6,7 +6,7 @@
 
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // Unicode's White_Space, which lacks four separators that Python counts.
@@ -77,4 +77,4 @@ std::vector<Stretch> AddedTokenFinder::split(std::string_view text) const {
   return stretches;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

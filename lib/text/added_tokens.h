@@ -6,7 +6,7 @@
 
 #include "base/tokens.h"
 
-namespace kvbench {
+namespace kvbench::text {
 
 // A token that is found in the text before the text is split into words.
 struct AddedToken {
@@ -38,4 +38,4 @@ class AddedTokenFinder {
   std::vector<bool> first_bytes_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::text

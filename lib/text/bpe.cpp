@@ -7,7 +7,7 @@
 #include "base/utf8.h"
 #include "text/spelling.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // A token of a word in a linked list, with the merge that would join it to the next.
@@ -196,4 +196,4 @@ void Bpe::merge_from(size_t start, Tokens& tokens) const {
   for (int32_t at = 0; at != count; at = symbols[at].next) tokens.push_back(symbols[at].id);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

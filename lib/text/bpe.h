@@ -12,7 +12,7 @@
 
 #include "base/tokens.h"
 
-namespace kvbench {
+namespace kvbench::text {
 
 // The "model" of a tokenizer.json.
 struct BpeSpec {
@@ -64,4 +64,4 @@ class Bpe {
   bool ignore_merges_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::text

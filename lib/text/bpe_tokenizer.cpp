@@ -5,7 +5,7 @@
 #include "base/utf8.h"
 #include "text/spelling.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // A run of fallback bytes that is not UTF-8 as a whole gives one U+FFFD for each byte.
@@ -146,4 +146,4 @@ std::unique_ptr<Tokenizer> make_bpe_tokenizer(PipelineSpec spec) {
   return std::make_unique<BpeTokenizer>(std::move(spec));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -10,7 +10,7 @@
 #include "text/steps.h"
 #include "text/tokenizer.h"
 
-namespace kvbench {
+namespace kvbench::text {
 
 // How entries of the vocabulary become text, in the order of the fields.
 struct DecoderSpec {
@@ -34,4 +34,4 @@ struct PipelineSpec {
 
 std::unique_ptr<Tokenizer> make_bpe_tokenizer(PipelineSpec spec);
 
-}  // namespace kvbench
+}  // namespace kvbench::text

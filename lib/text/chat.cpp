@@ -9,7 +9,7 @@
 #include "base/trace.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 template <typename Enum>
@@ -193,4 +193,4 @@ int64_t framing_overhead(const Tokenizer& tokenizer, const Framing& framing) {
   return std::ssize(tokenizer.encode(framing.head)) + std::ssize(tokenizer.encode(framing.tail));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

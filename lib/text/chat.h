@@ -10,7 +10,7 @@
 #include "text/tokenizer.h"
 
 // From a sample's text to the tokens that the model is given.
-namespace kvbench {
+namespace kvbench::text {
 
 // The text around one user turn.
 struct Framing {
@@ -87,4 +87,4 @@ class FramedContext {
 // The tokens that a framing adds to a prompt.
 int64_t framing_overhead(const Tokenizer& tokenizer, const Framing& framing);
 
-}  // namespace kvbench
+}  // namespace kvbench::text

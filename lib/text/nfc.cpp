@@ -9,7 +9,7 @@
 
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 using CodePoints = std::vector<utf8proc_int32_t>;
@@ -88,4 +88,4 @@ std::string to_nfc(std::string_view text) {
   return composed;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -3,9 +3,9 @@
 #include <string>
 #include <string_view>
 
-namespace kvbench {
+namespace kvbench::text {
 
 // Unicode's NFC as Hugging Face's tokenizers computes it, in O(n log n). `text` is valid UTF-8.
 std::string to_nfc(std::string_view text);
 
-}  // namespace kvbench
+}  // namespace kvbench::text

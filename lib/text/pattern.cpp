@@ -11,7 +11,7 @@
 #include "base/errors.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 PCRE2_SPTR bytes_of(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
@@ -102,4 +102,4 @@ std::pair<size_t, size_t> Pattern::find(std::string_view text, size_t from) cons
   return {bounds[0], bounds[1]};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -6,7 +6,7 @@
 
 struct pcre2_real_code_8;
 
-namespace kvbench {
+namespace kvbench::text {
 
 // What a tokenizer splits on. It never matches empty text.
 class Pattern {
@@ -25,4 +25,4 @@ class Pattern {
   std::shared_ptr<pcre2_real_code_8> code_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -12,7 +12,7 @@
 #include "base/utf8.h"
 #include "text/spelling.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 using sentencepiece::SentencePieceProcessor;
@@ -164,4 +164,4 @@ std::unique_ptr<Tokenizer> make_sentencepiece_tokenizer(std::string_view model,
                                                   prefix_after_added_token);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

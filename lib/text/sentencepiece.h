@@ -7,7 +7,7 @@
 #include "text/added_tokens.h"
 #include "text/tokenizer.h"
 
-namespace kvbench {
+namespace kvbench::text {
 
 // `model` is the content of a tokenizer.model. Text after an added token gets the model's dummy
 // prefix only with `prefix_after_added_token`, which transformers calls legacy. Throws InputError.
@@ -15,4 +15,4 @@ std::unique_ptr<Tokenizer> make_sentencepiece_tokenizer(std::string_view model,
                                                         std::vector<AddedToken> added_tokens,
                                                         bool prefix_after_added_token);
 
-}  // namespace kvbench
+}  // namespace kvbench::text

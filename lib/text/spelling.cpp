@@ -6,7 +6,7 @@
 
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // Printable bytes stand for themselves; the 68 others take the code points from 256 in order.
@@ -72,4 +72,4 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return replaced.append(text);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -5,7 +5,7 @@
 #include <string_view>
 
 // How vocabularies spell bytes, and how bytes become text again.
-namespace kvbench {
+namespace kvbench::text {
 
 // Byte-level vocabularies write each byte as one printable character, as GPT-2's does. Gives the
 // bytes of such an entry, or nothing if it has some other character.
@@ -20,4 +20,4 @@ std::string repair_utf8(std::string_view bytes);
 // `from` is not empty.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
-}  // namespace kvbench
+}  // namespace kvbench::text

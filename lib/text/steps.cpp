@@ -5,7 +5,7 @@
 
 #include "text/spelling.h"
 
-namespace kvbench {
+namespace kvbench::text {
 
 Normalizer prepend_normalizer(std::string prefix) {
   return [prefix = std::move(prefix)](std::string_view text) { return prefix + std::string(text); };
@@ -54,4 +54,4 @@ Splitter metaspace_splitter(std::string marker, Prepend prepend, bool split) {
   };
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -8,7 +8,7 @@
 #include "text/pattern.h"
 
 // The steps that a tokenizer.json chains before BPE. None is ever given empty text.
-namespace kvbench {
+namespace kvbench::text {
 
 using Normalizer = std::function<std::string(std::string_view text)>;
 
@@ -32,4 +32,4 @@ enum class Prepend : uint8_t { kNever, kFirst, kAlways };
 // Writes spaces as `marker`, which may also be put before the text and may start a new word.
 Splitter metaspace_splitter(std::string marker, Prepend prepend, bool split);
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -6,7 +6,7 @@
 
 #include "base/tokens.h"
 
-namespace kvbench {
+namespace kvbench::text {
 
 class Tokenizer {
  public:
@@ -21,4 +21,4 @@ class Tokenizer {
   [[nodiscard]] virtual bool is_special(Token token) const = 0;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -12,7 +12,7 @@
 #include "text/nfc.h"
 #include "text/sentencepiece.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // Json keeps its keys in a list, which takes quadratic time over a vocabulary.
@@ -268,4 +268,4 @@ std::unique_ptr<Tokenizer> parse_sentencepiece(std::string_view model, std::stri
   });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

@@ -2,7 +2,7 @@
 
 #include "support/tensors.h"
 
-namespace kvbench {
+namespace kvbench::cache {
 namespace {
 
 constexpr int64_t kHeads = 2;
@@ -19,8 +19,9 @@ NewEntries labelled(int64_t first, int64_t count) {
 }
 
 RaggedCache cache_of(const NewEntries& entries) {
-  return RaggedCache(KeyValues::dense(entries.keys.transpose(0, 1), entries.values.transpose(0, 1),
-                                      at::arange(entries.count, at::kInt)));
+  return RaggedCache(kernels::KeyValues::dense(entries.keys.transpose(0, 1),
+                                               entries.values.transpose(0, 1),
+                                               at::arange(entries.count, at::kInt)));
 }
 
 Tensor marks_of(const Positions& heads, int64_t length) {
@@ -33,7 +34,7 @@ Tensor marks_of(const Positions& heads, int64_t length) {
 
 // By head, in order of slot. Checks that each key and value is still the one of its position.
 Positions contents(const RaggedCache& cache) {
-  const KeyValues entries = cache.read();
+  const kernels::KeyValues entries = cache.read();
   Positions heads;
   for (int64_t head = 0; head < cache.head_count(); ++head) {
     const Tensor positions = cache.of_head(entries.positions, head);
@@ -104,7 +105,7 @@ TEST_CASE("random edits leave what lists of positions predict, and state follows
     }
     cache.remove(to_tensor(victims));
     if (random.below(10) == 0) {
-      const Tensor kept = random_tensor(random, {kHeads, cache.slots() / kHeads});
+      const Tensor kept = kernels::random_tensor(random, {kHeads, cache.slots() / kHeads});
       // Equally many of each head, and not the same ones.
       const Tensor order = cache.by_head(kept.flatten()).argsort(/*stable=*/true, 1);
       kept.fill_(1).scatter_(1, order.slice(1, 0, order.size(1) / 4), 0);
@@ -118,8 +119,8 @@ TEST_CASE("random edits leave what lists of positions predict, and state follows
     REQUIRE(contents(cache) == expected);
     const Tensor wanted = cache.positions().masked_fill(cache.positions().ge(first_new), 0);
     for (int64_t head = 0; head < kHeads; ++head) {
-      CHECK(largest_difference(cache.of_head(cache.state(), head).squeeze(1),
-                               cache.of_head(wanted, head)) == 0);
+      CHECK(kernels::largest_difference(cache.of_head(cache.state(), head).squeeze(1),
+                                        cache.of_head(wanted, head)) == 0);
     }
     cache.state().copy_(cache.positions().unsqueeze(1));
   }
@@ -131,7 +132,7 @@ TEST_CASE("a quantised entry is within half a step, and never changes again") {
   for (const Sharing sharing : {Sharing::kSlot, Sharing::kChannel, Sharing::kToken}) {
     for (const int64_t bits : {2, 4, 8}) {
       CAPTURE(bits);
-      const Tensor all = random_tensor(random, {60, kHeads, kWidth});
+      const Tensor all = kernels::random_tensor(random, {60, kHeads, kWidth});
       const Tensor order = at::arange(60, at::kInt);
       RaggedCache cache = cache_of({all.narrow(0, 0, 24), all.narrow(0, 0, 24), order, 0, 24});
       const Quantization format{.bits = bits, .sharing = sharing, .group_size = 4};
@@ -149,7 +150,7 @@ TEST_CASE("a quantised entry is within half a step, and never changes again") {
         cache.settle();
       }
       const Tensor held = cache.held(60).unsqueeze(2);
-      const double error = largest_difference(entries(), all.transpose(0, 1).mul(held));
+      const double error = kernels::largest_difference(entries(), all.transpose(0, 1).mul(held));
       // No range is wider than 2.
       const double half_step = 1.0 / ((1 << bits) - 1);
       CHECK(error <= half_step + 1e-6);
@@ -159,4 +160,4 @@ TEST_CASE("a quantised entry is within half a step, and never changes again") {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::cache

@@ -6,7 +6,7 @@
 #include "kernels/gpu_log.h"
 #include "model/doctor.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 const std::vector<std::string> kSettings{"auto", "aten", "own"};
@@ -20,11 +20,12 @@ bool lacks_gpu() {
 
 // A card rounds otherwise than the CPU, so a near tie may part them on one context. A cell that
 // parts there must agree on two further contexts. The stand-in rounds as the CPU does.
-void check_as_on_cpu(const Query& query, int64_t tokens, const EngineOptions& options,
-                     const Model& model) {
-  const std::vector<Outcome> actual = answers(random_tokens(1, tokens), query, options, model);
-  const std::vector<Outcome> expected = answers(random_tokens(1, tokens), query, options);
-  Query one = query;
+void check_as_on_cpu(const engine::Request& query, int64_t tokens,
+                     const engine::EngineOptions& options, const model::Model& model) {
+  const std::vector<engine::Outcome> actual =
+      answers(random_tokens(1, tokens), query, options, model);
+  const std::vector<engine::Outcome> expected = answers(random_tokens(1, tokens), query, options);
+  engine::Request one = query;
   for (size_t cell = 0; cell < query.cells.size(); ++cell) {
     one.cells = {query.cells[cell]};
     const bool parts = actual[cell].kept_hash != expected[cell].kept_hash ||
@@ -45,7 +46,7 @@ void check_as_on_cpu(const Query& query, int64_t tokens, const EngineOptions& op
 TEST_CASE("every kernel matches its reference") {
   if (lacks_gpu()) return;
   std::vector<size_t> counts;
-  check_device("cuda", kThoroughRounds, [&](const std::string& title, const auto& checks) {
+  model::check_device("cuda", kThoroughRounds, [&](const std::string& title, const auto& checks) {
     counts.push_back(checks.size());
     for (const KernelCheck& check : checks) {
       INFO(title, ": ", check.name);
@@ -59,7 +60,7 @@ TEST_CASE("every kernel matches its reference") {
 TEST_CASE("every press keeps and answers what it does on the CPU, on each route, in both engines") {
   if (lacks_gpu()) return;
   const Scratch folder;
-  const Query query = every_press_query(folder, tiny_model().manifest());
+  const engine::Request query = every_press_request(folder, tiny_model().manifest());
   for (const std::string& setting : kSettings) {
     CAPTURE(setting);
     const auto model = load_on_gpu("tiny.pt", "float32", setting);
@@ -72,15 +73,15 @@ TEST_CASE("every press keeps and answers what it does on the CPU, on each route,
 
 TEST_CASE("steps replayed from a graph, diagnostics and sampling give what the CPU does") {
   if (lacks_gpu()) return;
-  const Query query{.question = random_tokens(2, 3),
-                    .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.5)},
-                    .max_new_tokens = 44,
-                    .ignore_eos = true,
-                    .evidence = {7, 8},
-                    .restore_evidence = true};
-  const EngineOptions options{
+  const engine::Request query{.question = random_tokens(2, 3),
+                              .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.5)},
+                              .max_new_tokens = 44,
+                              .ignore_eos = true,
+                              .evidence = {7, 8},
+                              .restore_evidence = true};
+  const engine::EngineOptions options{
       .sampling = {.temperature = 0.7, .top_k = 5}, .kl = true, .attention_loss = true};
-  Query greedy = query;
+  engine::Request greedy = query;
   greedy.max_new_tokens = 12;
   const Tokens context = random_tokens(1, 40);
   const auto expected = answers(context, greedy, {.kl = true, .attention_loss = true})[1].metrics;
@@ -101,20 +102,22 @@ TEST_CASE(
     "in bfloat16, each route's logits are those of masking in float32, in replayed steps too") {
   if (lacks_gpu()) return;
   const Tokens context = random_tokens(1, 70);
-  const Query query{
+  const engine::Request query{
       .question = random_tokens(2, 3),
       .cells = {cell_of("observed_attention", 0.5), cell_of("lagkv(lag_size=8)", 0.5)},
       .max_new_tokens = 12,
       .ignore_eos = true};
-  const auto exact = load_model(Bundle(test_model_file("tiny_llama3.pt")), {"cpu", "float32", 2});
-  const std::vector<Outcome> on_cpu = answers(context, query, {}, *exact);
+  const auto exact =
+      model::load_model(model::Bundle(test_model_file("tiny_llama3.pt")), {"cpu", "float32", 2});
+  const std::vector<engine::Outcome> on_cpu = answers(context, query, {}, *exact);
   for (const std::string& setting : kSettings) {
     const auto model = load_on_gpu("tiny_llama3.pt", "auto", setting);
     for (const bool share : {true, false}) {
       INFO(setting, share ? ", shared" : ", alone");
-      const std::vector<Outcome> outcomes = answers(context, query, {.share = share}, *model);
+      const std::vector<engine::Outcome> outcomes =
+          answers(context, query, {.share = share}, *model);
       for (size_t cell = 0; cell < outcomes.size(); ++cell) {
-        const Outcome& outcome = outcomes[cell];
+        const engine::Outcome& outcome = outcomes[cell];
         REQUIRE(outcome.error == "");
         const Tokens fed(outcome.tokens.begin(), outcome.tokens.end() - 1);
         const DensePass dense = dense_pass(*exact, joined({context, query.question, fed}),
@@ -130,4 +133,4 @@ TEST_CASE(
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

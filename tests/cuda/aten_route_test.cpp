@@ -8,7 +8,7 @@
 #include "kernels/device.h"
 #include "kernels/gpu_log.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 // Repeats each call on the CPU with the reference, which reads the positions and trusts no promise.
@@ -27,7 +27,7 @@ struct Compared : aten::AtenKernels {
            {&job.cache.keys, &job.cache.values, &job.cache.positions, &job.column_sums}) {
         if (tensor->defined()) *tensor = tensor->cpu();
       }
-      for (Reader& reader : job.readers) {
+      for (QueryRange& reader : job.ranges) {
         if (!reader.visible.defined()) continue;
         const Tensor slots = at::arange(job.cache.keys.size(0));
         const Tensor bytes = reader.visible.cpu().index_select(0, slots.bitwise_right_shift(3));
@@ -86,7 +86,7 @@ TEST_CASE("the stand-in has the traps of the real operators") {
 
 TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for every press") {
   const Scratch folder;
-  Query query = every_press_query(folder, tiny_model().manifest());
+  engine::Request query = every_press_request(folder, tiny_model().manifest());
   const char* file = "tiny.pt";
   SUBCASE("with full attention") {}
   SUBCASE("with a sliding window") {
@@ -99,7 +99,8 @@ TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for
   const auto model = load_on_gpu(file, "bfloat16", "aten");
   const StandIn before = stand_in();
   for (const bool share : {true, false}) {
-    for (const Outcome& outcome : answers(random_tokens(1, 64), query, {.share = share}, *model)) {
+    for (const engine::Outcome& outcome :
+         answers(random_tokens(1, 64), query, {.share = share}, *model)) {
       CHECK(outcome.error == "");
     }
   }
@@ -113,7 +114,7 @@ TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for
 
 TEST_CASE("a step of any number of views takes one call for the context and one for the tails") {
   const auto model = load_on_gpu("tiny.pt", "bfloat16");
-  Query query{
+  engine::Request query{
       .question = random_tokens(2, 3), .cells = prefill_cells({0.3, 0.6}), .ignore_eos = true};
   for (const auto counter : {&StandIn::efficient_calls, &StandIn::ragged_flash_calls}) {
     const auto calls_for = [&](int64_t tokens) {
@@ -130,12 +131,13 @@ TEST_CASE("no cell moves the shared prefill off flash attention, or changes anot
     const auto model = load_on_gpu(file.c_str(), "bfloat16");
     // With no question, the first logits come from the prefill.
     const auto first_logits = [&](const char* other) {
-      const Query query{.cells = {cell_of("none", 0), cell_of(other, 0.5)}};
-      const std::vector<Outcome> outcomes = answers(random_tokens(1, 70), query, {}, *model);
+      const engine::Request query{.cells = {cell_of("none", 0), cell_of(other, 0.5)}};
+      const std::vector<engine::Outcome> outcomes =
+          answers(random_tokens(1, 70), query, {}, *model);
       CHECK(outcomes[1].error == "");
       return outcomes[0].first_logits;
     };
-    const TopLogits alone = first_logits("knorm");
+    const engine::TopLogits alone = first_logits("knorm");
     const StandIn before = stand_in();
     CHECK(first_logits("observed_attention") == alone);
     // Column sums take a second call.
@@ -168,4 +170,4 @@ TEST_CASE("ATen's attention takes heads of any width, and memory linear in the c
   CHECK(peak_for(2048, 6, 0) < 2.2 * peak_for(1024, 6, 0));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

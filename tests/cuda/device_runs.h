@@ -2,12 +2,13 @@
 
 #include "support/every_press_request.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 // The choice of kernels holds for the whole device, until the next model is loaded.
-inline std::shared_ptr<const Model> load_on_gpu(const char* file, const char* dtype,
-                                                const std::string& gpu_kernels = "auto") {
-  return load_model(Bundle(test_model_file(file)), {"cuda", dtype, /*threads=*/2, gpu_kernels});
+inline std::shared_ptr<const model::Model> load_on_gpu(const char* file, const char* dtype,
+                                                       const std::string& gpu_kernels = "auto") {
+  return model::load_model(model::Bundle(test_model_file(file)),
+                           {"cuda", dtype, /*threads=*/2, gpu_kernels});
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/device.cuh"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
 GridIndex threadIdx;
@@ -137,4 +137,4 @@ void run_grid(int64_t blocks, int shared_bytes, const std::function<void()>& thr
   }
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -14,7 +14,7 @@
 #define __global__
 #define __launch_bounds__(...)
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 
 struct alignas(16) float4 {
   float x, y, z, w;
@@ -51,4 +51,4 @@ void start(void (*kernel)(Arguments), int64_t blocks, int shared_bytes, void* /*
   enqueue([=] { run_grid(blocks, shared_bytes, [&] { kernel(arguments); }); });
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -11,7 +11,7 @@
 #include "kernels/self_check.h"
 #include "run/sweep/runner.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 // Stands for our kernels, of which one fails. ATen's do the work, since the emulation is slow.
@@ -89,8 +89,9 @@ class SmallStudy {
 
   // Returns how many answers were errors.
   int64_t run() const {
-    const RunOptions options{.note = [](std::string_view) {}};
-    return run_study(parse_config(config_, folder_.path() / "study.json"), options).errors;
+    const run::RunOptions options{.note = [](std::string_view) {}};
+    return run::run_study(run::parse_config(config_, folder_.path() / "study.json"), options)
+        .errors;
   }
 
   // The kept set and the answer of each cell.
@@ -124,7 +125,7 @@ const std::map<std::string, Json>& answers_on_cpu() {
   return answers;
 }
 
-Query four_cells(const char* press = "knorm") {
+engine::Request four_cells(const char* press = "knorm") {
   return {
       .question = random_tokens(2, 3),
       .cells = {cell_of(press, 0.2), cell_of(press, 0.4), cell_of(press, 0.6), cell_of(press, 0.8)},
@@ -198,8 +199,8 @@ TEST_CASE("a forced kernel that is slightly wrong costs only the cells that use 
   };
   const Miscompiled kernels;
   const Setting<const Kernels*> swapped(stand_in().own_kernels, &kernels);
-  const Query query{.cells = {cell_of("knorm", 0.5), cell_of("tova", 0.5)}};
-  const std::vector<Outcome> outcomes =
+  const engine::Request query{.cells = {cell_of("knorm", 0.5), cell_of("tova", 0.5)}};
+  const std::vector<engine::Outcome> outcomes =
       answers(random_tokens(1, 20), query, {}, *load_on_gpu("tiny.pt", "float32", "own"));
   CHECK(outcomes[0].error.find("\"key norms\" differs") != std::string::npos);
   CHECK(outcomes[1].error == "");
@@ -215,7 +216,7 @@ TEST_CASE("a kernel that cannot be launched fails its own check and no other") {
 
 TEST_CASE("steps that cannot be captured run eagerly") {
   const Tokens context = random_tokens(1, 30);
-  const Query query = four_cells();
+  const engine::Request query = four_cells();
   const Setting<std::function<void(const std::string&)>> refusing(stand_in().before_operator, {});
   const auto refuse = [](const std::string& /*name*/) {
     TORCH_CHECK(!stand_in().is_capturing, "operation not permitted when stream is capturing");
@@ -252,7 +253,7 @@ TEST_CASE("every kind of shortage of device memory is tried again with fewer cel
   const Tokens context = random_tokens(1, 30);
   for (const Shortage& shortage : shortages) {
     CAPTURE(std::string(shortage.text));
-    const Query query = four_cells(shortage.press.c_str());
+    const engine::Request query = four_cells(shortage.press.c_str());
     // The shortage comes once, in the first wave: after the prefill has met each layer's operators.
     int64_t calls = 0;
     const Setting<std::function<void(const std::string&)>> failing(
@@ -289,4 +290,4 @@ TEST_CASE("a dead context ends the study, and is recorded as no cell's error") {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -1,6 +1,6 @@
 #include "cuda/fused_attention.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 // The kernels load 16 bytes at a time.
@@ -115,4 +115,4 @@ std::pair<Tensor, Tensor> imitate_efficient(const Arguments& argument) {
   return {output, padded};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

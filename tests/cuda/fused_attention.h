@@ -9,7 +9,7 @@
 
 // ATen's fused attention operators, imitated on the CPU with the types, layouts, limits and quirks
 // that they have on a card. Each gives the output and the log-sum-exp.
-namespace kvbench {
+namespace kvbench::kernels {
 
 // An operator's argument by name. Tensors are views on the CPU, with the strides that they had.
 using Arguments = std::function<c10::IValue(const char*)>;
@@ -17,4 +17,4 @@ using Arguments = std::function<c10::IValue(const char*)>;
 std::pair<Tensor, Tensor> imitate_flash(const Arguments& argument);
 std::pair<Tensor, Tensor> imitate_efficient(const Arguments& argument);
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

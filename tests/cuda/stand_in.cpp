@@ -20,7 +20,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/device.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 constexpr at::DeviceType kType = at::DeviceType::PrivateUse1;
@@ -288,4 +288,4 @@ void cuda::enqueue(std::function<void()> work) {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -9,7 +9,7 @@
 // A stand-in for a GPU, which "cuda" names in this test program. Its tensors are of a device type
 // of their own, kept in host memory: ATen's operators run on the CPU, and ours in the emulation.
 // Like a GPU it refuses to mix its tensors with the CPU's, and can run out of memory.
-namespace kvbench {
+namespace kvbench::kernels {
 
 class Kernels;
 
@@ -56,4 +56,4 @@ class Setting {
   T before_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

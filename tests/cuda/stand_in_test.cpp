@@ -10,7 +10,7 @@
 #include "run/plan/placement.h"
 #include "support/variable.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 TEST_CASE("the emulation and the stand-in refuse what a GPU would") {
   CHECK_THROWS(cuda::run_grid(1, 0, [] {
@@ -18,14 +18,14 @@ TEST_CASE("the emulation and the stand-in refuse what a GPU would") {
   }));
   const Tensor sent = upload(at::ones({3}), find_device("cuda"));
   CHECK_THROWS_AS(sent.add(at::ones({3})), c10::Error);
-  CHECK_THROWS_AS(Recording(sent.device(), [&] { return sent.mul(sent.sum().item()); }),
+  CHECK_THROWS_AS(CudaGraph(sent.device(), [&] { return sent.mul(sent.sum().item()); }),
                   c10::Error);
 }
 
 TEST_CASE("a device is named, or the message says what is missing") {
-  CHECK(resolve_options({}).device == "cuda:0");
-  CHECK(resolve_options({}).dtype == "bfloat16");
-  CHECK(resolve_options({.device = "cpu"}).dtype == "float32");
+  CHECK(model::resolve_options({}).device == "cuda:0");
+  CHECK(model::resolve_options({}).dtype == "bfloat16");
+  CHECK(model::resolve_options({.device = "cpu"}).dtype == "float32");
   CHECK_THROWS_WITH_AS(find_device("cuda:1"), "device cuda:1: the machine's last GPU is cuda:0",
                        InputError);
   for (const char* name : {"gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999", ""}) {
@@ -33,7 +33,7 @@ TEST_CASE("a device is named, or the message says what is missing") {
                          InputError);
   }
   const Setting<int64_t> none(stand_in().devices, 0);
-  CHECK(resolve_options({}).device == "cpu");
+  CHECK(model::resolve_options({}).device == "cpu");
   CHECK_THROWS_WITH_AS(find_device("cuda"), doctest::Contains("shows no GPU"), InputError);
   Accelerator* const installed = accelerator();
   install_accelerator(nullptr);
@@ -45,9 +45,9 @@ TEST_CASE("a device is named, or the message says what is missing") {
 TEST_CASE("a task takes the GPU of its rank on the node, unless the config names a device") {
   const Setting<int64_t> four(stand_in().devices, 4);
   const auto device_for = [](const char* configured) {
-    Config config;
+    run::Config config;
     config.machine.device = configured;
-    take_shard("auto", config);
+    run::take_shard("auto", config);
     return config.machine.device;
   };
   const std::vector<std::array<const char*, 3>> launchers{
@@ -69,23 +69,24 @@ TEST_CASE("a task takes the GPU of its rank on the node, unless the config names
     const Setting<int64_t> one(stand_in().devices, 1);
     CHECK(device_for("auto") == "cuda:0");
   }
-  CHECK(parse_devices("all") == std::vector<std::string>{"cuda:0", "cuda:1", "cuda:2", "cuda:3"});
-  CHECK(parse_devices("3, cuda:1") == std::vector<std::string>{"cuda:3", "cuda:1"});
+  CHECK(run::parse_devices("all") ==
+        std::vector<std::string>{"cuda:0", "cuda:1", "cuda:2", "cuda:3"});
+  CHECK(run::parse_devices("3, cuda:1") == std::vector<std::string>{"cuda:3", "cuda:1"});
 }
 
 TEST_CASE("a decode step waits for the device only to learn its tokens") {
-  Query query{.question = random_tokens(2, 1), .ignore_eos = true};
+  engine::Request query{.question = random_tokens(2, 1), .ignore_eos = true};
   for (const char* press :
        {"adakv(knorm)", "h2o", "h2o(positions=slot)", "cold_cache(l2)", "cold_cache(random)",
         "cold_cache(heavy_hitter)", "quantize(knorm, scheme=kivi, residual=2)"}) {
     query.cells.push_back(cell_of(press, 0.5));
   }
   const auto loaded = load_on_gpu("tiny.pt", "float32");
-  const Model& model = *loaded;
+  const model::Model& model = *loaded;
   const auto waits_for = [&](int64_t tokens) {
     query.max_new_tokens = tokens;
     return rise_of(&StandIn::waits, [&] {
-      for (const Outcome& outcome : answers(random_tokens(1, 40), query, {}, model)) {
+      for (const engine::Outcome& outcome : answers(random_tokens(1, 40), query, {}, model)) {
         CHECK(std::ssize(outcome.tokens) == tokens);
       }
     });
@@ -96,21 +97,21 @@ TEST_CASE("a decode step waits for the device only to learn its tokens") {
 
 TEST_CASE("steps are replayed until the batch changes or a cache must grow") {
   const auto loaded = load_on_gpu("tiny.pt", "float32");
-  const Model& model = *loaded;
+  const model::Model& model = *loaded;
   const Tokens context = random_tokens(1, 30);
-  Query query{.question = random_tokens(2, 3),
-              .cells = {cell_of("knorm", 0.5)},
-              .max_new_tokens = 46,
-              .ignore_eos = true};
+  engine::Request query{.question = random_tokens(2, 3),
+                        .cells = {cell_of("knorm", 0.5)},
+                        .max_new_tokens = 46,
+                        .ignore_eos = true};
   // The question leaves 32 slots: one step is recorded, 31 replayed. Of the other 13, one makes
   // the cache grow and one is recorded.
   CHECK(rise_of(&StandIn::replays, [&] { answers(context, query, {}, model); }) == 31 + 11);
 
-  Query brief = query;
+  engine::Request brief = query;
   brief.max_new_tokens = 4;
-  Engine engine(model, {.details = true});
-  std::vector<Outcome> longer;
-  std::vector<Outcome> shorter;
+  engine::Engine engine(model, {.details = true});
+  std::vector<engine::Outcome> longer;
+  std::vector<engine::Outcome> shorter;
   submit(engine, context, query, longer);
   submit(engine, random_tokens(3, 20), brief, shorter);
   engine.flush();
@@ -120,25 +121,25 @@ TEST_CASE("steps are replayed until the batch changes or a cache must grow") {
 
 TEST_CASE("float32 weights are cast before they go to the GPU, and tied ones stay tied") {
   const auto bytes_of = [](const char* dtype) {
-    std::shared_ptr<const Model> model;
+    std::shared_ptr<const model::Model> model;
     return rise_of(&StandIn::held, [&] { model = load_on_gpu("tiny.pt", dtype); });
   };
   const int64_t halved = bytes_of("bfloat16");
   CHECK(halved * 2 == bytes_of("float32"));
-  const Bundle bundle(test_model_file("tiny.pt"));
+  const model::Bundle bundle(test_model_file("tiny.pt"));
   const Setting small(stand_in().capacity, stand_in().held + halved);
-  CHECK_NOTHROW(Model(bundle, find_device("cuda"), at::kBFloat16));
+  CHECK_NOTHROW(model::Model(bundle, find_device("cuda"), at::kBFloat16));
 }
 
 TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error") {
   const auto loaded = load_on_gpu("tiny.pt", "float32");
-  const Model& model = *loaded;
+  const model::Model& model = *loaded;
   const Tokens context = random_tokens(1, 60);
-  Query query{.question = random_tokens(2, 1), .max_new_tokens = 2};
+  engine::Request query{.question = random_tokens(2, 1), .max_new_tokens = 2};
   for (int64_t extra = 0; extra < 12; ++extra) {
-    query.cells.push_back({parse_press("cold_cache"), {.tokens = 40 + extra}});
+    query.cells.push_back({presses::parse_press("cold_cache"), {.tokens = 40 + extra}});
   }
-  const std::vector<Outcome> expected = answers(context, query);
+  const std::vector<engine::Outcome> expected = answers(context, query);
   const int64_t weights = stand_in().most_held = stand_in().held;
   answers(context, query, {.share = false}, model);
   const int64_t one_cell = stand_in().most_held - weights;
@@ -151,13 +152,14 @@ TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error
   const Setting capacity(stand_in().capacity, weights + one_cell * 5 / 4);
   CHECK(refusals(int64_t{1} << 40) > 0);
   CHECK(refusals(0) == 0);  // waves sized from the free memory
-  const Query greedy{.cells = {cell_of("expected_attention(n_future_positions=100000)", 0.5),
-                               cell_of("knorm", 0.5)}};
-  const std::vector<Outcome> mixed = answers(context, greedy, {}, model);
+  const engine::Request greedy{
+      .cells = {cell_of("expected_attention(n_future_positions=100000)", 0.5),
+                cell_of("knorm", 0.5)}};
+  const std::vector<engine::Outcome> mixed = answers(context, greedy, {}, model);
   CHECK(mixed[0].error.starts_with("out of device memory"));
   CHECK(mixed[1].kept == answers(context, greedy)[1].kept);
   stand_in().capacity = weights + one_cell / 10;
-  for (const Outcome& outcome : answers(context, query, {}, model)) {
+  for (const engine::Outcome& outcome : answers(context, query, {}, model)) {
     CHECK(outcome.error.starts_with("out of device memory"));
   }
   CHECK(stand_in().held == weights);
@@ -187,4 +189,4 @@ TEST_CASE("a head may lie beyond 2^32 numbers") {
   CHECK(largest_difference(emulated.norms(far_apart), Kernels().norms(far_apart)) < 1e-4);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -1,15 +1,16 @@
 // Presses on models with sliding windows or LongRoPE.
 #include "support/engine_runs.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
-std::shared_ptr<const Model> model_named(const std::string& name) {
-  return load_model(Bundle(test_model_file(name + ".pt")), {.device = "cpu", .threads = 2});
+std::shared_ptr<const model::Model> model_named(const std::string& name) {
+  return model::load_model(model::Bundle(test_model_file(name + ".pt")),
+                           {.device = "cpu", .threads = 2});
 }
 
 // 16 tokens follow the context: the last one generated is not fed.
-Query asking(std::vector<Cell> cells) {
+Request asking(std::vector<Cell> cells) {
   return {.question = random_tokens(2, 7),
           .cells = std::move(cells),
           .max_new_tokens = 10,
@@ -35,7 +36,7 @@ TEST_CASE("shared equals alone beyond a window and LongRoPE's switch") {
         "quantize(knorm, bits=8)"}) {
     cells.push_back(cell_of(press, 0.6));
   }
-  const Query query = asking(cells);
+  const Request query = asking(cells);
   const Tokens context = random_tokens(1, 130);
   for (const std::string name : {"tiny_phi3", "tiny_phi4", "tiny_gemma3"}) {
     CAPTURE(name);
@@ -48,7 +49,7 @@ TEST_CASE("shared equals alone beyond a window and LongRoPE's switch") {
 TEST_CASE("a pressed layer's window goes by position, not by slot") {
   const auto model = model_named("tiny_mistral");
   const Tokens context = random_tokens(1, 100);
-  const Query query = asking({cell_of("knorm", 0.5)});
+  const Request query = asking({cell_of("knorm", 0.5)});
   const Outcome outcome = answers(context, query, {.share = false}, *model)[0];
   CHECK(outcome.measured_ratio == 0.5);
   const LayerMask kept = hiding_evicted(outcome.kept, 100, 107);
@@ -64,8 +65,8 @@ TEST_CASE("expired entries count as bytes until they are freed") {
   const auto bytes = [](int64_t entries, int64_t spans) {
     return 4 * (132 * entries + 16 * spans);
   };
-  const Query query = asking({cell_of("none", 0), cell_of("streaming_llm", 0.75),
-                              cell_of("decoding(knorm, target_size=200)", 0)});
+  const Request query = asking({cell_of("none", 0), cell_of("streaming_llm", 0.75),
+                                cell_of("decoding(knorm, target_size=200)", 0)});
   const auto outcomes = answers(random_tokens(1, 100), query, {}, *model_named("tiny_mistral"));
   // The window of 48 reaches back to position 53, and those entries stay. The tail has 17 slots.
   CHECK(outcomes[0].bytes.full == bytes(47, 1));
@@ -81,7 +82,7 @@ TEST_CASE("expired entries count as bytes until they are freed") {
 TEST_CASE("a long answer's expired entries are freed, which is no eviction and changes no logit") {
   const auto model = model_named("tiny_mistral");
   const Tokens context = random_tokens(1, 20);
-  Query query = asking({cell_of("none", 0), cell_of("decoding(knorm, target_size=999)", 0)});
+  Request query = asking({cell_of("none", 0), cell_of("decoding(knorm, target_size=999)", 0)});
   query.continuation = random_tokens(3, 200);
   for (const bool share : {true, false}) {
     const auto outcomes = answers(context, query, {.share = share}, *model);
@@ -98,8 +99,8 @@ TEST_CASE("a long answer's expired entries are freed, which is no eviction and c
 }
 
 TEST_CASE("Gemma's windowed layers are not pressed, and stand outside the ratio") {
-  Query query = asking({cell_of("streaming_llm", 0.75),
-                        cell_of("lighttransfer(n_initial=4, n_recent=16, n_last=8)", 0.4)});
+  Request query = asking({cell_of("streaming_llm", 0.75),
+                          cell_of("lighttransfer(n_initial=4, n_recent=16, n_last=8)", 0.4)});
   query.evidence = {50};
   const auto outcomes = answers(random_tokens(1, 100), query, {}, *model_named("tiny_gemma3"));
   CHECK(outcomes[0].layer_metrics.at("kept_share") == gemma_shares(0.25, 0.25));
@@ -113,26 +114,27 @@ TEST_CASE("Gemma's windowed layers are not pressed, and stand outside the ratio"
 }
 
 TEST_CASE("patterns over layers count Gemma's pressed layers") {
-  const Query query = asking({cell_of("layer_presses([knorm, none], expand=cycle)", 0.5),
-                              cell_of("layer_budget(knorm, shape=[3, 1], expand=cycle)", 0.5),
-                              cell_of("layer_budget(knorm, shape=[1, 4])", 0.5)});
+  const Request query = asking({cell_of("layer_presses([knorm, none], expand=cycle)", 0.5),
+                                cell_of("layer_budget(knorm, shape=[3, 1], expand=cycle)", 0.5),
+                                cell_of("layer_budget(knorm, shape=[1, 4])", 0.5)});
   const auto model = model_named("tiny_gemma3");
   const auto outcomes = answers(random_tokens(1, 100), query, {}, *model);
   CHECK(outcomes[0].layer_metrics.at("kept_share") == gemma_shares(0.5, 1));
   CHECK(outcomes[1].layer_metrics.at("kept_share") == gemma_shares(0.75, 0.25));
   CHECK(outcomes[2].layer_metrics.at("kept_share") == gemma_shares(0.2, 0.8));
   // Seven divides the 14 layers.
-  const ConfiguredPress seven = parse_press("layer_budget(knorm, shape=[1, 1, 1, 1, 1, 1, 1])");
-  CHECK_THROWS_WITH(check_press(seven, model->manifest(), {.ratio = 0.5}),
+  const presses::ConfiguredPress seven =
+      presses::parse_press("layer_budget(knorm, shape=[1, 1, 1, 1, 1, 1, 1])");
+  CHECK_THROWS_WITH(presses::check_press(seven, model->manifest(), {.ratio = 0.5}),
                     "layer_budget: a list of 7 does not divide the model's 2 pressed layers");
   // Stored answers of these presses stay valid on the models whose layers are all pressed.
-  CHECK(revision_on(model->manifest(), seven) != seven.revision);
-  CHECK(revision_on(model_named("tiny_mistral")->manifest(), seven) == seven.revision);
+  CHECK(presses::revision_on(model->manifest(), seven) != seven.revision);
+  CHECK(presses::revision_on(model_named("tiny_mistral")->manifest(), seven) == seven.revision);
 }
 
 TEST_CASE("a context is one pass for LongRoPE, however it is fed") {
-  const Query query = asking({cell_of("none", 0), cell_of("h2o(positions=slot)", 0),
-                              cell_of("lagkv_stream(retain=1, lag_size=8, prefill=chunked)", 0)});
+  const Request query = asking({cell_of("none", 0), cell_of("h2o(positions=slot)", 0),
+                                cell_of("lagkv_stream(retain=1, lag_size=8, prefill=chunked)", 0)});
   const auto outcomes = answers(random_tokens(1, 150), query, {}, *model_named("tiny_phi4"));
   for (const Outcome& outcome : outcomes) {
     REQUIRE(outcome.error == "");
@@ -152,4 +154,4 @@ TEST_CASE("passing LongRoPE's switch after the context gives a warning") {
   CHECK(warnings(141).empty());
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -1,12 +1,12 @@
 // Whatever the engine does to save time and memory, the model must see what the press kept.
 #include "support/engine_runs.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // Answers of each length show what the cache held after each step. A query of that step sees what
 // was held before it and itself, or, if the press evicts before attending, what is held after.
-void check_against_masks(const Model& model, const Cell& cell, bool evicts_first) {
+void check_against_masks(const model::Model& model, const Cell& cell, bool evicts_first) {
   CAPTURE(cell.press.spec);
   constexpr int64_t kContext = 120;
   constexpr int64_t kSteps = 6;
@@ -40,7 +40,7 @@ void check_against_masks(const Model& model, const Cell& cell, bool evicts_first
 
 TEST_CASE("real eviction equals a full cache with the same entries masked") {
   const Tokens context = random_tokens(1, 100);
-  const Query query{
+  const Request query{
       .question = random_tokens(2, 7), .cells = prefill_cells({0.25, 0.7}), .max_new_tokens = 5};
   const std::vector<Outcome> outcomes = answers(context, query, {.share = false});
   for (size_t cell = 0; cell < outcomes.size(); ++cell) {
@@ -74,12 +74,13 @@ TEST_CASE("evicting while decoding equals masking step by step") {
 TEST_CASE("h2o keeping 20% equals masking on a given bundle" * doctest::skip()) {
   const char* path = std::getenv("KVBENCH_TEST_BUNDLE");
   REQUIRE(path != nullptr);
-  check_against_masks(*load_model(Bundle(path), {}), cell_of("h2o", 0.8), /*evicts_first=*/false);
+  check_against_masks(*model::load_model(model::Bundle(path), {}), cell_of("h2o", 0.8),
+                      /*evicts_first=*/false);
 }
 
 TEST_CASE("cells that share a prefill and a batch answer as they do alone") {
   const Tokens context = random_tokens(1, 100);
-  Query query = every_kind_of_cell({0.25, 0.7});
+  Request query = every_kind_of_cell({0.25, 0.7});
   SUBCASE("with a question") {}
   SUBCASE("with the whole prompt compressed") { query.question.clear(); }
   const std::vector<Outcome> shared = answers(context, query);
@@ -89,8 +90,8 @@ TEST_CASE("cells that share a prefill and a batch answer as they do alone") {
 
 TEST_CASE("no state passes between samples, or depends on the order of cells") {
   const Tokens short_context = random_tokens(4, 60);
-  const Query query = every_kind_of_cell({0.25, 0.7});
-  Query reversed = query;
+  const Request query = every_kind_of_cell({0.25, 0.7});
+  Request reversed = query;
   std::ranges::reverse(reversed.cells);
 
   Engine engine(tiny_model(), {.details = true});
@@ -106,9 +107,9 @@ TEST_CASE("no state passes between samples, or depends on the order of cells") {
 }
 
 TEST_CASE("few cells of several contexts share a batch and answer as before") {
-  const Query query{.question = random_tokens(2, 3),
-                    .cells = {cell_of("knorm", 0.5), cell_of("h2o", 0.5)},
-                    .max_new_tokens = 6};
+  const Request query{.question = random_tokens(2, 3),
+                      .cells = {cell_of("knorm", 0.5), cell_of("h2o", 0.5)},
+                      .max_new_tokens = 6};
   Engine engine(tiny_model(), {.details = true});
   std::vector<std::vector<Outcome>> outcomes(3);
   for (int i = 0; i < 3; ++i) submit(engine, random_tokens(i, 30 + 25 * i), query, outcomes[i]);
@@ -120,7 +121,7 @@ TEST_CASE("few cells of several contexts share a batch and answer as before") {
 }
 
 TEST_CASE("tiny and repetitive contexts give finite logits or the press's own error") {
-  Query query = every_kind_of_cell({0.25, 0.7});
+  Request query = every_kind_of_cell({0.25, 0.7});
   query.max_new_tokens = 3;
   for (const Tokens& context :
        {random_tokens(1, 1), random_tokens(1, 2), random_tokens(1, 3), Tokens(600, 42)}) {
@@ -142,4 +143,4 @@ TEST_CASE("tiny and repetitive contexts give finite logits or the press's own er
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

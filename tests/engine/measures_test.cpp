@@ -1,11 +1,11 @@
 // What the engine reports besides the answer: bytes, diagnostics, and why it stopped.
 #include "support/engine_runs.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 TEST_CASE("bytes are those of the entries, their positions and each head's span") {
-  const Query query{.question = random_tokens(2, 4),
-                    .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.75)}};
+  const Request query{.question = random_tokens(2, 4),
+                      .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.75)}};
   const std::vector<Outcome> outcomes = answers(random_tokens(1, 200), query, {.share = false});
   // 4 layers of 2 heads; an entry is 16 floats twice, and a position.
   const int64_t full_layer = 2 * (200 * 132 + 16);
@@ -20,10 +20,10 @@ TEST_CASE("bytes are those of the entries, their positions and each head's span"
 }
 
 TEST_CASE("a budget of 64 bounds every head through 512 new tokens") {
-  Query query{.max_new_tokens = 512, .ignore_eos = true};
+  Request query{.max_new_tokens = 512, .ignore_eos = true};
   for (const char* press :
        {"h2o", "h2o(positions=slot)", "cold_cache", "cold_cache(heavy_hitter)"}) {
-    query.cells.push_back({parse_press(press), {.tokens = 64}});
+    query.cells.push_back({presses::parse_press(press), {.tokens = 64}});
   }
   for (const Outcome& outcome : answers(random_tokens(1, 32), query)) {
     CHECK(outcome.tokens.size() == 512);
@@ -36,10 +36,10 @@ TEST_CASE("a budget of 64 bounds every head through 512 new tokens") {
 
 TEST_CASE("kl, flips and attention_loss are those of dense passes over the uncompressed answer") {
   const Tokens context = random_tokens(1, 80);
-  const Query query{.question = random_tokens(2, 5),
-                    .cells = {cell_of("none", 0), cell_of("knorm", 0.75), cell_of("h2o", 0.75)},
-                    .max_new_tokens = 8,
-                    .ignore_eos = true};
+  const Request query{.question = random_tokens(2, 5),
+                      .cells = {cell_of("none", 0), cell_of("knorm", 0.75), cell_of("h2o", 0.75)},
+                      .max_new_tokens = 8,
+                      .ignore_eos = true};
   const std::vector<Outcome> plain = answers(context, query);
   const Tokens all = joined({context, query.question, plain[0].tokens});
   const DensePass full = dense_pass(tiny_model(), all);
@@ -72,10 +72,10 @@ TEST_CASE("kl, flips and attention_loss are those of dense passes over the uncom
 
 TEST_CASE("a long answer also gives attention_loss over its first 500 steps") {
   const auto measured = [](int64_t tokens) {
-    const Query query{.question = random_tokens(2, 2),
-                      .cells = {cell_of("knorm", 0.5)},
-                      .max_new_tokens = tokens,
-                      .ignore_eos = true};
+    const Request query{.question = random_tokens(2, 2),
+                        .cells = {cell_of("knorm", 0.5)},
+                        .max_new_tokens = tokens,
+                        .ignore_eos = true};
     return answers(random_tokens(1, 20), query, {.attention_loss = true})[0].metrics;
   };
   const auto longer = measured(560);
@@ -85,19 +85,19 @@ TEST_CASE("a long answer also gives attention_loss over its first 500 steps") {
 }
 
 TEST_CASE("what a policy warns of while decoding reaches the outcome") {
-  const Query query{
+  const Request query{
       .question = random_tokens(2, 9),
-      .cells = {
-          {parse_press("decoding(snapkv(window_size=8), compression_interval=1)"), {.tokens = 5}}}};
+      .cells = {{presses::parse_press("decoding(snapkv(window_size=8), compression_interval=1)"),
+                 {.tokens = 5}}}};
   const Outcome outcome = answers(random_tokens(1, 20), query)[0];
   CHECK(outcome.warnings.at(0).starts_with(
       "the budget is smaller than the tokens that the press pins"));
 }
 
 TEST_CASE("evidence is counted, and can be put back at the same budget") {
-  Query query{.question = random_tokens(2, 3),
-              .cells = {cell_of("streaming_llm", 0.9)},
-              .evidence = {2, 50, 51, 99}};
+  Request query{.question = random_tokens(2, 3),
+                .cells = {cell_of("streaming_llm", 0.9)},
+                .evidence = {2, 50, 51, 99}};
   const Tokens context = random_tokens(1, 100);
   // Four sinks and the last five.
   CHECK(answers(context, query)[0].metrics.at("evidence_kept") == 0.5);
@@ -106,10 +106,10 @@ TEST_CASE("evidence is counted, and can be put back at the same budget") {
 }
 
 TEST_CASE("an answer ends at its length or its stop rule, and one failing cell spares the rest") {
-  Query query{.question = random_tokens(2, 3),
-              .cells = {cell_of("snapkv", 0.5), cell_of("knorm", 0.5)},
-              .max_new_tokens = 6,
-              .ignore_eos = true};
+  Request query{.question = random_tokens(2, 3),
+                .cells = {cell_of("snapkv", 0.5), cell_of("knorm", 0.5)},
+                .max_new_tokens = 6,
+                .ignore_eos = true};
   const std::vector<Outcome> outcomes = answers(random_tokens(1, 20), query);
   CHECK(outcomes[0].error.starts_with("snapkv"));
   CHECK(outcomes[1].finish_reason == "length");
@@ -120,4 +120,4 @@ TEST_CASE("an answer ends at its length or its stop rule, and one failing cell s
   CHECK(stopped.tokens == Tokens(outcomes[1].tokens.begin(), outcomes[1].tokens.begin() + 2));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

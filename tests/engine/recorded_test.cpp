@@ -5,7 +5,7 @@
 
 #include "support/every_press_request.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 constexpr int64_t kContextTokens = 115;
@@ -44,10 +44,10 @@ Json line_of(const Scenario& scenario, const Cell& cell, const Outcome& outcome)
 }
 
 std::vector<Json> run(const Scenario& scenario, bool share) {
-  const auto model =
-      load_model(Bundle(test_model_file(scenario.model + ".pt")), {.device = "cpu", .threads = 2});
+  const auto model = model::load_model(model::Bundle(test_model_file(scenario.model + ".pt")),
+                                       {.device = "cpu", .threads = 2});
   const Scratch folder;
-  Query query = every_press_query(folder, model->manifest());
+  Request query = every_press_request(folder, model->manifest());
   query.max_new_tokens = 6;
   if (scenario.protocol == "question_hidden") query.visible_question = 0;
   if (scenario.protocol == "whole_prompt") query.question.clear();
@@ -68,8 +68,9 @@ void check_line(const Json& actual, const Json& recorded) {
   // Rounding can move a number into the next code of a quantised cache.
   const double tolerance = recorded["exact"][2] == "quantize" ? 2e-2 : 2e-4;
   INFO(dump_json(actual), " was ", dump_json(recorded));
-  CHECK(largest_difference(to_tensor(actual["near"].get<std::vector<double>>()),
-                           to_tensor(recorded["near"].get<std::vector<double>>())) < tolerance);
+  CHECK(kernels::largest_difference(to_tensor(actual["near"].get<std::vector<double>>()),
+                                    to_tensor(recorded["near"].get<std::vector<double>>())) <
+        tolerance);
 }
 
 }  // namespace
@@ -102,4 +103,4 @@ TEST_CASE("every press gives what was recorded, in both engines and all protocol
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -2,7 +2,7 @@
 
 #include "support/engine_runs.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 TEST_CASE("tokens are drawn as often as temperature, top_k and top_p say") {
   const Tensor logits = to_tensor(std::vector<float>{0.1F, 0.4F, 0.2F, 0.3F}).log();
@@ -13,7 +13,7 @@ TEST_CASE("tokens are drawn as often as temperature, top_k and top_p say") {
     for (int i = 0; i < kDraws; ++i)
       shares.at(sample_token(logits, sampling, random)) += 1.0 / kDraws;
     return to_tensor(shares).eq(0).equal(to_tensor(expected).eq(0)) &&
-           largest_difference(to_tensor(shares), to_tensor(expected)) < 0.03;
+           kernels::largest_difference(to_tensor(shares), to_tensor(expected)) < 0.03;
   };
   CHECK(is_drawn({.temperature = 1}, {0.1, 0.4, 0.2, 0.3}));
   CHECK(is_drawn({.temperature = 0.5}, {1 / 30.0, 16 / 30.0, 4 / 30.0, 9 / 30.0}));
@@ -26,7 +26,7 @@ TEST_CASE("tokens are drawn as often as temperature, top_k and top_p say") {
 TEST_CASE("a sampled answer depends on its seed, and not on the other cells") {
   const EngineOptions options{.sampling = {.temperature = 1}};
   const Tokens context = random_tokens(1, 30);
-  Query query{.cells = {cell_of("knorm", 0.5)}, .max_new_tokens = 12, .sampling_seed = 1};
+  Request query{.cells = {cell_of("knorm", 0.5)}, .max_new_tokens = 12, .sampling_seed = 1};
   const Tokens first = answers(context, query, options)[0].tokens;
   query.cells.insert(query.cells.begin(), cell_of("h2o", 0.5));
   CHECK(answers(context, query, options)[1].tokens == first);
@@ -34,4 +34,4 @@ TEST_CASE("a sampled answer depends on its seed, and not on the other cells") {
   CHECK(answers(context, query, options)[1].tokens != first);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

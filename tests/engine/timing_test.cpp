@@ -5,17 +5,17 @@
 #include "engine/measure/peak_memory.h"
 #include "support/engine_runs.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
-Query query_for(std::vector<Cell> cells) {
+Request query_for(std::vector<Cell> cells) {
   return {.question = random_tokens(2, 4),
           .cells = std::move(cells),
           .max_new_tokens = 40,
           .ignore_eos = true};
 }
 
-JobSource copies_of(const Query& query, int64_t contexts) {
+JobSource copies_of(const Request& query, int64_t contexts) {
   return [=]() mutable {
     if (contexts-- <= 0) return std::vector<Job>{};
     return std::vector<Job>{{random_tokens(contexts, 100), {query}}};
@@ -31,7 +31,7 @@ TEST_CASE("timing changes no answer, and repeats a pass only to charge for its s
                                                 {"observed_attention", true},
                                                 {"entropy_budget", true}}) {
     INFO(std::string(press));
-    const Query query = query_for({cell_of(press, 0.5)});
+    const Request query = query_for({cell_of(press, 0.5)});
     const TimedAnswer timed = time_alone(tiny_model(), {}, context, query);
     const Outcome plain = answers(context, query, {.share = false}).at(0);
     CHECK(timed.outcome.tokens == plain.tokens);
@@ -56,8 +56,8 @@ TEST_CASE("a forecast takes contexts until they fill a wave") {
 }
 
 TEST_CASE("presses run on a model's first layers, so a forecast covers them") {
-  const Model shallow = tiny_model().first_layers(2);
-  Query query = query_for(prefill_cells({0.5}));
+  const model::Model shallow = tiny_model().first_layers(2);
+  Request query = query_for(prefill_cells({0.5}));
   std::ranges::copy(decode_cells(), std::back_inserter(query.cells));
   query.max_new_tokens = 3;
   for (const Outcome& outcome : answers(random_tokens(1, 100), query, {}, shallow)) {
@@ -80,4 +80,4 @@ TEST_CASE("a peak of memory counts until it is restarted") {
   CHECK(peak_memory(tiny_model()).resident < before + kBytes / 2);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

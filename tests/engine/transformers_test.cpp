@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "support/engine_runs.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // What transformers makes of 150 tokens: a context, a question up to token 130, then single ones.
@@ -25,7 +25,7 @@ Tensor logits_in(const Json& run, const char* key) {
 }
 
 // The runs are decoded as one batch, so that its rows can lie on both sides of LongRoPE's switch.
-void check_runs(const Model& model, const Expected& expected, double tolerance) {
+void check_runs(const model::Model& model, const Expected& expected, double tolerance) {
   const Json& runs = expected.json["runs"];
   REQUIRE(runs.size() == 2);
   std::vector<std::vector<Outcome>> outcomes(runs.size());
@@ -56,18 +56,18 @@ TEST_CASE("exported models give transformers' logits, in prefill and while decod
         "tiny_qwen3", "tiny_phi3", "tiny_phi4", "tiny_gemma3", "tiny_gemma3_vision"}) {
     CAPTURE(name);
     const Expected expected(name);
-    const Bundle bundle(test_model_file(name + ".pt"));
+    const model::Bundle bundle(test_model_file(name + ".pt"));
     for (const auto& [dtype, tolerance] : {std::pair{"float32", 1e-4}, {"bfloat16", 0.25}}) {
       CAPTURE(tolerance);
-      check_runs(*load_model(bundle, {.dtype = dtype, .threads = 2}), expected, tolerance);
+      check_runs(*model::load_model(bundle, {.dtype = dtype, .threads = 2}), expected, tolerance);
     }
   }
 }
 
 TEST_CASE("the tests' dense pass gives transformers' logits") {
   const Expected expected("tiny");
-  CHECK(largest_difference(dense_pass(tiny_model(), expected.tokens).logits[149],
-                           logits_in(expected.json["runs"][0], "last_logits")) < 1e-4);
+  CHECK(kernels::largest_difference(dense_pass(tiny_model(), expected.tokens).logits[149],
+                                    logits_in(expected.json["runs"][0], "last_logits")) < 1e-4);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

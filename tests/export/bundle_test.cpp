@@ -9,7 +9,7 @@
 #include "support/model_files.h"
 #include "support/scratch.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 // What opening a copy of tiny.pt says, in whose names and members every `from` is `to`.
@@ -63,10 +63,12 @@ TEST_CASE("prompts equal those that apply_chat_template gives") {
     REQUIRE(cases.size() == 30);
     for (const Json& sample : cases) {
       INFO(name, " ", sample.dump());
-      const FramedContext context(bundle.tokenizer(), bundle.framing(true, sample.at("thinking")),
-                                  sample.at("context").get<std::string>());
-      const Prompt prompt = context.ask({sample.at("question"), sample.at("answer_prefix")},
-                                        {parse_protocol(sample.at("protocol").get<std::string>())});
+      const text::FramedContext context(bundle.tokenizer(),
+                                        bundle.framing(true, sample.at("thinking")),
+                                        sample.at("context").get<std::string>());
+      const text::Prompt prompt =
+          context.ask({sample.at("question"), sample.at("answer_prefix")},
+                      {text::parse_protocol(sample.at("protocol").get<std::string>())});
       CHECK(prompt.context == sample.at("context_ids").get<Tokens>());
       CHECK(prompt.question == sample.at("question_ids").get<Tokens>());
     }
@@ -84,9 +86,10 @@ TEST_CASE("without a template the framing is the BOS text and a newline") {
 TEST_CASE("a whole prompt without a template is the start token and then the text's own ids") {
   for (const char* name : {"tiny_mistral.pt", "tiny_spm.pt"}) {
     const Bundle bundle(test_model_file(name));
-    const Tokenizer& tokenizer = bundle.tokenizer();
-    const FramedContext context(tokenizer, bundle.framing(false, false), "When the light fails");
-    const Prompt prompt = context.ask({" who goes?", ""}, {Protocol::kWholePrompt});
+    const text::Tokenizer& tokenizer = bundle.tokenizer();
+    const text::FramedContext context(tokenizer, bundle.framing(false, false),
+                                      "When the light fails");
+    const text::Prompt prompt = context.ask({" who goes?", ""}, {text::Protocol::kWholePrompt});
     Tokens expected = tokenizer.encode("When the light fails who goes?\n");
     const auto asked = expected.size() - tokenizer.encode("When the light fails").size();
     expected.insert(expected.begin(), tokenizer.encode("<s>").at(0));
@@ -100,10 +103,10 @@ TEST_CASE("evidence is located under each kind of tokenizer") {
   for (const char* name : {"tiny.pt", "tiny_llama3.pt", "tiny_spm.pt", "tiny_qwen3.pt",
                            "tiny_phi3.pt", "tiny_gemma3.pt"}) {
     const Bundle bundle(test_model_file(name));
-    const FramedContext context(bundle.tokenizer(), bundle.framing(true, false),
-                                "\u6771 The code is:4821\u00e9.");
-    const Prompt prompt =
-        context.ask({"Is it 4821?", "", {"4821\u00e9"}}, {Protocol::kWholePrompt});
+    const text::FramedContext context(bundle.tokenizer(), bundle.framing(true, false),
+                                      "\u6771 The code is:4821\u00e9.");
+    const text::Prompt prompt =
+        context.ask({"Is it 4821?", "", {"4821\u00e9"}}, {text::Protocol::kWholePrompt});
     std::string found;
     for (const int32_t at : prompt.evidence) found += bundle.tokenizer().piece(prompt.context[at]);
     CHECK(found == "4821\u00e9");
@@ -151,4 +154,4 @@ TEST_CASE("a bundle of another version, or at odds with itself, is refused") {
             .starts_with("m.pt: the tokenizer does not give the model's own ids for"));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -9,7 +9,7 @@
 #include "support/scratch.h"
 #include "support/variable.h"
 
-namespace kvbench {
+namespace kvbench::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -176,4 +176,4 @@ TEST_CASE_FIXTURE(StandIn, "a path is never taken for a hub name") {
   CHECK_FALSE(fs::exists(path() / "python.calls"));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::model

@@ -114,7 +114,7 @@ std::string mutated(std::string text, Random& random) {
   return text;
 }
 
-void use(const Tokenizer& tokenizer) {
+void use(const text::Tokenizer& tokenizer) {
   for (const char* text : {"", " ab a<s> é 12\n中e\u0301  ", "<s>aaaa"}) {
     Tokens tokens = tokenizer.encode(text);
     tokens.insert(tokens.end(), {5, -1, 4, 6, 7, 1 << 22});
@@ -150,7 +150,7 @@ Target make_target(const std::string& name, const Scratch& scratch, const char* 
   if (name == "press") {
     return {{"adakv(snapkv(window_size=32), alpha=-2e-1)",
              "composed([a, b('x y', c=None)], p=~/f.py,)"},
-            [](const std::string& text) { dump_json(parse_call(text)); }};
+            [](const std::string& text) { dump_json(presses::parse_call(text)); }};
   }
   if (name == "list") {
     return {{R"(['a' "b's" '\xe9\ud83d\ude00'])", "[[1 2.5] [-3]]", "{'m': (True, None), 2: 'x'}"},
@@ -168,7 +168,7 @@ Target make_target(const std::string& name, const Scratch& scratch, const char* 
   }
   if (name == "tokenizer") {
     return {{kByteLevelTokenizer, kFallbackTokenizer},
-            [](const std::string& text) { use(*parse_tokenizer_json(text)); }};
+            [](const std::string& text) { use(*text::parse_tokenizer_json(text)); }};
   }
   if (name == "sentencepiece" && model_file != nullptr) {
     const std::string model = read_bytes(model_file);
@@ -176,7 +176,7 @@ Target make_target(const std::string& name, const Scratch& scratch, const char* 
         R"({"added_tokens": [{"id": 1, "content": "<s>", "lstrip": true}]})";
     return {{model, settings}, [=](const std::string& text) {
               const bool is_model = text.size() > model.size() / 2;
-              use(*parse_sentencepiece(is_model ? text : model, is_model ? settings : text));
+              use(*text::parse_sentencepiece(is_model ? text : model, is_model ? settings : text));
             }};
   }
   throw InputError(

@@ -8,7 +8,7 @@
 #include "kernels/self_check.h"
 #include "support/targets.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 const Kernels& tuned() { return kernels_of(at::kCPU); }
@@ -46,7 +46,7 @@ TEST_CASE("attention gives the figures of an example worked by hand") {
     probe.queries.window = 2;
     CHECK(is_near(run_probe(*kernels, probe).attention.output.select(2, 0), {14, 48.0 / 7}));
 
-    probe.jobs[0].readers[0].visible = at::arange(3).eq(2);
+    probe.jobs[0].ranges[0].visible = at::arange(3).eq(2);
     const Attention last_only = run_probe(*kernels, probe).attention;
     CHECK(is_near(last_only.output.select(2, 0), {0, 0}));
     CHECK(is_near(last_only.log_sum_exp, {-kInfinity, std::log(4)}));
@@ -105,13 +105,13 @@ TEST_CASE("attention over two parts of the keys merges into that over all") {
   for (int trial = 0; trial < 20; ++trial) {
     AttentionProbe probe = ragged_probe(random, 32, 3);
     probe.jobs.resize(1);
-    std::vector<Reader>& readers = probe.jobs[0].readers;
-    for (Reader& reader : readers) reader.visible = Tensor();
+    std::vector<QueryRange>& readers = probe.jobs[0].ranges;
+    for (QueryRange& reader : readers) reader.visible = Tensor();
     const Attention whole = run_probe(Kernels(), probe).attention;
     const Tensor part = random_tensor(random, probe.jobs[0].cache.positions.sizes()).gt(0);
     Attention merged(probe.queries);
     for (const Tensor& visible : {part, part.logical_not()}) {
-      for (Reader& reader : readers) reader.visible = visible;
+      for (QueryRange& reader : readers) reader.visible = visible;
       attend(probe.queries, probe.jobs, merged);
     }
     CHECK(largest_difference(merged.output, whole.output) < 2e-5);
@@ -136,10 +136,10 @@ TEST_CASE("shapes that do not fit never reach a kernel") {
   AttentionProbe probe = worked_example();
   AttentionJob& job = probe.jobs[0];
   SUBCASE("a long head") { job.cache.heads[0].length = 4; }
-  SUBCASE("a short view") { job.readers[0].visible = at::ones({2}, at::kBool); }
-  SUBCASE("a missing row") { job.readers[0].rows = 3; }
+  SUBCASE("a short view") { job.ranges[0].visible = at::ones({2}, at::kBool); }
+  SUBCASE("a missing row") { job.ranges[0].rows = 3; }
   Attention state(probe.queries);
   CHECK_THROWS_AS(attend(probe.queries, probe.jobs, state), c10::Error);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

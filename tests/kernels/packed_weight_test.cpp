@@ -4,7 +4,7 @@
 
 #include "support/targets.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 using cpu::PackedWeight;
@@ -113,6 +113,6 @@ TEST_CASE("the RMS norm matches float64 on every instruction set") {
   });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels
 
 #endif

@@ -3,7 +3,7 @@
 #include "kernels/row_moves.h"
 #include "support/tensors.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 
 TEST_CASE("rotate turns each channel with its partner and copies the rest") {
   const Tensor vector = at::arange(1, 7, at::kFloat).view({1, 1, 6});
@@ -46,4 +46,4 @@ TEST_CASE("codes count steps from the lowest value, and fill a byte from its low
   CHECK_THROWS_AS(dequantize(codes, {first.add(1), table, 2}), c10::Error);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -5,7 +5,7 @@
 #include "presses/dense.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // One head whose keys are these numbers, so that knorm scores each by its negative.
@@ -214,4 +214,4 @@ TEST_CASE("uneven heads take no more bytes than their entries") {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

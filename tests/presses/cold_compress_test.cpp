@@ -5,7 +5,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 using Entry = DenseCache::Entry;
@@ -374,4 +374,4 @@ TEST_CASE("fastgen forgets observations after 400 steps") {
                   random_stream(17, 900), 24);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 double dot(const Vector& left, const Vector& right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
@@ -34,7 +34,7 @@ Vector softmax(Vector logits) {
 }
 
 Vector rotated(const Stream& stream, Vector vector, int position) {
-  const RopeSpec& rope = stream.spec.rope;
+  const model::RopeSpec& rope = stream.spec.rope;
   const size_t pairs = rope.frequencies.size();
   for (size_t c = 0; c < pairs; ++c) {
     const double angle = position * double{rope.frequencies[c]};
@@ -169,4 +169,4 @@ void compare_steps(Pressed& pressed, DenseCache& dense, int context, int questio
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

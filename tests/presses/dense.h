@@ -6,7 +6,7 @@
 #include "presses/pressed.h"
 
 // Slow, plain references in double precision. They share no code with the library.
-namespace kvbench {
+namespace kvbench::presses {
 
 double dot(const Vector& left, const Vector& right);
 double sum(const Vector& numbers);
@@ -58,4 +58,4 @@ struct DenseCache {
 // question and the remainder of the stream, comparing outputs and kept sets after every pass.
 void compare_steps(Pressed& pressed, DenseCache& dense, int context, int question);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int kContext = 40;
@@ -223,4 +223,4 @@ TEST_CASE("cam matches its reference step by step, given the same draws") {
   CHECK(merged < candidates - 10);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

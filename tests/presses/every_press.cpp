@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "presses/registry/catalog.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 std::vector<std::string> every_press() {
   const std::multimap<std::string, std::string> arguments{
@@ -85,8 +85,9 @@ bool is_about_length(const std::string& error) {
 }
 
 std::string refusal(std::string_view call, const Budget& budget) {
-  const Manifest model{.head_dim = 24, .context_limit = 4096, .layers = std::vector<LayerSpec>(30)};
+  const model::Manifest model{
+      .head_dim = 24, .context_limit = 4096, .layers = std::vector<model::LayerSpec>(30)};
   return error_of([&] { check_press(parse_press(call), model, budget); });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "presses/pressed.h"
 
 // For the tests that loop over the registry.
-namespace kvbench {
+namespace kvbench::presses {
 
 // Each press by its bare name, or with listed arguments if it needs some or has defaults too large
 // for short contexts. A new press joins these tests by being registered.
@@ -18,4 +18,4 @@ std::string refusal(std::string_view call, const Budget& budget = {.ratio = 0.5}
 // Whether a press says that the context or the budget is too short for it.
 bool is_about_length(const std::string& error);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

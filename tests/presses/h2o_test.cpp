@@ -3,7 +3,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 void keep_heavy_hitters(DenseCache::Head& head, std::string_view group, int capacity, int recent) {
@@ -112,4 +112,4 @@ TEST_CASE("h2o holds at most 65 entries at a budget of 64, and a step moves one 
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

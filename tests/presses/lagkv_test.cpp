@@ -3,7 +3,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 const Matrix kKeys{{0, 0}, {1, 4}, {3, 0}, {0, 0}, {2, 4}, {1, 1}, {4, 3}, {9, 9}};
@@ -127,4 +127,4 @@ TEST_CASE("lagkv_stream, chunked at 7,680 tokens, follows len(T) and peaks near 
   CHECK(pressed.peak_bytes() <= pressed.bytes() * 115 / 100);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,7 +7,7 @@
 #include "presses/allocators/entropy_shares.h"
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 using Lengths = std::vector<int>;
@@ -153,4 +153,4 @@ TEST_CASE("entropy_budget is its base press with no strength, one layer or equal
   CHECK(Pressed("entropy_budget", std::vector(3, flat), half).kept(2) == base);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 const Stream kExample = weighted_stream({{8, 1, 1, 1, 1, 2, 2, 4}});
@@ -134,4 +134,4 @@ TEST_CASE("lighttransfer makes the laziest layers lazy, as many as the budget ta
   CHECK(Pressed("lighttransfer", layers, {{.ratio = 0.5}}).lengths() == Lengths{8, 8, 8, 8});
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -5,7 +5,7 @@
 #include "presses/registry/catalog.h"
 #include "presses/registry/presets.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 TEST_CASE("presses that cannot be combined are refused") {
   CHECK(refusal("quantize(quantize)") == "quantize: quantize is quantised already");
@@ -93,4 +93,4 @@ TEST_CASE("what is left out of kvpress says why") {
   CHECK(refusal("kvpress.cam_adakv_snapkv").ends_with("cam(snapkv) runs"));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,10 +7,10 @@
 #include "presses/registry/registry.h"
 #include "text/tokenizer.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
-class TestTokenizer : public Tokenizer {
+class TestTokenizer : public text::Tokenizer {
  public:
   [[nodiscard]] Tokens encode(std::string_view text) const override {
     return text == "[INST]" ? Tokens{kOpenBracket, kInst, kCloseBracket} : Tokens{kWord + 1};
@@ -50,8 +50,8 @@ struct Projected {
         raw_queries(by_token(stream.queries)),
         raw_keys(by_token(stream.keys)),
         values(by_token(stream.values)),
-        queries(Rotation(spec.rope, positions).apply(raw_queries)),
-        keys(Rotation(spec.rope, positions).apply(raw_keys)) {
+        queries(model::Rotation(spec.rope, positions).apply(raw_queries)),
+        keys(model::Rotation(spec.rope, positions).apply(raw_keys)) {
     if (stream.output_projection.empty()) return;
     output_projection = by_token(stream.output_projection).flatten(1);
   }
@@ -70,7 +70,7 @@ struct Projected {
             .token_ids = std::span(tokens).first(count)};
   }
 
-  Tensor step(LayerState& layer, int64_t first, int64_t count, bool generated) const {
+  Tensor step(engine::LayerState& layer, int64_t first, int64_t count, bool generated) const {
     const auto rows = [&](const Tensor& all) { return all.narrow(0, first, count).clone(); };
     Pass pass{.tokens = std::span(tokens).subspan(first, count),
               .entries = {rows(keys), rows(values), rows(positions), 0, count, first},
@@ -78,16 +78,16 @@ struct Projected {
               .queries = rows(queries),
               .raw_queries = rows(raw_queries)};
     layer.admit(pass, rows(raw_keys));
-    LayerState* const alone = &layer;
-    const Attention attention =
-        attend_layer({&alone, 1}, {&pass, 1},
-                     {pass.queries, rows(positions), spec.attention_scale, spec.sliding_window});
+    engine::LayerState* const alone = &layer;
+    const kernels::Attention attention = engine::attend_layer(
+        {&alone, 1}, {&pass, 1},
+        {pass.queries, rows(positions), spec.attention_scale, spec.sliding_window});
     pass.log_sum_exp = attention.log_sum_exp;
     layer.update(pass);
     return attention.output;
   }
 
-  LayerSpec spec;
+  model::LayerSpec spec;
   Tokens tokens;
   Tensor positions;
   Tensor raw_queries;
@@ -101,11 +101,11 @@ struct Projected {
 }  // namespace
 
 struct Pressed::Parts {
-  [[nodiscard]] std::vector<Matrix> stored(Tensor KeyValues::* field) const {
-    const KeyValues entries = layers[0].own_entries({});
+  [[nodiscard]] std::vector<Matrix> stored(Tensor kernels::KeyValues::* field) const {
+    const kernels::KeyValues entries = layers[0].own_entries({});
     std::vector<Matrix> heads;
     heads.reserve(entries.heads.size());
-    for (const HeadSpan& head : entries.heads) {
+    for (const kernels::HeadSpan& head : entries.heads) {
       heads.push_back(to_matrix((entries.*field).narrow(0, head.start, head.length)));
     }
     return heads;
@@ -114,7 +114,7 @@ struct Pressed::Parts {
   PressPtr press;
   std::vector<Projected> inputs;
   std::vector<Selection> selections;
-  std::vector<LayerState> layers;
+  std::vector<engine::LayerState> layers;
   int context = 0;
   int seen = 0;
   int feed_step = 1;
@@ -128,7 +128,7 @@ Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const
     : parts_(std::make_unique<Parts>(make_press_from_call(call))) {
   Parts& parts = *parts_;
   const Press& press = *parts.press;
-  Manifest model{.head_dim = layers[0].width(), .context_limit = layers[0].length()};
+  model::Manifest model{.head_dim = layers[0].width(), .context_limit = layers[0].length()};
   for (const Stream& layer : layers) {
     model.layers.push_back(layer.spec);
     parts.inputs.emplace_back(layer);
@@ -141,7 +141,7 @@ Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const
     parts.seen = std::min(parts.context, static_cast<int>(feed.prefilled));
     parts.feed_step = static_cast<int>(feed.step);
   }
-  std::vector<std::shared_ptr<const RaggedCache>> full;
+  std::vector<std::shared_ptr<const cache::RaggedCache>> full;
   for (const Projected& input : parts.inputs) {
     const LayerTensors tensors = input.prefill(parts.seen);
     LayerView view({std::ssize(full), std::ssize(layers), &input.spec, &kTokenizer, setup.seed,
@@ -149,8 +149,8 @@ Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const
                     std::ssize(full), std::ssize(layers)},
                    tensors);
     parts.selections.push_back(press.select(view, setup.budget));
-    full.push_back(std::make_shared<RaggedCache>(
-        KeyValues::dense(tensors.keys, tensors.values, tensors.positions)));
+    full.push_back(std::make_shared<cache::RaggedCache>(
+        kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions)));
   }
   if (press.traits().spans_layers) press.reconcile(parts.selections, setup.budget);
 
@@ -158,8 +158,8 @@ Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const
     Selection& selection = parts.selections[index];
     selection.kept = selection.kept.contiguous();
     if (!setup.state.empty()) selection.state = by_token({{setup.state}}).view({1, -1, 1});
-    parts.layers.emplace_back(full[index], selection, parts.inputs[index].spec, Holding::kCompacted,
-                              layers[0].length() - parts.seen);
+    parts.layers.emplace_back(full[index], selection, parts.inputs[index].spec,
+                              engine::Holding::kCompacted, layers[0].length() - parts.seen);
   }
 }
 
@@ -176,7 +176,7 @@ Vector Pressed::pass(int count, bool generated) {
   std::vector<Tensor> outputs;
   int64_t during = 0;
   for (size_t index = 0; index < parts_->layers.size(); ++index) {
-    LayerState& layer = parts_->layers[index];
+    engine::LayerState& layer = parts_->layers[index];
     outputs.push_back(parts_->inputs[index].step(layer, seen(), count, generated));
     during += layer.pass_bytes();
   }
@@ -200,20 +200,24 @@ Kept Pressed::kept(int layer) const {
 std::vector<int> Pressed::lengths() const {
   std::vector<int> lengths;
   lengths.reserve(parts_->layers.size());
-  for (const LayerState& layer : parts_->layers) {
+  for (const engine::LayerState& layer : parts_->layers) {
     lengths.push_back(layer.held(seen())[0].sum().item<int>());
   }
   return lengths;
 }
 
 Positions Pressed::slots() const {
-  const KeyValues entries = parts_->layers[0].own_entries({});
+  const kernels::KeyValues entries = parts_->layers[0].own_entries({});
   return to_vector<int>(entries.positions.narrow(0, 0, entries.heads[0].length));
 }
 
-std::vector<Matrix> Pressed::stored_keys() const { return parts_->stored(&KeyValues::keys); }
+std::vector<Matrix> Pressed::stored_keys() const {
+  return parts_->stored(&kernels::KeyValues::keys);
+}
 
-std::vector<Matrix> Pressed::stored_values() const { return parts_->stored(&KeyValues::values); }
+std::vector<Matrix> Pressed::stored_values() const {
+  return parts_->stored(&kernels::KeyValues::values);
+}
 
 Vector Pressed::handed_over() const {
   const Selection& selection = parts_->selections[0];
@@ -241,7 +245,7 @@ int64_t Pressed::most_entries() const { return parts_->layers[0].most_own_entrie
 
 int64_t Pressed::bytes() const {
   int64_t total = 0;
-  for (const LayerState& layer : parts_->layers) total += layer.bytes();
+  for (const engine::LayerState& layer : parts_->layers) total += layer.bytes();
   return total;
 }
 
@@ -272,4 +276,4 @@ std::string error_of(const std::function<void()>& work) {
   return "";
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -8,7 +8,7 @@
 #include "presses/core/budget.h"
 #include "presses/stream.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 struct Setup {
   Budget budget{};
@@ -67,4 +67,4 @@ std::vector<std::string> registered_presses();
 // The message of the kvbench::Error that `work` throws, or "" if it throws none.
 std::string error_of(const std::function<void()>& work);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

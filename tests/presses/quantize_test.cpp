@@ -3,7 +3,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // To the 11 bits of a normal float16.
@@ -146,4 +146,4 @@ TEST_CASE("quantize really packs: four bits take at most 20% of float32, ranges 
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

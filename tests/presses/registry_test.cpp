@@ -6,7 +6,7 @@
 #include "presses/every_press.h"
 #include "presses/registry/catalog.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 std::string canonical(std::string_view call) { return parse_press(call).spec; }
@@ -243,4 +243,4 @@ TEST_CASE("what only a sample can show is that cell's error") {
         "knorm: a score in layer 0 is NaN");
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

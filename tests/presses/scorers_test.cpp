@@ -4,7 +4,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // What a scorer may look at: each head's entries in order, and the queries at hand.
@@ -376,4 +376,4 @@ TEST_CASE("prefill_decoding matches its reference, also from heads of uneven len
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

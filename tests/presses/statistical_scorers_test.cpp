@@ -4,7 +4,7 @@
 
 #include "presses/dense.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int kGroup = 3;
@@ -203,4 +203,4 @@ TEST_CASE("compactor blends its two terms between the tokens set aside, by defau
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int kWidth = 16;
@@ -83,4 +83,4 @@ bool is_near(const Vector& actual, const Vector& expected) {
       actual, expected, [](double left, double right) { return std::abs(left - right) <= 1e-4; });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

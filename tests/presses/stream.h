@@ -11,7 +11,7 @@
 #include "model/manifest.h"
 
 // What one layer is given, as plain numbers that the presses and their references both read.
-namespace kvbench {
+namespace kvbench::presses {
 
 using Vector = std::vector<double>;
 using Matrix = std::vector<Vector>;
@@ -33,7 +33,7 @@ struct Stream {
   std::vector<Matrix> keys;
   std::vector<Matrix> values;
   Tokens tokens;
-  LayerSpec spec;
+  model::LayerSpec spec;
   std::vector<Matrix> output_projection{};  // [query head][output channel][channel]
 
   [[nodiscard]] int length() const { return static_cast<int>(tokens.size()); }
@@ -60,7 +60,7 @@ bool is_near(const Vector& actual, const Vector& expected);
 #define CHECK_NEAR(actual, ...) \
   CHECK_MESSAGE(is_near(actual, Vector{__VA_ARGS__}), fmt::format("got {}", actual))
 
-}  // namespace kvbench
+}  // namespace kvbench::presses
 
 template <typename T>
 struct doctest::StringMaker<std::vector<T>> {

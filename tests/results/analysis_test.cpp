@@ -13,7 +13,7 @@
 #include "results/render/table.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // A line for each row, without the intervals. Marks follow as in a terminal.
@@ -311,4 +311,4 @@ TEST_CASE("heat maps are by length and depth, and by head and layer") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -2,7 +2,7 @@
 
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 Records with_kl(Records records, double kl) {
@@ -92,4 +92,4 @@ TEST_CASE("a baseline that could fail nothing is refused") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -5,7 +5,7 @@
 #include "results/import/peer_scores.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr std::string_view kRows =
@@ -120,4 +120,4 @@ TEST_CASE("kvpress's config gives the cell") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 using Values = std::vector<double>;
@@ -183,4 +183,4 @@ TEST_CASE("coverage is between 93% and 98% when samples come in correlated three
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -15,7 +15,7 @@
 #include "results/render/table.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -278,4 +278,4 @@ TEST_CASE("results.json pairs each cell with none, and an error is not a zero") 
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -9,7 +9,7 @@
 #include "results/record/study.h"
 #include "support/scratch.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 using Records = std::vector<Record>;
 using Texts = std::vector<std::string>;
@@ -83,4 +83,4 @@ inline std::string joined(const Texts& texts) {
 
 inline doctest::Approx near(double value) { return doctest::Approx(value).epsilon(1e-8); }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 #include "results/render/table.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr int64_t kEntryBytes = 1024;
@@ -202,4 +202,4 @@ TEST_CASE("token budgets beyond the context are ordered by their size") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -8,7 +8,7 @@
 #include "run/config/config_file.h"
 #include "support/scratch.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -71,8 +71,10 @@ TEST_CASE("sweeps multiply, at any depth, and extend a label") {
   const std::vector<StudyCell> cells = config_with(members).cells;
   REQUIRE(cells.size() == 5);
   CHECK(cells[2].label == "Ada (alpha_safeguard=0.1, window_size=16)");
-  CHECK(cells[2].spec == parse_press("adakv(snapkv(window_size=16), alpha_safeguard=0.1)").spec);
-  CHECK(cells[3].spec == parse_press("adakv(snapkv(window_size=8), alpha_safeguard=0.3)").spec);
+  CHECK(cells[2].spec ==
+        presses::parse_press("adakv(snapkv(window_size=16), alpha_safeguard=0.1)").spec);
+  CHECK(cells[3].spec ==
+        presses::parse_press("adakv(snapkv(window_size=8), alpha_safeguard=0.3)").spec);
 }
 
 TEST_CASE("a sweep that would make too many cells is refused before it is made") {
@@ -201,4 +203,4 @@ TEST_CASE("the committed schema is current") {
   CHECK_MESSAGE(is_current, "run ./kvbench schema > docs/config.schema.json");
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

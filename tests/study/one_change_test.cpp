@@ -19,7 +19,7 @@
 #include "support/scratch.h"
 #include "tasks/rows.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 namespace fs = std::filesystem;
@@ -188,21 +188,22 @@ Json make_rows(Random& random, bool for_benchmarks) {
 }
 
 // The last line of each answer.
-using Answers = std::map<uint64_t, Record>;
+using Answers = std::map<uint64_t, results::Record>;
 
 Answers answers_in(const fs::path& folder) {
   Answers answers;
-  read_records(folder / kRecordFile, [&](const Record& line, LinePlace /*place*/) {
-    answers[line_key(line.cell, line.sample_id, line.repeat)] = line;
-  });
+  results::read_records(folder / results::kRecordFile,
+                        [&](const results::Record& line, results::LinePlace /*place*/) {
+                          answers[results::line_key(line.cell, line.sample_id, line.repeat)] = line;
+                        });
   return answers;
 }
 
-Json scores_of(const Study& study) {
+Json scores_of(const results::Study& study) {
   Json scores;
-  for (const CellResults& cell : study.cells) {
-    scores.push_back(
-        {cell_key(cell.info), cell.scored.size(), std::round(mean_of(cell, kScore).value_or(-1))});
+  for (const results::CellResults& cell : study.cells) {
+    scores.push_back({results::cell_key(cell.info), cell.scored.size(),
+                      std::round(results::mean_of(cell, results::kScore).value_or(-1))});
   }
   return scores;
 }
@@ -232,7 +233,7 @@ class Experiment {
     document_["tasks"][0]["name"] = task;
     for (const std::string& setting : given) apply_setting(setting, document_);
     run(document_, "before");
-    run(document_, "first", Shard{0, 2});
+    run(document_, "first", results::Shard{0, 2});
   }
 
   void change_key(const std::string& key, const Change& change) {
@@ -265,7 +266,8 @@ class Experiment {
     scratch_.write(name, text);
   }
 
-  Study run(const Json& document, std::string_view output, std::optional<Shard> shard = {}) const {
+  results::Study run(const Json& document, std::string_view output,
+                     std::optional<results::Shard> shard = {}) const {
     Config config = parse_config(document, place("study.json"));
     config.output = place(output);
     RunResult result = run_study(config, {.shard = shard, .note = [](std::string_view) {}});
@@ -276,25 +278,25 @@ class Experiment {
   void check(const Json& changed, const Change& change, const std::string& key) const {
     for (const char* folder : {"after", "second", "resumed", "merged"})
       fs::remove_all(place(folder));
-    const Study after = run(changed, "after");
-    run(changed, "second", Shard{1, 2});
+    const results::Study after = run(changed, "after");
+    run(changed, "second", results::Shard{1, 2});
     fs::copy(place("before"), place("resumed"));
 
-    Study resumed;
+    results::Study resumed;
     const std::string of_resume = scratch_.error_in([&] { resumed = run(changed, "resumed"); });
     const std::string of_merge = scratch_.error_in(
-        [&] { merge_shards({place("first"), place("second")}, place("merged"), false); });
-    const Study before = read_results(place("before"));
-    const Study pooled = combine({before, after});
+        [&] { results::merge_shards({place("first"), place("second")}, place("merged"), false); });
+    const results::Study before = results::read_results(place("before"));
+    const results::Study pooled = results::combine({before, after});
     Texts of_pooling = pooled.warnings;
     std::erase_if(of_pooling,
                   [](const std::string& text) { return !contains(text, "separate runs"); });
     if (pooled.cells.front().info.model != pooled.cells.back().info.model) {
       of_pooling.emplace_back("each model has its own rows");
     }
-    const Comparison comparison = compare(before, after, {.max_drop = 100'000});
+    const results::Comparison comparison = results::compare(before, after, {.max_drop = 100'000});
     Texts of_compare = comparison.notes;
-    for (const Verdict& verdict : comparison.verdicts) {
+    for (const results::Verdict& verdict : comparison.verdicts) {
       of_compare.insert(of_compare.end(), verdict.failures.begin(), verdict.failures.end());
     }
 
@@ -307,8 +309,8 @@ class Experiment {
       CHECK(contains(dump_json(of_compare), named));
       CHECK(contains(of_merge, named));
       CHECK((comparison.failed() > 0) == (key != "dtype"));
-      CHECK(read_bytes(place("resumed") / kRecordFile) ==
-            read_bytes(place("before") / kRecordFile));
+      CHECK(read_bytes(place("resumed") / results::kRecordFile) ==
+            read_bytes(place("before") / results::kRecordFile));
       return;
     }
     const bool has_same_lines = check_shared_answers();
@@ -369,7 +371,7 @@ TEST_CASE("a change of any key of the config leaves the answers, or is named") {
 }
 
 TEST_CASE("a change of any key of any task leaves the answers, or is named") {
-  const Json forms = task_schema()["anyOf"];
+  const Json forms = tasks::task_schema()["anyOf"];
   for (const Json& form : forms) {
     if (!form.contains("properties")) continue;
     const auto task = form["properties"]["name"]["const"].get<std::string>();
@@ -387,7 +389,7 @@ TEST_CASE("a change of any key of any task leaves the answers, or is named") {
 
 TEST_CASE("a change of any column of a row leaves the answers, or is named") {
   Experiment rows("jsonl", {});
-  for (const std::string& column : column_names()) {
+  for (const std::string& column : tasks::column_names()) {
     CAPTURE(column);
     REQUIRE_MESSAGE(kColumns.contains(column), "say in kColumns what a change of it does");
     rows.change_column(column, kColumns.at(column));
@@ -396,4 +398,4 @@ TEST_CASE("a change of any column of a row leaves the answers, or is named") {
   Experiment("longbench", {}).change_column("all_classes", kColumns.at("all_classes"));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -10,7 +10,7 @@
 #include "support/model_files.h"
 #include "support/scratch.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -27,7 +27,7 @@ constexpr const char* kLongPerplexity =
 struct Planned {
   Scratch scratch;
   Config config;
-  Bundle bundle;
+  model::Bundle bundle;
   Plan plan;
 
   explicit Planned(const Names& settings = {}, const std::string& rows = kRows)
@@ -43,7 +43,7 @@ struct Planned {
 
   [[nodiscard]] const Group& first_group() const { return plan.groups().front(); }
   [[nodiscard]] Trial first_trial() const { return plan.trials(first_group()).front(); }
-  [[nodiscard]] Record first_line() const {
+  [[nodiscard]] results::Record first_line() const {
     return planned_line(plan, first_group(), digest_trial(plan, first_group(), first_trial()),
                         config.cells.at(1));
   }
@@ -76,7 +76,7 @@ TEST_CASE("the questions on a context form a group for each protocol") {
 
   const Survey survey = survey_plan(study.plan);
   CHECK(survey.cells.size() == 4);
-  for (const PlannedCell& cell : survey.cells) CHECK(cell.lines == 15);
+  for (const results::PlannedCell& cell : survey.cells) CHECK(cell.lines == 15);
 }
 
 TEST_CASE("a sampling seed depends on the seed, the sample and the repeat alone") {
@@ -99,7 +99,7 @@ TEST_CASE("a continuation's first token is the question, and the rest is scored"
   const Planned study({kLongPerplexity, "tasks.0.continuation=4", "protocol=whole_prompt"});
   const Trial trial = study.first_trial();
   const Tokens& tokens = trial.sample->continuation;
-  const Query query = study.plan.query(study.first_group(), trial, 0);
+  const engine::Request query = study.plan.query(study.first_group(), trial, 0);
   CHECK(trial.prompt.context.size() == 64);
   CHECK(query.question == Tokens{tokens[0]});
   CHECK(query.continuation == Tokens{tokens[1], tokens[2], tokens[3]});
@@ -109,15 +109,15 @@ TEST_CASE("a continuation's first token is the question, and the rest is scored"
 TEST_CASE("no_context keeps the framing and the question") {
   const Planned study;
   const Trial trial = study.first_trial();
-  const Prompt bare = study.plan.without_context(study.first_group(), trial).prompt;
+  const text::Prompt bare = study.plan.without_context(study.first_group(), trial).prompt;
   CHECK(bare.context == study.bundle.tokenizer().encode(study.bundle.framing(true, false).head));
   CHECK(bare.question == trial.prompt.question);
 }
 
 TEST_CASE("an answer ends at a stop string, also one that spans tokens") {
   const Planned study({R"(tasks.0.stop=["two three", "four"])"});
-  const Tokenizer& tokenizer = study.bundle.tokenizer();
-  const Query query = make_query(study.first_trial(), tokenizer);
+  const text::Tokenizer& tokenizer = study.bundle.tokenizer();
+  const engine::Request query = make_query(study.first_trial(), tokenizer);
   const std::string start = std::string(100, 'z') + " one ";
   CHECK_FALSE(query.stop(tokenizer.encode(start + "two thre")));
   CHECK(query.stop(tokenizer.encode(start + "two three")));
@@ -154,14 +154,15 @@ TEST_CASE("two tasks whose results would mix are refused") {
 }
 
 TEST_CASE("a line names what changed, and one of kvbench 0.1 as much as it can") {
-  const Record before = Planned().first_line();
-  Record old = before;
+  const results::Record before = Planned().first_line();
+  results::Record old = before;
   old.description.clear();
   old.answers = {"red"};
-  const auto changes = [&](const Record& stored, const char* setting) {
-    Mismatches found = changes_since(stored, Planned({setting}).first_line());
-    std::erase_if(found, [](const Mismatch& part) { return part.key == "scorer_revision"; });
-    return mismatch_text(found);
+  const auto changes = [&](const results::Record& stored, const char* setting) {
+    results::Mismatches found = changes_since(stored, Planned({setting}).first_line());
+    std::erase_if(found,
+                  [](const results::Mismatch& part) { return part.key == "scorer_revision"; });
+    return results::mismatch_text(found);
   };
   CHECK(changes(before, "seed=1") == "the seed (seed: 42 vs. 1)");
   CHECK(changes(old, "seed=1") == "the seed");
@@ -177,14 +178,15 @@ TEST_CASE("a line names what changed, and one of kvbench 0.1 as much as it can")
 
   Planned corrected;
   ++corrected.config.cells[1].cell.press.revision;
-  CHECK(mismatch_text(changes_since(before, corrected.first_line())) == "the press's revision");
+  CHECK(results::mismatch_text(changes_since(before, corrected.first_line())) ==
+        "the press's revision");
 }
 
 TEST_CASE("a line serves if it has at least the diagnostics that are wanted") {
   const std::string plain = Planned().first_line().fingerprint;
   const std::string with_kl = Planned({"diagnostics=kl"}).first_line().fingerprint;
-  CHECK(has_diagnostics(with_kl, plain));
-  CHECK_FALSE(has_diagnostics(plain, with_kl));
+  CHECK(results::has_diagnostics(with_kl, plain));
+  CHECK_FALSE(results::has_diagnostics(plain, with_kl));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

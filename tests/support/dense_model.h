@@ -9,9 +9,9 @@
 
 namespace kvbench {
 
-inline const Model& tiny_model() {
+inline const model::Model& tiny_model() {
   static const auto model =
-      load_model(Bundle(test_model_file("tiny.pt")), {.device = "cpu", .threads = 2});
+      model::load_model(model::Bundle(test_model_file("tiny.pt")), {.device = "cpu", .threads = 2});
   return *model;
 }
 
@@ -25,7 +25,8 @@ struct DensePass {
 using LayerMask = std::function<Tensor(int64_t layer)>;
 
 // The textbook forward pass in float64, with no cache, and none of kvbench's kernels.
-inline DensePass dense_pass(const Model& model, const Tokens& tokens, const LayerMask& mask = {}) {
+inline DensePass dense_pass(const model::Model& model, const Tokens& tokens,
+                            const LayerMask& mask = {}) {
   const int64_t count = std::ssize(tokens);
   const int64_t heads = model.manifest().query_heads;
   const auto by_query_head = [&](const Tensor& by_head) {
@@ -34,7 +35,7 @@ inline DensePass dense_pass(const Model& model, const Tokens& tokens, const Laye
   DensePass pass;
   Tensor hidden = model.embed(to_tensor(tokens));
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    const LayerSpec& spec = model.manifest().layers[layer];
+    const model::LayerSpec& spec = model.manifest().layers[layer];
     const Tensor angles =
         at::arange(count, at::kDouble).outer(to_tensor(spec.rope.frequencies)).repeat({1, 2});
     const auto widened = [&](const Tensor& rows) {
@@ -45,7 +46,7 @@ inline DensePass dense_pass(const Model& model, const Tokens& tokens, const Laye
       const Tensor quarter_turn = at::cat({halves[1].neg(), halves[0]}, 2);
       return widened(rows).mul(angles.cos()).add(quarter_turn.mul(angles.sin()));
     };
-    const Projection projected = model.project(layer, hidden, count);
+    const model::Projection projected = model.project(layer, hidden, count);
     Tensor seen = at::ones({count, count}, at::kBool).tril();
     if (mask) seen = seen.logical_and(by_query_head(mask(layer)));
     const Tensor logits = turned(projected.queries).matmul(turned(projected.keys).mT());

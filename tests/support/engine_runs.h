@@ -23,33 +23,35 @@ inline Tokens joined(std::initializer_list<Tokens> parts) {
   return all;
 }
 
-inline Cell cell_of(std::string_view press, double ratio) {
-  ConfiguredPress configured = parse_press(press);
-  const Budget budget = configured.takes_budget ? Budget{.ratio = ratio} : Budget{};
+inline engine::Cell cell_of(std::string_view press, double ratio) {
+  presses::ConfiguredPress configured = presses::parse_press(press);
+  const presses::Budget budget =
+      configured.takes_budget ? presses::Budget{.ratio = ratio} : presses::Budget{};
   return {std::move(configured), budget};
 }
 
 // Submits a job whose outcomes will appear in `outcomes`, by cell.
-inline void submit(Engine& engine, const Tokens& context, const Query& query,
-                   std::vector<Outcome>& outcomes) {
+inline void submit(engine::Engine& engine, const Tokens& context, const engine::Request& query,
+                   std::vector<engine::Outcome>& outcomes) {
   outcomes.assign(query.cells.size(), {.error = "never delivered"});
-  engine.submit({context, {query}, [&outcomes](size_t, size_t cell, Outcome outcome) {
+  engine.submit({context, {query}, [&outcomes](size_t, size_t cell, engine::Outcome outcome) {
                    outcomes[cell] = std::move(outcome);
                  }});
 }
 
-inline std::vector<Outcome> answers(const Tokens& context, const Query& query,
-                                    EngineOptions options = {}, const Model& model = tiny_model()) {
+inline std::vector<engine::Outcome> answers(const Tokens& context, const engine::Request& query,
+                                            engine::EngineOptions options = {},
+                                            const model::Model& model = tiny_model()) {
   options.details = true;
-  std::vector<Outcome> outcomes;
-  Engine engine(model, options);
+  std::vector<engine::Outcome> outcomes;
+  engine::Engine engine(model, options);
   submit(engine, context, query, outcomes);
   engine.flush();
   return outcomes;
 }
 
-inline std::vector<Cell> prefill_cells(const std::vector<double>& ratios) {
-  std::vector<Cell> cells{cell_of("none", 0)};
+inline std::vector<engine::Cell> prefill_cells(const std::vector<double>& ratios) {
+  std::vector<engine::Cell> cells{cell_of("none", 0)};
   for (const char* press :
        {"random", "streaming_llm", "knorm", "keydiff", "snapkv(window_size=8)", "tova",
         "lagkv(lag_size=16)", "observed_attention", "expected_attention",
@@ -61,8 +63,8 @@ inline std::vector<Cell> prefill_cells(const std::vector<double>& ratios) {
   return cells;
 }
 
-inline std::vector<Cell> decode_cells() {
-  std::vector<Cell> cells;
+inline std::vector<engine::Cell> decode_cells() {
+  std::vector<engine::Cell> cells;
   for (const char* press :
        {"h2o", "h2o(group=repeat)", "h2o(positions=slot)", "cold_cache(heavy_hitter)",
         "cold_cache(random)", "cold_cache(l2, prompt=feed)", "fastgen(min_recovery=0.5)",
@@ -78,21 +80,21 @@ inline std::vector<Cell> decode_cells() {
   return cells;
 }
 
-inline Query every_kind_of_cell(const std::vector<double>& ratios) {
-  Query query{
+inline engine::Request every_kind_of_cell(const std::vector<double>& ratios) {
+  engine::Request query{
       .question = random_tokens(2, 7), .cells = prefill_cells(ratios), .max_new_tokens = 10};
-  for (const Cell& cell : decode_cells()) query.cells.push_back(cell);
+  for (const engine::Cell& cell : decode_cells()) query.cells.push_back(cell);
   query.ignore_eos = true;
   return query;
 }
 
-inline void check_equal(const Query& query, const std::vector<Outcome>& actual,
-                        const std::vector<Outcome>& expected) {
+inline void check_equal(const engine::Request& query, const std::vector<engine::Outcome>& actual,
+                        const std::vector<engine::Outcome>& expected) {
   for (size_t cell = 0; cell < query.cells.size(); ++cell) {
-    const ConfiguredPress& press = query.cells[cell].press;
+    const presses::ConfiguredPress& press = query.cells[cell].press;
     CAPTURE(press.spec);
-    const Outcome& left = actual[cell];
-    const Outcome& right = expected[cell];
+    const engine::Outcome& left = actual[cell];
+    const engine::Outcome& right = expected[cell];
     REQUIRE(left.error + right.error == "");
     CHECK(left.tokens == right.tokens);
     CHECK(left.kept == right.kept);
@@ -108,7 +110,7 @@ inline void check_equal(const Query& query, const std::vector<Outcome>& actual,
   }
 }
 
-inline double logit_error(const TopLogits& top, const Tensor& expected) {
+inline double logit_error(const engine::TopLogits& top, const Tensor& expected) {
   std::vector<int64_t> ids;
   std::vector<float> logits;
   for (const auto& [id, logit] : top) {
@@ -116,7 +118,7 @@ inline double logit_error(const TopLogits& top, const Tensor& expected) {
     logits.push_back(logit);
   }
   if (top.empty()) return kInfinity;
-  return largest_difference(to_tensor(logits), expected.index_select(0, to_tensor(ids)));
+  return kernels::largest_difference(to_tensor(logits), expected.index_select(0, to_tensor(ids)));
 }
 
 // bool [heads, tokens]
@@ -129,7 +131,8 @@ inline Tensor marks_of(const std::vector<std::vector<int32_t>>& heads, int64_t t
 }
 
 // What follows the context sees only its kept entries.
-inline LayerMask hiding_evicted(const KeptPositions& kept, int64_t context, int64_t tokens) {
+inline LayerMask hiding_evicted(const engine::KeptPositions& kept, int64_t context,
+                                int64_t tokens) {
   return [=](int64_t layer) {
     const Tensor in_context = at::arange(tokens).lt(context);
     return marks_of(kept[layer], tokens)

@@ -14,12 +14,14 @@
 namespace kvbench {
 
 // One file of random weights that serves every learned press.
-inline std::string write_learned(const Scratch& folder, const Manifest& model) {
+inline std::string write_learned(const Scratch& folder, const model::Manifest& model) {
   const int64_t layers = std::ssize(model.layers);
   const int64_t heads = model.kv_heads;
   const int64_t width = model.head_dim;
   Random random(3);
-  const auto draw = [&](at::IntArrayRef shape) { return random_tensor(random, shape, 0.5); };
+  const auto draw = [&](at::IntArrayRef shape) {
+    return kernels::random_tensor(random, shape, 0.5);
+  };
   const Tensor root = draw({layers, model.query_heads, width, width});
   std::map<std::string, Tensor> tensors{{"q_filters", draw({layers, heads, width})},
                                         {"query_mean", draw({layers, model.query_heads, width})},
@@ -42,15 +44,15 @@ inline std::string write_learned(const Scratch& folder, const Manifest& model) {
       tensors[fmt::format("layers.{}.{}", layer, name)] = draw(shape);
     }
   }
-  write_safetensors(folder.path() / "learned.safetensors", tensors);
-  write_safetensors(folder.path() / "curves.safetensors",
-                    {{"table", draw({99, layers, heads}).sigmoid()}});
+  model::write_safetensors(folder.path() / "learned.safetensors", tensors);
+  model::write_safetensors(folder.path() / "curves.safetensors",
+                           {{"table", draw({99, layers, heads}).sigmoid()}});
   return folder.path() / "learned.safetensors";
 }
 
 // A cell or more of every registered press. `folder` gets the files that some of them read.
-inline Query every_press_query(const Scratch& folder, const Manifest& model) {
-  Query query = every_kind_of_cell({0.6});
+inline engine::Request every_press_request(const Scratch& folder, const model::Manifest& model) {
+  engine::Request query = every_kind_of_cell({0.6});
   query.question = random_tokens(2, 3);
   query.max_new_tokens = 4;
   query.visible_question = 3;
@@ -94,18 +96,18 @@ def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
            "fastkvzip(path=" + learned + ", window_size=4)",
            "expected_attention_stats(stats_folder=" + learned + ")",
            "duo_attention(head_compression_ratio=0.5, path=" + learned + ")"}) {
-    const Cell& cell = query.cells.emplace_back(cell_of(call, 0.5));
-    check_press(cell.press, model, cell.budget);
+    const engine::Cell& cell = query.cells.emplace_back(cell_of(call, 0.5));
+    presses::check_press(cell.press, model, cell.budget);
   }
 
   std::set<std::string> words;
-  for (const Cell& cell : query.cells) {
+  for (const engine::Cell& cell : query.cells) {
     std::string spec = cell.press.spec;
     std::ranges::replace_if(spec, [](char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
     std::istringstream stream(spec);
     words.insert(std::istream_iterator<std::string>(stream), {});
   }
-  for (const Json& press : describe_presses()) {
+  for (const Json& press : presses::describe_presses()) {
     const auto name = press.at("name").get<std::string>();
     CHECK_MESSAGE(words.contains(name), "add the press ", name, " to this query");
   }

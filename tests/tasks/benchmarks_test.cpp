@@ -1,7 +1,7 @@
 #include "base/scan.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using List = std::vector<std::string>;
@@ -252,4 +252,4 @@ TEST_CASE("kvpress's needle goes between tokens, in 150 fewer than the length") 
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

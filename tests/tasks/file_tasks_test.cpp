@@ -3,7 +3,7 @@
 #include "support.h"
 #include "tasks/rows.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using List = std::vector<std::string>;
@@ -278,4 +278,4 @@ TEST_CASE("the schema has each task's name and parameters") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

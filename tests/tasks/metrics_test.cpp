@@ -4,7 +4,7 @@
 
 #include "support/scratch.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using List = std::vector<std::string>;
@@ -58,4 +58,4 @@ TEST_CASE("metrics are found by name") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -5,7 +5,7 @@
 #include "support.h"
 #include "tasks/ruler/generator.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using List = std::vector<std::string>;
@@ -300,4 +300,4 @@ TEST_CASE("the filler is fitted also when tokens are far from linear in it") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -6,7 +6,7 @@
 #include "tasks/scoring/metrics.h"
 #include "tasks/scoring/overlap.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using doctest::Approx;
@@ -203,4 +203,4 @@ TEST_CASE("kvpress's precision is the share of the needle that was recovered") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

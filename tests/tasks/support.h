@@ -12,10 +12,10 @@
 #include "support/scratch.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // A token a word. A word that is a number is that token, and any other is 0.
-class WordTokenizer : public Tokenizer {
+class WordTokenizer : public text::Tokenizer {
  public:
   Tokens encode(std::string_view text) const override {
     Tokens tokens;
@@ -51,4 +51,4 @@ inline std::vector<Sample> all_samples(const ConfiguredTask& task,
   return all;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

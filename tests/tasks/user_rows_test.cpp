@@ -1,7 +1,7 @@
 #include "base/table/literal.h"
 #include "support.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using List = std::vector<std::string>;
@@ -82,4 +82,4 @@ TEST_CASE("perplexity scores the text column of a table") {
 }
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -4,7 +4,7 @@
 
 #include "support/scratch.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // A token for each byte, but one for "xy". '^' and '$' are special.
@@ -121,4 +121,4 @@ TEST_CASE("protocols and truncations have the names that configs use") {
         R"(unknown protocol "question_hiden"; did you mean "question_hidden"?)");
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

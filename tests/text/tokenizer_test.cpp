@@ -7,7 +7,7 @@
 #include "support/scratch.h"
 #include "text/tokenizer_files.h"
 
-namespace kvbench {
+namespace kvbench::text {
 namespace {
 
 // Counts the cases that differ from the reference's, and shows the first.
@@ -202,4 +202,4 @@ TEST_CASE("a damaged tokenizer file is an input error") {
         "tokenizer.model: it is not a sentencepiece model");
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::text

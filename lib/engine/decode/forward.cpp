@@ -5,7 +5,7 @@
 #include "kernels/gpu_log.h"
 #include "model/rope.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // Recording costs about two steps.
@@ -18,22 +18,23 @@ bool is_watched(const BatchInput& input, const LayerState& layer) {
   return layer.policy() != nullptr || input.trace != nullptr;
 }
 
-Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index, const Projection& projected,
-                    const Rotation& rotation, const Queries& queries, const Tensor& step) {
-  RowMoves appends;
-  NewEntries entries{.keys = rotation.apply(projected.keys),
-                     .values = projected.values.contiguous(),
-                     .positions = queries.positions,
-                     .deferred = &appends,
-                     .step = step};
+Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index,
+                    const model::Projection& projected, const model::Rotation& rotation,
+                    const kernels::Queries& queries, const Tensor& step) {
+  kernels::RowMoves appends;
+  cache::NewEntries entries{.keys = rotation.apply(projected.keys),
+                            .values = projected.values.contiguous(),
+                            .positions = queries.positions,
+                            .deferred = &appends,
+                            .step = step};
   std::vector<LayerState*> layers;
-  std::vector<Pass> passes;
+  std::vector<presses::Pass> passes;
   for (const BatchInput& input : inputs) {
     LayerState& layer = *layers.emplace_back(&input.cache->layers()[index]);
     entries.first_row += entries.count;
     entries.count = std::ssize(input.tokens);
     entries.first_position = input.cache->next_position();
-    Pass& pass = passes.emplace_back(input.tokens, entries, input.generated);
+    presses::Pass& pass = passes.emplace_back(input.tokens, entries, input.generated);
     if (is_watched(input, layer)) {
       pass.queries = queries.vectors.narrow(0, entries.first_row, entries.count);
       pass.raw_queries = projected.queries.narrow(0, entries.first_row, entries.count);
@@ -43,9 +44,9 @@ Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index, const Pro
     pass.entries.deferred = nullptr;
   }
   appends.run();
-  const Attention attention = attend_layer(layers, passes, queries);
+  const kernels::Attention attention = attend_layer(layers, passes, queries);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    Pass& pass = passes[i];
+    presses::Pass& pass = passes[i];
     if (is_watched(inputs[i], *layers[i])) {
       pass.log_sum_exp =
           attention.log_sum_exp.narrow(0, pass.entries.first_row, pass.entries.count);
@@ -78,15 +79,15 @@ Forward::Rows Forward::rows_of(std::span<const BatchInput> inputs) const {
 }
 
 Tensor Forward::run_layers(std::span<const BatchInput> inputs, const Rows& rows) const {
-  LayerRotations rotations(rows.positions, rows.lengths);
+  model::LayerRotations rotations(rows.positions, rows.lengths);
   Tensor hidden = model_.embed(rows.tokens);
   for (int64_t index = 0; index < model_.layers(); ++index) {
     check_interrupt();
-    const LayerSpec& spec = model_.manifest().layers[index];
-    const Rotation& rotation = rotations.of(spec.rope);
-    const Projection projected = model_.project(index, hidden, chunk_);
-    const Queries queries{rotation.apply(projected.queries).to(at::kFloat), rows.positions,
-                          spec.attention_scale, spec.sliding_window};
+    const model::LayerSpec& spec = model_.manifest().layers[index];
+    const model::Rotation& rotation = rotations.of(spec.rope);
+    const model::Projection projected = model_.project(index, hidden, chunk_);
+    const kernels::Queries queries{rotation.apply(projected.queries).to(at::kFloat), rows.positions,
+                                   spec.attention_scale, spec.sliding_window};
     Tensor attention = attend_batch(inputs, index, projected, rotation, queries, rows.step);
     if (index + 1 == model_.layers()) {
       hidden = hidden.index_select(0, rows.last_of_input);
@@ -98,7 +99,7 @@ Tensor Forward::run_layers(std::span<const BatchInput> inputs, const Rows& rows)
 }
 
 int64_t Forward::steady_steps(std::span<const BatchInput> inputs) {
-  if (!can_record(model_.options().device())) return 0;
+  if (!kernels::can_capture(model_.options().device())) return 0;
   std::vector<const SequenceCache*> batch;
   int64_t steps = std::numeric_limits<int64_t>::max();
   for (const BatchInput& input : inputs) {
@@ -129,14 +130,16 @@ Tensor Forward::run_recorded(std::span<const BatchInput> inputs, Rows rows) {
       throw;
     } catch (const std::exception& error) {
       // A smaller batch may have room for its graph.
-      if (is_device_fault(error) && (inputs.size() > 1 || !is_memory_shortage(error))) throw;
+      if (kernels::is_device_fault(error) &&
+          (inputs.size() > 1 || !kernels::is_memory_shortage(error)))
+        throw;
       // The step has changed no length yet, so it can be run again. If it fails here too, the
       // capture was not to blame.
       Tensor outputs = run_layers(inputs, rows_of(inputs));
-      stop_recording(first_line_of(error));
+      kernels::stop_capturing(kernels::first_line_of(error));
       return outputs;
     }
-    gpu_log().used_cuda_graphs = true;
+    kernels::gpu_log().used_cuda_graphs = true;
   }
   for (const BatchInput& input : inputs) {
     for (LayerState& layer : input.cache->layers()) layer.count_recorded_step();
@@ -154,4 +157,4 @@ Tensor Forward::run(std::span<const BatchInput> inputs) {
   return outputs;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -9,10 +9,10 @@
 #include "kernels/device.h"
 #include "model/model.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // Every pass of a sequence, by layer.
-using Trace = std::vector<std::vector<Pass>>;
+using Trace = std::vector<std::vector<presses::Pass>>;
 
 // One sequence's part of a batch.
 struct BatchInput {
@@ -27,7 +27,7 @@ struct BatchInput {
 // nothing but the contents of a few tensors, and a device that can record one replays it.
 class Forward {
  public:
-  Forward(const Model& model, int64_t chunk) : model_(model), chunk_(chunk) {}
+  Forward(const model::Model& model, int64_t chunk) : model_(model), chunk_(chunk) {}
 
   // Runs all inputs through the model together, so that each weight is read once.
   // Returns the output of each input's last token: [inputs, hidden_size].
@@ -49,12 +49,12 @@ class Forward {
   int64_t steady_steps(std::span<const BatchInput> inputs);
   Tensor run_recorded(std::span<const BatchInput> inputs, Rows rows);
 
-  const Model& model_;
+  const model::Model& model_;
   int64_t chunk_;
   std::vector<const SequenceCache*> last_batch_;
   int64_t steps_to_wait_ = 0;
   Rows recorded_rows_;
-  std::optional<Recording> recording_;
+  std::optional<kernels::CudaGraph> recording_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

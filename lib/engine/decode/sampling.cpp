@@ -1,6 +1,6 @@
 #include "engine/decode/sampling.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 Token sample_token(const Tensor& logits, const Sampling& sampling, Random& random) {
   auto [best, ids] = logits.sort(/*stable=*/true, 0, /*descending=*/true);
@@ -23,4 +23,4 @@ TopLogits top_logits(const Tensor& logits) {
   return top;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -4,7 +4,7 @@
 #include "engine/job.h"
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // Draws a token from logits [vocabulary]: temperature first, then top_k, then top_p, as
 // transformers does. It takes one draw, so cells given equal seeds stay comparable.
@@ -12,4 +12,4 @@ Token sample_token(const Tensor& logits, const Sampling& sampling, Random& rando
 
 TopLogits top_logits(const Tensor& logits);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

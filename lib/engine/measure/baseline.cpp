@@ -1,9 +1,9 @@
 #include "engine/measure/baseline.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
-Pass rows_of(Pass pass, int64_t first, int64_t count) {
+presses::Pass rows_of(presses::Pass pass, int64_t first, int64_t count) {
   pass.tokens = pass.tokens.subspan(first, count);
   pass.entries.first_row += first;
   pass.entries.first_position += first;
@@ -15,17 +15,17 @@ Pass rows_of(Pass pass, int64_t first, int64_t count) {
 }
 
 // Takes a traced pass through a shadow layer. Returns the weight that its last row keeps.
-double follow(LayerState& layer, Pass pass, const LayerSpec& spec) {
+double follow(LayerState& layer, presses::Pass pass, const model::LayerSpec& spec) {
   layer.admit(pass, pass.entries.keys);
   LayerState* const layers = &layer;
   const int64_t count = pass.entries.count;
   Tensor mass;
   for (int64_t index = layer.needs().weights ? 0 : count - 1; index < count; ++index) {
-    Pass row = rows_of(pass, index, 1);
+    presses::Pass row = rows_of(pass, index, 1);
     row.entries.first_row = 0;
     const Tensor position =
         at::full({1}, row.entries.first_position, row.queries.options().dtype(at::kInt));
-    const Attention kept =
+    const kernels::Attention kept =
         attend_layer({&layers, 1}, {&row, 1},
                      {row.queries, position, spec.attention_scale, spec.sliding_window});
     mass = kept.log_sum_exp.sub(row.log_sum_exp).exp().view({layer.heads(), -1});
@@ -52,15 +52,15 @@ Tensor Baseline::log_probabilities(int64_t step) {
   return recent_[step] = model_.logits(outputs_.at(step)).squeeze(0).log_softmax(0, at::kDouble);
 }
 
-Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) const {
+presses::Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) const {
   Tokens fed = question;
   fed.insert(fed.end(), tokens_.begin(), tokens_.end());
   const bool single_tokens = shadow.takes_single_tokens();
   std::vector<double> lost(trace_.at(0).size());  // by step
   for (size_t index = 0; index < trace_.size(); ++index) {
-    const LayerSpec& spec = model_.manifest().layers[index];
+    const model::LayerSpec& spec = model_.manifest().layers[index];
     for (size_t at = 0; at < lost.size(); ++at) {
-      Pass pass = trace_[index][at];
+      presses::Pass pass = trace_[index][at];
       const int64_t count = pass.entries.count;
       pass.tokens =
           std::span(fed).subspan(pass.entries.first_position - shadow.context_tokens(), count);
@@ -73,7 +73,7 @@ Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) 
     }
   }
   constexpr size_t kStride = 500;
-  Metrics means;
+  presses::Metrics means;
   double total = 0;
   for (size_t steps = 1; steps <= lost.size(); ++steps) {
     total += lost[steps - 1];
@@ -84,4 +84,4 @@ Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) 
   return means;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -5,12 +5,13 @@
 
 #include "engine/decode/forward.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // The uncompressed answer to a query, against which the diagnostics measure each cell.
 class Baseline {
  public:
-  Baseline(const Model& model, bool traced) : model_(model), trace_(traced ? model.layers() : 0) {}
+  Baseline(const model::Model& model, bool traced)
+      : model_(model), trace_(traced ? model.layers() : 0) {}
 
   // Notes the model's output [1, hidden_size] at one step, and the token that followed.
   void record(const Tensor& output, Token token);
@@ -24,14 +25,15 @@ class Baseline {
   // mean weight outside the cell's entries, over layers, heads and the steps after the prefill, as
   // attention_loss, and over the first 500, 1000, ... steps as attention_loss_500 and so on.
   // The cache must be held as Holding::kShadow.
-  [[nodiscard]] Metrics attention_loss(SequenceCache& shadow, const Tokens& question) const;
+  [[nodiscard]] presses::Metrics attention_loss(SequenceCache& shadow,
+                                                const Tokens& question) const;
 
  private:
-  const Model& model_;
+  const model::Model& model_;
   Trace trace_;
   Tokens tokens_;
   std::vector<Tensor> outputs_;
   std::map<int64_t, Tensor> recent_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

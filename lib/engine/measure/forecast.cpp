@@ -4,7 +4,7 @@
 #include "kernels/device.h"
 #include "model/model.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // The last layer does less than the others, so a probe needs one before it.
@@ -13,16 +13,16 @@ constexpr int64_t kLeastSteps = 8;
 constexpr int64_t kStepsForEachProbed = 8;
 constexpr int kMostRounds = 5;
 
-int64_t steps_of(const Query& query) {
+int64_t steps_of(const Request& query) {
   return (query.continuation.empty() ? query.max_new_tokens : std::ssize(query.continuation)) - 1;
 }
 
-int64_t probed_steps(const Query& query) {
+int64_t probed_steps(const Request& query) {
   return std::min(steps_of(query), std::max(kLeastSteps, steps_of(query) / kStepsForEachProbed));
 }
 
 // The limit itself stays, since the engine plans its waves by it.
-void cut_short(Query& query) {
+void cut_short(Request& query) {
   const size_t tokens = probed_steps(query) + 1;
   if (!query.continuation.empty()) query.continuation.resize(tokens);
   query.ignore_eos = true;
@@ -32,11 +32,11 @@ void cut_short(Query& query) {
 // Runs jobs, and tells the time in which some answer was being decoded from the rest.
 class TimedEngine {
  public:
-  TimedEngine(const Model& model, const EngineOptions& options) : engine_(model, options) {}
+  TimedEngine(const model::Model& model, const EngineOptions& options) : engine_(model, options) {}
 
   void submit(Job job) {
     // The answer that diagnostics compare with has no outcome, and shows only here.
-    for (Query& query : job.queries) {
+    for (Request& query : job.queries) {
       query.stop = [this, stop = std::move(query.stop)](std::span<const Token> answer) {
         note_decoding(answer.size() > 1 ? kInfinity : 0);
         return stop && stop(answer);
@@ -78,10 +78,11 @@ class TimedEngine {
 
 // The model's first layers, with a memory limit that gives the waves of the whole model.
 struct Probe {
-  Probe(const Model& whole, const EngineOptions& whole_options, int64_t layers)
+  Probe(const model::Model& whole, const EngineOptions& whole_options, int64_t layers)
       : model(whole.first_layers(layers)), options(whole_options) {
-    const int64_t limit = options.memory_limit > 0 ? options.memory_limit
-                                                   : usual_memory_limit(whole.options().device());
+    const int64_t limit = options.memory_limit > 0
+                              ? options.memory_limit
+                              : kernels::usual_memory_limit(whole.options().device());
     options.memory_limit = std::max<int64_t>(1, limit / whole.layers() * model.layers());
   }
 
@@ -100,7 +101,7 @@ struct Probe {
     error = times.error;
   }
 
-  Model model;
+  model::Model model;
   EngineOptions options;
   double prompt_seconds = kInfinity;
   double decode_seconds = kInfinity;
@@ -109,14 +110,14 @@ struct Probe {
 };
 
 // Up to the first pressed layer: 1, or 6 for a model that presses every sixth.
-int64_t period_of(const Model& model) {
-  const std::vector<LayerSpec>& layers = model.manifest().layers;
-  return std::ranges::find_if(layers, &LayerSpec::pressed) - layers.begin() + 1;
+int64_t period_of(const model::Model& model) {
+  const std::vector<model::LayerSpec>& layers = model.manifest().layers;
+  return std::ranges::find_if(layers, &model::LayerSpec::pressed) - layers.begin() + 1;
 }
 
 // A fifth of the model, since fewer layers run from the processor's cache and seem too fast. It is
 // rounded to whole periods, so that it has the model's share of pressed layers.
-int64_t layers_between_probes(const Model& model) {
+int64_t layers_between_probes(const model::Model& model) {
   const int64_t period = period_of(model);
   return std::max(period, std::max<int64_t>(model.layers() / 5, 2) / period * period);
 }
@@ -125,7 +126,7 @@ double share_of_steps_probed(const std::vector<Job>& jobs) {
   double probed = 0;
   double all = 0;
   for (const Job& job : jobs) {
-    for (const Query& query : job.queries) {
+    for (const Request& query : job.queries) {
       probed += static_cast<double>(probed_steps(query) * std::ssize(query.cells));
       all += static_cast<double>(steps_of(query) * std::ssize(query.cells));
     }
@@ -135,8 +136,8 @@ double share_of_steps_probed(const std::vector<Job>& jobs) {
 
 }  // namespace
 
-Forecast forecast_wave(const Model& model, const EngineOptions& options, const JobSource& source,
-                       double least_seconds) {
+Forecast forecast_wave(const model::Model& model, const EngineOptions& options,
+                       const JobSource& source, double least_seconds) {
   const Stopwatch watch;
   // A press that compares layers needs at least one.
   const int64_t shallow_layers = std::max(kShallowLayers, period_of(model));
@@ -178,7 +179,8 @@ Forecast forecast_wave(const Model& model, const EngineOptions& options, const J
   return forecast;
 }
 
-Forecast measure_jobs(const Model& model, const EngineOptions& options, const JobSource& source) {
+Forecast measure_jobs(const model::Model& model, const EngineOptions& options,
+                      const JobSource& source) {
   TimedEngine engine(model, options);
   int64_t contexts = 0;
   for (std::vector<Job> jobs; !(jobs = source()).empty(); ++contexts) {
@@ -189,4 +191,4 @@ Forecast measure_jobs(const Model& model, const EngineOptions& options, const Jo
   return times;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -7,7 +7,7 @@
 #include "engine/engine.h"
 
 // What jobs will cost, from doing a small part of their work.
-namespace kvbench {
+namespace kvbench::engine {
 
 // Gives the jobs on the next context, or none if there is no other. Their on_outcome is not used.
 using JobSource = std::function<std::vector<Job>()>;
@@ -23,10 +23,11 @@ struct Forecast {
 // Takes contexts until they fill a wave. Runs the start of each answer on the model's first few
 // layers, and extends the times to all layers and to answers that reach their limit. Spends about
 // `least_seconds` or more, on repeats.
-Forecast forecast_wave(const Model& model, const EngineOptions& options, const JobSource& source,
-                       double least_seconds);
+Forecast forecast_wave(const model::Model& model, const EngineOptions& options,
+                       const JobSource& source, double least_seconds);
 
 // Answers contexts in full, so that answers end where they really do.
-Forecast measure_jobs(const Model& model, const EngineOptions& options, const JobSource& source);
+Forecast measure_jobs(const model::Model& model, const EngineOptions& options,
+                      const JobSource& source);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -8,7 +8,7 @@
 #include "base/heap.h"
 #include "model/model.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 int64_t peak_resident_bytes() {
@@ -29,7 +29,7 @@ int64_t peak_resident_bytes() {
 
 }  // namespace
 
-PeakMemory peak_memory(const Model& model) {
+PeakMemory peak_memory(const model::Model& model) {
   PeakMemory peak{.resident = peak_resident_bytes()};
   if (const at::Device device = model.options().device(); device.is_cuda()) {
     const auto statistics = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
@@ -38,7 +38,7 @@ PeakMemory peak_memory(const Model& model) {
   return peak;
 }
 
-bool restart_peak_memory(const Model& model) {
+bool restart_peak_memory(const model::Model& model) {
   if (const at::Device device = model.options().device(); device.is_cuda()) {
     c10::getDeviceAllocator(device.type())->resetPeakStats(device.index());
   }
@@ -47,4 +47,4 @@ bool restart_peak_memory(const Model& model) {
   return static_cast<bool>(std::ofstream("/proc/self/clear_refs") << kResetPeak << std::flush);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <optional>
 
-namespace kvbench {
-
+namespace kvbench::model {
 class Model;
+}
+
+namespace kvbench::engine {
 
 struct PeakMemory {
   int64_t resident = 0;           // of this process, the weights and libraries included
@@ -13,10 +15,10 @@ struct PeakMemory {
 };
 
 // Since the process started, or since the last restart.
-PeakMemory peak_memory(const Model& model);
+PeakMemory peak_memory(const model::Model& model);
 
 // Returns freed memory to the system, and forgets the peaks so far. False if the system cannot
 // forget the resident peak; Linux can.
-bool restart_peak_memory(const Model& model);
+bool restart_peak_memory(const model::Model& model);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 double seconds_once_idle(at::Device device) {
@@ -31,14 +31,14 @@ void PhaseClock::charge(Phase phase, const Work& work) {
   lap(phase);
 }
 
-void PhaseClock::observe(LayerView& layer, const Work& work) {
+void PhaseClock::observe(presses::LayerView& layer, const Work& work) {
   // The model has no use for the last layer's attention, so all of that is the press's.
   if (account_ == nullptr || layer.place().index + 1 == layer.place().layers) {
     score(work);
     return;
   }
   lap(&PhaseSeconds::prefill);
-  const LayerView::Statistics expected = layer.wanted();
+  const presses::LayerView::Statistics expected = layer.wanted();
   layer.expect({});
   // Weak, so that a pass that is replaced is freed as usual.
   const c10::weak_intrusive_ptr plain(layer.attention().output.getIntrusivePtr());
@@ -50,4 +50,4 @@ void PhaseClock::observe(LayerView& layer, const Work& work) {
   account_->repeated += plain_seconds;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

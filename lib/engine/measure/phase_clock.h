@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 #include "presses/core/layer_view.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // Splits the time of one prefill into phases. Given no account, it only runs the work;
 // otherwise it waits for the device at each change of phase.
@@ -17,7 +17,7 @@ class PhaseClock {
 
   // A press that looks at a layer. If it wants statistics of the attention pass, it is charged for
   // what they add to a plain pass, which is run first.
-  void observe(LayerView& layer, const Work& work);
+  void observe(presses::LayerView& layer, const Work& work);
   void score(const Work& work) { charge(&PhaseSeconds::scoring, work); }
   void compact(const Work& work) { charge(&PhaseSeconds::compaction, work); }
   // All time since the last of these is the model's own.
@@ -34,4 +34,4 @@ class PhaseClock {
   double last_ = 0;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -3,10 +3,10 @@
 #include "base/stopwatch.h"
 #include "presses/core/press.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
-TimedAnswer time_alone(const Model& model, EngineOptions options, const Tokens& context,
-                       const Query& query) {
+TimedAnswer time_alone(const model::Model& model, EngineOptions options, const Tokens& context,
+                       const Request& query) {
   TimedAnswer timed;
   PhaseSeconds& phases = timed.phases;
   options.share = options.kl = options.attention_loss = false;
@@ -32,4 +32,4 @@ TimedAnswer time_alone(const Model& model, EngineOptions options, const Tokens& 
   return timed;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -4,7 +4,7 @@
 
 #include "engine/engine.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // One answer of a cell that ran alone, with its times in seconds.
 struct TimedAnswer {
@@ -16,7 +16,7 @@ struct TimedAnswer {
 };
 
 // The query has one cell. Diagnostics are left out.
-TimedAnswer time_alone(const Model& model, EngineOptions options, const Tokens& context,
-                       const Query& query);
+TimedAnswer time_alone(const model::Model& model, EngineOptions options, const Tokens& context,
+                       const Request& query);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -3,29 +3,30 @@
 #include "engine/prefill/compression.h"
 #include "model/rope.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
-RaggedCache without_entries(const RaggedCache& like) {
-  const KeyValues entries = like.read();
+cache::RaggedCache without_entries(const cache::RaggedCache& like) {
+  const kernels::KeyValues entries = like.read();
   const auto none = [](const Tensor& rows) { return at::empty_like(rows.slice(0, 0, 0)); };
-  return RaggedCache({none(entries.keys), none(entries.values), none(entries.positions),
-                      std::vector<HeadSpan>(entries.heads.size())});
+  return cache::RaggedCache({none(entries.keys), none(entries.values), none(entries.positions),
+                             std::vector<kernels::HeadSpan>(entries.heads.size())});
 }
 
 // A copy of the entries that `wanted` marks, as the selection's edits leave them.
-RaggedCache copy_of(const RaggedCache& full, const Selection& selection, const Tensor& wanted,
-                    Holding holding) {
+cache::RaggedCache copy_of(const cache::RaggedCache& full, const presses::Selection& selection,
+                           const Tensor& wanted, Holding holding) {
   if (selection.edits.empty() || holding == Holding::kShadow) {
     return full.compacted(wanted, selection.state);
   }
-  const KeyValues stored = full.read();
+  const kernels::KeyValues stored = full.read();
   const Tensor positions = full.by_head(stored.positions);
-  Entries entries{full.by_head(stored.keys), full.by_head(stored.values), positions};
+  presses::Entries entries{full.by_head(stored.keys), full.by_head(stored.values), positions};
   const Tensor kept = selection.kept.to(positions.device());
-  for (const Edit& edit : selection.edits) edit(entries, kept);
-  RaggedCache copy = RaggedCache(KeyValues::dense(entries.keys, entries.values, positions))
-                         .compacted(wanted, selection.state);
+  for (const presses::Edit& edit : selection.edits) edit(entries, kept);
+  cache::RaggedCache copy =
+      cache::RaggedCache(kernels::KeyValues::dense(entries.keys, entries.values, positions))
+          .compacted(wanted, selection.state);
   // Later keys are whole, so they cannot share a buffer with narrow ones. A sliding window may
   // leave the heads uneven.
   const bool is_even = copy.slots() == copy.head_count() * copy.longest_head();
@@ -37,8 +38,9 @@ RaggedCache copy_of(const RaggedCache& full, const Selection& selection, const T
 
 }  // namespace
 
-LayerState::LayerState(std::shared_ptr<const RaggedCache> full, const Selection& selection,
-                       const LayerSpec& spec, Holding holding, int64_t planned_tokens)
+LayerState::LayerState(std::shared_ptr<const cache::RaggedCache> full,
+                       const presses::Selection& selection, const model::LayerSpec& spec,
+                       Holding holding, int64_t planned_tokens)
     : spec_(&spec),
       own_(needs_own_entries(selection) ? copy_of(*full, selection, selection.kept, holding)
                                         : without_entries(*full)),
@@ -59,13 +61,14 @@ LayerState::LayerState(std::shared_ptr<const RaggedCache> full, const Selection&
   }
   if (needs_.renumbering) {
     const Tensor keys = own_.read().keys.unsqueeze(1);
-    keys.copy_(Rotation(spec.rope.at_length(full->longest_head()), own_.positions()).undo(keys));
+    keys.copy_(
+        model::Rotation(spec.rope.at_length(full->longest_head()), own_.positions()).undo(keys));
   }
   if (selection.storage) own_.quantize(*selection.storage);
 }
 
-void LayerState::read_context(std::shared_ptr<const RaggedCache> full, const Selection& selection,
-                              Holding holding) {
+void LayerState::read_context(std::shared_ptr<const cache::RaggedCache> full,
+                              const presses::Selection& selection, Holding holding) {
   const Tensor& kept = selection.kept;
   context_entries_ = kept.count_nonzero().item<int64_t>();
   context_tokens_ = tail_start_ = kept.size(1);
@@ -80,10 +83,10 @@ void LayerState::read_context(std::shared_ptr<const RaggedCache> full, const Sel
   is_copy_ = is_edited || visible_entries < full->slots();
   if (is_copy_) kept_ = kept.cpu();
   if (is_edited || (is_copy_ && holding == Holding::kCompacted)) {
-    context_ = std::make_shared<RaggedCache>(copy_of(*full, selection, visible, holding));
+    context_ = std::make_shared<cache::RaggedCache>(copy_of(*full, selection, visible, holding));
   } else {
     context_ = std::move(full);
-    if (is_copy_) visible_ = make_view(visible.cpu(), context_->positions().device());
+    if (is_copy_) visible_ = kernels::make_view(visible.cpu(), context_->positions().device());
   }
   context_bytes_ = visible_.defined() ? context_->bytes_for(visible_entries) : context_->bytes();
 }
@@ -96,11 +99,11 @@ void LayerState::expire(int64_t next_position) {
   tail_start_ = limit;
 }
 
-void LayerState::admit(const Pass& pass, const Tensor& raw_keys) {
+void LayerState::admit(const presses::Pass& pass, const Tensor& raw_keys) {
   if (!policy_) {
     own_.append(pass.entries);
   } else if (needs_.renumbering) {
-    Pass unrotated = pass;
+    presses::Pass unrotated = pass;
     unrotated.entries.keys = raw_keys.contiguous();
     policy_->admit(own_, unrotated);
   } else {
@@ -110,23 +113,23 @@ void LayerState::admit(const Pass& pass, const Tensor& raw_keys) {
   pass_bytes_ = bytes();
 }
 
-KeyValues LayerState::own_entries(const Pass& pass) const {
-  KeyValues entries = own_.read();
+kernels::KeyValues LayerState::own_entries(const presses::Pass& pass) const {
+  kernels::KeyValues entries = own_.read();
   if (pass.entries.step.defined()) {
-    for (HeadSpan& head : entries.heads) head.length += own_.room();
+    for (kernels::HeadSpan& head : entries.heads) head.length += own_.room();
   }
   if (!needs_.renumbering) return entries;
   const Tensor ranks = entries.positions.new_zeros({own_.slots()});
-  own_.by_head(ranks).copy_(rank_descending(own_.by_head(entries.positions).neg()));
-  entries.keys = Rotation(spec_->rope, ranks).apply(entries.keys.unsqueeze(1)).squeeze(1);
+  own_.by_head(ranks).copy_(presses::rank_descending(own_.by_head(entries.positions).neg()));
+  entries.keys = model::Rotation(spec_->rope, ranks).apply(entries.keys.unsqueeze(1)).squeeze(1);
   const int64_t length = own_.longest_head();
-  const Rotation newest(spec_->rope,
-                        at::arange(length - pass.entries.count, length, ranks.options()));
+  const model::Rotation newest(spec_->rope,
+                               at::arange(length - pass.entries.count, length, ranks.options()));
   pass.queries.copy_(newest.apply(pass.raw_queries));
   return entries;
 }
 
-void LayerState::update(const Pass& pass) {
+void LayerState::update(const presses::Pass& pass) {
   if (policy_) policy_->update(own_, pass);
   own_.settle();
 }
@@ -150,7 +153,7 @@ Tensor LayerState::held(int64_t limit) const {
 
 int64_t LayerState::entries() const {
   int64_t count = context_entries_ + heads() * (tail_start_ - context_tokens_);
-  for (const HeadSpan& head : own_.heads()) count += head.length;
+  for (const kernels::HeadSpan& head : own_.heads()) count += head.length;
   return count;
 }
 
@@ -158,22 +161,23 @@ int64_t LayerState::bytes() const {
   return context_bytes_ + (own_.slots() > 0 ? own_.bytes() : 0) + (policy_ ? policy_->bytes() : 0);
 }
 
-Attention attend_layer(std::span<LayerState* const> layers, std::span<Pass> passes,
-                       const Queries& queries) {
-  std::vector<const RaggedCache*> contexts;
-  std::vector<AttentionJob> context_jobs;
-  std::vector<AttentionJob> own_jobs;
+kernels::Attention attend_layer(std::span<LayerState* const> layers,
+                                std::span<presses::Pass> passes, const kernels::Queries& queries) {
+  std::vector<const cache::RaggedCache*> contexts;
+  std::vector<kernels::AttentionJob> context_jobs;
+  std::vector<kernels::AttentionJob> own_jobs;
   for (size_t i = 0; i < layers.size(); ++i) {
     const LayerState& layer = *layers[i];
-    const Reader rows{passes[i].entries.first_row, passes[i].entries.count};
-    AttentionJob& own = own_jobs.emplace_back(layer.own_entries(passes[i]), std::vector{rows});
+    const kernels::QueryRange rows{passes[i].entries.first_row, passes[i].entries.count};
+    kernels::AttentionJob& own =
+        own_jobs.emplace_back(layer.own_entries(passes[i]), std::vector{rows});
     if (layer.context() != nullptr) {
       // Such a layer only appends to its own entries.
-      own.order = KeyOrder::kLatest;
+      own.order = kernels::KeyOrder::kLatest;
       own.step = passes[i].entries.step;
       own.spare = own.step.defined() ? layer.steady_room() : 0;
     } else if (rows.rows == 1) {
-      own.order = KeyOrder::kEarlier;
+      own.order = kernels::KeyOrder::kEarlier;
     }
     if (layer.needs().weights) {
       own.column_sums = queries.vectors.new_zeros(
@@ -184,14 +188,15 @@ Attention attend_layer(std::span<LayerState* const> layers, std::span<Pass> pass
     const auto job = std::ranges::find(contexts, layer.context()) - contexts.begin();
     if (job == std::ssize(contexts)) {
       contexts.push_back(layer.context());
-      context_jobs.push_back({.cache = layer.context()->read(), .order = KeyOrder::kEarlier});
+      context_jobs.push_back(
+          {.cache = layer.context()->read(), .order = kernels::KeyOrder::kEarlier});
     }
-    context_jobs[job].readers.push_back({rows.first_row, rows.rows, layer.visible()});
+    context_jobs[job].ranges.push_back({rows.first_row, rows.rows, layer.visible()});
   }
-  Attention attention(queries);
-  attend(queries, context_jobs, attention);
-  attend(queries, own_jobs, attention);
+  kernels::Attention attention(queries);
+  kernels::attend(queries, context_jobs, attention);
+  kernels::attend(queries, own_jobs, attention);
   return attention;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -6,7 +6,7 @@
 
 #include "presses/core/press.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // How a sequence holds a context that it only reads.
 enum class Holding : uint8_t {
@@ -19,22 +19,22 @@ enum class Holding : uint8_t {
 // A sequence whose press changes entries later owns them all.
 class LayerState {
  public:
-  LayerState(std::shared_ptr<const RaggedCache> full, const Selection& selection,
-             const LayerSpec& spec, Holding holding, int64_t planned_tokens);
+  LayerState(std::shared_ptr<const cache::RaggedCache> full, const presses::Selection& selection,
+             const model::LayerSpec& spec, Holding holding, int64_t planned_tokens);
 
-  [[nodiscard]] const LayerSpec& spec() const { return *spec_; }
-  [[nodiscard]] DecodePolicy::Needs needs() const { return needs_; }
-  [[nodiscard]] const DecodePolicy* policy() const { return policy_.get(); }
+  [[nodiscard]] const model::LayerSpec& spec() const { return *spec_; }
+  [[nodiscard]] presses::DecodePolicy::Needs needs() const { return needs_; }
+  [[nodiscard]] const presses::DecodePolicy* policy() const { return policy_.get(); }
 
   // Before attention: takes the pass's entries in. `raw_keys` are the batch's keys before RoPE.
-  void admit(const Pass& pass, const Tensor& raw_keys);
+  void admit(const presses::Pass& pass, const Tensor& raw_keys);
   // The pass reads context() through visible(), and what own_entries() gives.
-  [[nodiscard]] const RaggedCache* context() const { return context_.get(); }
+  [[nodiscard]] const cache::RaggedCache* context() const { return context_.get(); }
   [[nodiscard]] const Tensor& visible() const { return visible_; }
   // Under renumbering, this also rewrites the pass's queries.
-  [[nodiscard]] KeyValues own_entries(const Pass& pass) const;
+  [[nodiscard]] kernels::KeyValues own_entries(const presses::Pass& pass) const;
   // After attention.
-  void update(const Pass& pass);
+  void update(const presses::Pass& pass);
   // Between passes: frees the part of the tail that has left the sliding window. The window's part
   // of the context stays allocated, and so does all that a policy or a quantised store owns.
   void expire(int64_t next_position);
@@ -59,16 +59,16 @@ class LayerState {
   [[nodiscard]] bool is_copy() const { return is_copy_; }
 
  private:
-  void read_context(std::shared_ptr<const RaggedCache> full, const Selection& selection,
-                    Holding holding);
+  void read_context(std::shared_ptr<const cache::RaggedCache> full,
+                    const presses::Selection& selection, Holding holding);
 
-  const LayerSpec* spec_;
-  RaggedCache own_;
-  std::shared_ptr<const RaggedCache> context_;
+  const model::LayerSpec* spec_;
+  cache::RaggedCache own_;
+  std::shared_ptr<const cache::RaggedCache> context_;
   Tensor kept_;     // on the CPU, if only a part of the context is visible; the expired included
   Tensor visible_;  // the same for the kernel
-  std::unique_ptr<DecodePolicy> policy_;
-  DecodePolicy::Needs needs_;
+  std::unique_ptr<presses::DecodePolicy> policy_;
+  presses::DecodePolicy::Needs needs_;
   bool is_copy_ = true;
   int64_t context_entries_ = 0;
   int64_t context_bytes_ = 0;
@@ -83,7 +83,7 @@ class LayerState {
 
 // One layer's attention for passes that have been admitted. Sequences that read one context do so
 // together. A pass's first row in `queries` is that of its entries. Fills in each pass's weights.
-Attention attend_layer(std::span<LayerState* const> layers, std::span<Pass> passes,
-                       const Queries& queries);
+kernels::Attention attend_layer(std::span<LayerState* const> layers,
+                                std::span<presses::Pass> passes, const kernels::Queries& queries);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

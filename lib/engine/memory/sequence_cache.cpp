@@ -3,7 +3,7 @@
 #include "base/hash.h"
 #include "engine/prefill/compression.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 KeptPositions positions_of(const std::vector<Tensor>& layers) {
@@ -128,7 +128,7 @@ void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
   outcome.metrics["cache_heads"] = static_cast<double>(origin_.kv_heads);
   if (!evidence.empty()) outcome.metrics["evidence_kept"] = evidence_share(measured, evidence);
 
-  const RopeSpec& rope = layers_.front().spec().rope;
+  const model::RopeSpec& rope = layers_.front().spec().rope;
   if (rope.at_length(origin_.context_tokens) != rope.at_length(next_position_)) {
     add_warnings(outcome, {"the sequence passed LongRoPE's switch after the context, whose keys "
                            "keep the short frequencies, as in kvpress"});
@@ -148,4 +148,4 @@ void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

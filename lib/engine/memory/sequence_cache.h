@@ -5,7 +5,7 @@
 #include "engine/job.h"
 #include "engine/memory/layer_state.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // All layers of one sequence, and the account of what they keep.
 class SequenceCache {
@@ -44,4 +44,4 @@ class SequenceCache {
   int64_t kept_entries_ = 0;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -4,11 +4,11 @@
 #include "engine/failure.h"
 #include "kernels/rows.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // Keeps as many entries in each head, with the positions first among them.
-void restore(Selection& selection, const std::vector<int32_t>& positions) {
+void restore(presses::Selection& selection, const std::vector<int32_t>& positions) {
   const Tensor& kept = selection.kept;
   const int64_t tokens = kept.size(1);
   // A press that ranks nothing is taken to value the first few tokens, and then the newest.
@@ -19,7 +19,7 @@ void restore(Selection& selection, const std::vector<int32_t>& positions) {
   const Tensor wanted = to_tensor(positions, kept.device()).to(at::kLong);
   const Tensor worth = kept.mul(tokens).sub(ranks);
   worth.index_fill_(1, wanted.masked_select(wanted.lt(tokens)), 2 * tokens);
-  selection.kept = rank_descending(worth).lt(kept.sum(1, /*keepdim=*/true));
+  selection.kept = presses::rank_descending(worth).lt(kept.sum(1, /*keepdim=*/true));
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ Compression::Compression(Cell cell, std::vector<int32_t> restored)
       restored_(std::move(restored)),
       spans_layers_(cell_.press.press->traits().spans_layers) {}
 
-void Compression::finalize(Selection& selection) const {
+void Compression::finalize(presses::Selection& selection) const {
   if (!restored_.empty()) restore(selection, restored_);
   selection.kept = selection.kept.contiguous();
   selection.ranks.reset();
@@ -37,7 +37,7 @@ void Compression::finalize(Selection& selection) const {
 }
 
 void Compression::reconcile() {
-  std::vector<Selection> pressed(pressed_layers_.size());
+  std::vector<presses::Selection> pressed(pressed_layers_.size());
   const auto exchange = [&] {
     for (size_t i = 0; i < pressed.size(); ++i) {
       std::swap(pressed[i], selections_[pressed_layers_[i]]);
@@ -48,36 +48,36 @@ void Compression::reconcile() {
   exchange();
 }
 
-void Compression::observe(LayerView& layer) {
+void Compression::observe(presses::LayerView& layer) {
   unless_failed(error_, [&] {
     const bool is_pressed = layer.place().spec->pressed;
     if (is_pressed) pressed_layers_.push_back(selections_.size());
     selections_.push_back(is_pressed ? cell_.press.press->select(layer, cell_.budget)
-                                     : keep_all(layer));
+                                     : presses::keep_all(layer));
     if (!spans_layers_) {
       finalize(selections_.back());
     } else if (std::ssize(selections_) == layer.place().layers) {
       reconcile();
-      for (Selection& selection : selections_) finalize(selection);
+      for (presses::Selection& selection : selections_) finalize(selection);
     }
   });
 }
 
 void Compression::collect() {
-  for (Selection& selection : selections_) selection.kept = selection.kept.cpu();
+  for (presses::Selection& selection : selections_) selection.kept = selection.kept.cpu();
 }
 
 std::optional<uint64_t> Compression::signature() const {
   if (std::ranges::any_of(selections_, needs_copy)) return std::nullopt;
   Hasher hasher;
   hasher.add(spans_layers_ ? 1 : 0);  // which changes the peak of memory
-  for (const Selection& selection : selections_) hasher.add(flags_of(selection.kept));
+  for (const presses::Selection& selection : selections_) hasher.add(flags_of(selection.kept));
   return hasher.value();
 }
 
 int64_t Compression::private_entries() const {
   int64_t entries = 0;
-  for (const Selection& selection : selections_) {
+  for (const presses::Selection& selection : selections_) {
     if (needs_copy(selection)) entries += selection.kept.count_nonzero().item<int64_t>();
   }
   return entries;
@@ -90,8 +90,8 @@ void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings) {
 }
 
 std::string flags_of(const Tensor& mask) {
-  const std::vector<uint8_t> bits = pack_flags(mask);
+  const std::vector<uint8_t> bits = kernels::pack_flags(mask);
   return {bits.begin(), bits.end()};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

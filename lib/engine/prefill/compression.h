@@ -7,7 +7,7 @@
 #include "engine/job.h"
 #include "presses/core/press.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // What one cell's press decides for one context, layer by layer.
 class Compression {
@@ -16,7 +16,7 @@ class Compression {
   Compression(Cell cell, std::vector<int32_t> restored);
 
   // Call with each layer in turn. After a failure these do nothing, and error() says why.
-  void observe(LayerView& layer);
+  void observe(presses::LayerView& layer);
   [[nodiscard]] const std::string& error() const { return error_; }
 
   // Moves the final kept sets to the CPU, which keeps the accounts. This waits for the device.
@@ -24,31 +24,31 @@ class Compression {
 
   [[nodiscard]] bool spans_layers() const { return spans_layers_; }
   // Final as soon as observed, or if the press spans layers, once all have been.
-  [[nodiscard]] const std::vector<Selection>& selections() const { return selections_; }
+  [[nodiscard]] const std::vector<presses::Selection>& selections() const { return selections_; }
   // Equal for cells that are bound to give the same answer; none if that cannot be told.
   [[nodiscard]] std::optional<uint64_t> signature() const;
   // The entries that the cell must copy, even when it shares the prefill.
   [[nodiscard]] int64_t private_entries() const;
 
  private:
-  void finalize(Selection& selection) const;
+  void finalize(presses::Selection& selection) const;
   void reconcile();
 
   Cell cell_;
   std::vector<int32_t> restored_;
   bool spans_layers_;
-  std::vector<Selection> selections_;
+  std::vector<presses::Selection> selections_;
   std::vector<size_t> pressed_layers_;
   std::string error_;
 };
 
 // Whether a cell must own its entries, because it will change them.
-inline bool needs_own_entries(const Selection& selection) {
+inline bool needs_own_entries(const presses::Selection& selection) {
   return selection.policy || selection.storage;
 }
 
 // Whether it needs a copy of what it keeps, even when it shares the prefill.
-inline bool needs_copy(const Selection& selection) {
+inline bool needs_copy(const presses::Selection& selection) {
   return needs_own_entries(selection) || !selection.edits.empty();
 }
 
@@ -58,4 +58,4 @@ void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings);
 // The bits of a bool tensor, for hashing.
 std::string flags_of(const Tensor& mask);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

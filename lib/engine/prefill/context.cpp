@@ -3,37 +3,38 @@
 #include "base/hash.h"
 #include "engine/measure/phase_clock.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
-Compression start_compression(const Query& query, const Cell& cell) {
+Compression start_compression(const Request& query, const Cell& cell) {
   return {cell, query.restore_evidence ? query.evidence : std::vector<int32_t>{}};
 }
 
 bool feeds_context(const Cell& cell) { return cell.press.press->traits().feeds_context; }
 
-int64_t entry_bytes(const Model& model) {
+int64_t entry_bytes(const model::Model& model) {
   const auto element = static_cast<int64_t>(model.options().dtype().itemsize());
-  return RaggedCache::entry_bytes(model.manifest().head_dim, element);
+  return cache::RaggedCache::entry_bytes(model.manifest().head_dim, element);
 }
 
 }  // namespace
 
 const Cell& uncompressed_cell() {
-  static const Cell kCell{parse_press("none"), {}};
+  static const Cell kCell{presses::parse_press("none"), {}};
   return kCell;
 }
 
-int64_t planned_tokens(const Query& query) {
+int64_t planned_tokens(const Request& query) {
   return std::ssize(query.question) +
          (query.continuation.empty() ? query.max_new_tokens : std::ssize(query.continuation));
 }
 
-Context::Context(const Model& model, const Job& job, const EngineOptions& options, bool shares)
+Context::Context(const model::Model& model, const Job& job, const EngineOptions& options,
+                 bool shares)
     : model_(model), job_(job), options_(options) {
   if (!shares) return;
   bool wants_output = false;
-  for (const Query& query : job.queries) {
+  for (const Request& query : job.queries) {
     const auto add = [&](const Cell& cell) {
       compressions_.try_emplace(key_of(query, cell), start_compression(query, cell));
     };
@@ -45,14 +46,14 @@ Context::Context(const Model& model, const Job& job, const EngineOptions& option
   }
   if (compressions_.empty()) return;
   output_ = prefill(model, job.context, prefill_options(wants_output),
-                    [&](LayerView& layer, std::shared_ptr<const RaggedCache> full) {
+                    [&](presses::LayerView& layer, std::shared_ptr<const cache::RaggedCache> full) {
                       for (auto& entry : compressions_) entry.second.observe(layer);
                       full_.push_back(std::move(full));
                     });
   for (auto& entry : compressions_) entry.second.collect();
 }
 
-Context::Key Context::key_of(const Query& query, const Cell& cell) {
+Context::Key Context::key_of(const Request& query, const Cell& cell) {
   return {cell.press.spec, cell.budget.ratio, cell.budget.tokens,
           query.restore_evidence ? &query : nullptr};
 }
@@ -65,7 +66,7 @@ PrefillOptions Context::prefill_options(bool wants_output) const {
           .wants_output = wants_output};
 }
 
-const Compression* Context::shared(const Query& query, const Cell& cell) const {
+const Compression* Context::shared(const Request& query, const Cell& cell) const {
   const auto found = compressions_.find(key_of(query, cell));
   return found == compressions_.end() ? nullptr : &found->second;
 }
@@ -73,7 +74,7 @@ const Compression* Context::shared(const Query& query, const Cell& cell) const {
 Outcome Context::notes(const Compression& compression) {
   Outcome outcome{.error = compression.error()};
   if (!outcome.error.empty()) return outcome;
-  for (const Selection& selection : compression.selections()) {
+  for (const presses::Selection& selection : compression.selections()) {
     for (const auto& [name, value] : selection.metrics)
       outcome.layer_metrics[name].push_back(value);
     add_warnings(outcome, selection.warnings);
@@ -96,7 +97,7 @@ SequenceCache Context::cache_of(std::vector<LayerState> layers, const Compressio
            compression.spans_layers()}};
 }
 
-Context::Opened Context::open(const Query& query, const Cell& cell, bool as_shadow) const {
+Context::Opened Context::open(const Request& query, const Cell& cell, bool as_shadow) const {
   const Compression* compression = shared(query, cell);
   if (compression == nullptr) {
     return open_alone(query, cell, as_shadow ? Holding::kShadow : Holding::kCompacted);
@@ -110,9 +111,9 @@ Context::Opened Context::open(const Query& query, const Cell& cell, bool as_shad
           notes(*compression)};
 }
 
-Context::Opened Context::open_alone(const Query& query, const Cell& cell, Holding holding) const {
+Context::Opened Context::open_alone(const Request& query, const Cell& cell, Holding holding) const {
   const std::span<const Token> tokens = job_.context;
-  Feed feed{.prefilled = std::ssize(tokens)};
+  presses::Feed feed{.prefilled = std::ssize(tokens)};
   if (feeds_context(cell)) {
     feed = cell.press.press->feed(model_.manifest(), std::ssize(tokens), cell.budget);
     feed.prefilled = std::min(feed.prefilled, std::ssize(tokens));
@@ -122,7 +123,8 @@ Context::Opened Context::open_alone(const Query& query, const Cell& cell, Holdin
   FullLayers full;
   std::vector<LayerState> layers;
   PhaseClock clock(options_.phases, model_.options().device());
-  const auto compress = [&](LayerView& layer, std::shared_ptr<const RaggedCache> entries) {
+  const auto compress = [&](presses::LayerView& layer,
+                            std::shared_ptr<const cache::RaggedCache> entries) {
     clock.observe(layer, [&] { compression.observe(layer); });
     if (!compression.error().empty()) return;
     full.push_back(std::move(entries));
@@ -151,12 +153,13 @@ int64_t Context::uncompressed_bytes() const {
   return full_cache_bytes(model_, std::ssize(job_.context));
 }
 
-int64_t full_cache_bytes(const Model& model, int64_t tokens) {
+int64_t full_cache_bytes(const model::Model& model, int64_t tokens) {
   int64_t bytes = 0;
-  for (const LayerSpec& layer : model.manifest().layers) {
-    bytes += (tokens - layer.expired_before(tokens)) * entry_bytes(model) + RaggedCache::kHeadBytes;
+  for (const model::LayerSpec& layer : model.manifest().layers) {
+    bytes += (tokens - layer.expired_before(tokens)) * entry_bytes(model) +
+             cache::RaggedCache::kHeadBytes;
   }
   return model.manifest().kv_heads * bytes;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -8,23 +8,23 @@
 #include "engine/prefill/prefill.h"
 #include "engine/sequence.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // A job's context, compressed for any of its cells. If it `shares`, it is prefilled
 // once; otherwise, and for a press that feeds its context, each time that it is opened.
 class Context {
  public:
   // If the options ask for diagnostics, it can also be opened for uncompressed_cell().
-  Context(const Model& model, const Job& job, const EngineOptions& options, bool shares);
+  Context(const model::Model& model, const Job& job, const EngineOptions& options, bool shares);
 
   // The cell's decisions from the shared prefill; null if it runs its own.
-  [[nodiscard]] const Compression* shared(const Query& query, const Cell& cell) const;
+  [[nodiscard]] const Compression* shared(const Request& query, const Cell& cell) const;
 
   struct Opened {
     std::optional<OpenContext> context;  // none if the press failed
     Outcome notes;                       // the press's error, or its metrics and warnings
   };
-  [[nodiscard]] Opened open(const Query& query, const Cell& cell, bool as_shadow = false) const;
+  [[nodiscard]] Opened open(const Request& query, const Cell& cell, bool as_shadow = false) const;
   [[nodiscard]] static Outcome notes(const Compression& compression);
 
   // Of that many entries, counted over all layers and heads.
@@ -34,19 +34,20 @@ class Context {
   [[nodiscard]] int64_t uncompressed_bytes() const;
 
  private:
-  using Key = std::tuple<std::string, std::optional<double>, std::optional<int64_t>, const Query*>;
-  using FullLayers = std::vector<std::shared_ptr<const RaggedCache>>;
+  using Key =
+      std::tuple<std::string, std::optional<double>, std::optional<int64_t>, const Request*>;
+  using FullLayers = std::vector<std::shared_ptr<const cache::RaggedCache>>;
 
-  [[nodiscard]] static Key key_of(const Query& query, const Cell& cell);
+  [[nodiscard]] static Key key_of(const Request& query, const Cell& cell);
   [[nodiscard]] PrefillOptions prefill_options(bool wants_output) const;
-  [[nodiscard]] Opened open_alone(const Query& query, const Cell& cell, Holding holding) const;
+  [[nodiscard]] Opened open_alone(const Request& query, const Cell& cell, Holding holding) const;
   // Adds a state for each of `full` that has none yet, and lets go of it.
   void hold(FullLayers& full, const Compression& compression, Holding holding,
             int64_t planned_tokens, std::vector<LayerState>& layers) const;
   [[nodiscard]] SequenceCache cache_of(std::vector<LayerState> layers,
                                        const Compression& compression, int64_t prefilled) const;
 
-  const Model& model_;
+  const model::Model& model_;
   const Job& job_;
   const EngineOptions& options_;
   std::map<Key, Compression> compressions_;
@@ -57,6 +58,6 @@ class Context {
 const Cell& uncompressed_cell();
 
 // At most this many tokens follow the context.
-int64_t planned_tokens(const Query& query);
+int64_t planned_tokens(const Request& query);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -8,7 +8,7 @@
 #include "model/model.h"
 #include "presses/core/layer_view.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 struct PrefillOptions {
   int64_t chunk = 512;
@@ -19,11 +19,12 @@ struct PrefillOptions {
 };
 
 // The view dies with the call; the cache lives as long as someone holds it.
-using LayerVisitor = std::function<void(LayerView&, std::shared_ptr<const RaggedCache>)>;
+using LayerVisitor =
+    std::function<void(presses::LayerView&, std::shared_ptr<const cache::RaggedCache>)>;
 
 // Runs the tokens through the model one layer at a time, and shows each layer to `visit`.
 // Returns the last token's output [1, hidden_size] if it is wanted.
-Tensor prefill(const Model& model, std::span<const Token> tokens, const PrefillOptions& options,
-               const LayerVisitor& visit);
+Tensor prefill(const model::Model& model, std::span<const Token> tokens,
+               const PrefillOptions& options, const LayerVisitor& visit);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -2,7 +2,7 @@
 
 #include "engine/failure.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 namespace {
 
 // Gathers what one or two sequences find for an order.
@@ -34,7 +34,7 @@ class Delivery {
     order_.is_answered = true;
     answer_.metrics.merge(notes_.metrics);
     answer_.bytes.full = order_.context->uncompressed_bytes();
-    const Query& query = order_.job->queries[order_.query];
+    const Request& query = order_.job->queries[order_.query];
     for (const size_t cell : order_.cells) {
       // Presses that keep the same entries may still note different things.
       Outcome notes = cell == order_.cells[0]
@@ -55,9 +55,10 @@ class Delivery {
 
 class Batch {
  public:
-  Batch(const Model& model, const EngineOptions& options) : model_(model), options_(options) {}
+  Batch(const model::Model& model, const EngineOptions& options)
+      : model_(model), options_(options) {}
 
-  void add(Context::Opened opened, const Query& query, Sequence::Roles roles,
+  void add(Context::Opened opened, const Request& query, Sequence::Roles roles,
            std::function<void(Outcome)> on_finish) {
     if (!opened.context) throw RunError("{}", opened.notes.error);
     sequences_.push_back(std::make_unique<Sequence>(std::move(*opened.context), query, options_,
@@ -68,12 +69,12 @@ class Batch {
   void run() { decode(model_, std::move(sequences_), options_.prefill_chunk); }
 
  private:
-  const Model& model_;
+  const model::Model& model_;
   const EngineOptions& options_;
   std::vector<std::unique_ptr<Sequence>> sequences_;
 };
 
-void measure_attention_loss(const Order& order, const Query& query, const Cell& cell,
+void measure_attention_loss(const Order& order, const Request& query, const Cell& cell,
                             Outcome& notes) {
   if (cell.press.press->traits().feeds_context) {
     notes.warnings.emplace_back(
@@ -90,7 +91,7 @@ void measure_attention_loss(const Order& order, const Query& query, const Cell& 
 }
 
 void add_order(Batch& batch, Order& order, const EngineOptions& options) {
-  const Query& query = order.job->queries[order.query];
+  const Request& query = order.job->queries[order.query];
   const Cell& cell = query.cells[order.cells[0]];
   Context::Opened opened = order.context->open(query, cell);
   if (!opened.context) {
@@ -119,8 +120,8 @@ void Order::fail(const std::string& error) {
   for (const size_t cell : cells) job->on_outcome(query, cell, {.error = error});
 }
 
-std::shared_ptr<Baseline> run_baseline(const Model& model, const EngineOptions& options,
-                                       const Context& context, const Query& query) {
+std::shared_ptr<Baseline> run_baseline(const model::Model& model, const EngineOptions& options,
+                                       const Context& context, const Request& query) {
   auto baseline = std::make_shared<Baseline>(model, options.attention_loss);
   Batch batch(model, options);
   batch.add(context.open(query, uncompressed_cell()), query, {.recorded = baseline.get()},
@@ -131,10 +132,10 @@ std::shared_ptr<Baseline> run_baseline(const Model& model, const EngineOptions& 
   return baseline;
 }
 
-void run_wave(const Model& model, const EngineOptions& options, std::span<Order> orders) {
+void run_wave(const model::Model& model, const EngineOptions& options, std::span<Order> orders) {
   Batch batch(model, options);
   for (Order& order : orders) add_order(batch, order, options);
   batch.run();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

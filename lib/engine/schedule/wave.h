@@ -6,7 +6,7 @@
 
 #include "engine/prefill/context.h"
 
-namespace kvbench {
+namespace kvbench::engine {
 
 // Cells of one query that are bound to give the same answer.
 struct Order {
@@ -21,10 +21,10 @@ struct Order {
 };
 
 // The uncompressed answer to a query; null if it fails.
-std::shared_ptr<Baseline> run_baseline(const Model& model, const EngineOptions& options,
-                                       const Context& context, const Query& query);
+std::shared_ptr<Baseline> run_baseline(const model::Model& model, const EngineOptions& options,
+                                       const Context& context, const Request& query);
 
 // Decodes the orders as one batch. If that throws, those not yet answered can be run again.
-void run_wave(const Model& model, const EngineOptions& options, std::span<Order> orders);
+void run_wave(const model::Model& model, const EngineOptions& options, std::span<Order> orders);
 
-}  // namespace kvbench
+}  // namespace kvbench::engine

@@ -2,7 +2,7 @@
 
 #include "kernels/attention.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 
 // The fused operators take widths, and strides, in multiples of this.
 constexpr int64_t kAlignment = 8;
@@ -13,7 +13,7 @@ constexpr int64_t kMostLogits = int64_t{1} << 28U;
 // all read one cache, or each reads a cache of its own and has no view.
 struct Batch {
   std::vector<const AttentionJob*> jobs;
-  std::vector<const Reader*> readers;
+  std::vector<const QueryRange*> ranges;
 
   // What all jobs have in common.
   [[nodiscard]] const AttentionJob& job() const { return *jobs[0]; }
@@ -44,4 +44,4 @@ struct Partial {
   Tensor log_sum_exp;
 };
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

@@ -3,7 +3,7 @@
 
 #include "kernels/aten/operators.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 namespace {
 
 // The bias of a masked key. With -infinity, a row that sees nothing would get a log-sum-exp of 0,
@@ -85,4 +85,4 @@ Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Ten
       log_sum_exp.masked_fill(log_sum_exp.lt(kMasked / 2), -kInfinity).unflatten(2, {-1, group})};
 }
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

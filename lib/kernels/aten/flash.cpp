@@ -2,7 +2,7 @@
 
 #include "kernels/aten/operators.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 namespace {
 
 constexpr int64_t kWidestHead = 256;
@@ -33,7 +33,7 @@ Partial causal_flash(const Queries& queries, const Tensor& vectors, const Tensor
 
 // The model made the queries in bfloat16, so nothing is lost.
 Tensor prefill_queries(const Queries& queries, const Batch& batch) {
-  const Reader& reader = *batch.readers[0];
+  const QueryRange& reader = *batch.ranges[0];
   return queries.vectors.narrow(0, reader.first_row, reader.rows).to(at::kBFloat16);
 }
 
@@ -58,7 +58,7 @@ Partial ragged(const Queries& queries, const Batch& batch) {
   const Tensor keys = batch.joined(&KeyValues::keys).unsqueeze(1);
   const Tensor values = batch.joined(&KeyValues::values).unsqueeze(1);
   // Readers of one cache all see the same keys, so their rows join in one sequence.
-  const bool joins_rows = batch.jobs.size() < batch.readers.size();
+  const bool joins_rows = batch.jobs.size() < batch.ranges.size();
   const auto arranged = [&](const Tensor& rows) {
     return joins_rows ? rows.transpose(0, 1) : rows;
   };
@@ -136,4 +136,4 @@ void add_flash_sums(const Queries& queries, const Batch& batch, const Partial& a
       .add_(sums.unflatten(0, {batch.heads(), -1}).mT());
 }
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

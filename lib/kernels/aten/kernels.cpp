@@ -3,7 +3,7 @@
 #include "kernels/aten/operators.h"
 #include "kernels/reference/kernels.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 namespace {
 
 void attend_with_bias(const Queries& queries, const Batch& batch, const Attention& state) {
@@ -75,4 +75,4 @@ Tensor AtenKernels::make_view(const Tensor& flags, at::Device device) const {
   return to_tensor(pack_flags(flags), device);
 }
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

@@ -2,7 +2,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 
 // Every operation of a GPU from ATen's operators alone. Attention takes the fused ones, in memory
 // linear in the keys. For the other operations the reference serves as it is.
@@ -15,4 +15,4 @@ class AtenKernels : public Kernels {
   [[nodiscard]] Tensor make_view(const Tensor& flags, at::Device device) const override;
 };
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

@@ -3,7 +3,7 @@
 #include "kernels/aten/padded.h"
 
 // ATen's fused attention operators, in kvbench's terms.
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 
 // Flash attention takes only bfloat16, and masks only by index.
 bool suits_flash(const Queries& queries, const Batch& batch);
@@ -18,4 +18,4 @@ void add_flash_sums(const Queries& queries, const Batch& batch, const Partial& a
 Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Tensor& values,
                             const Tensor& mask, double scale);
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

@@ -1,6 +1,6 @@
 #include "kernels/aten/padded.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 namespace {
 
 constexpr int64_t kMostBlockRows = 512;
@@ -10,7 +10,7 @@ Tensor outside_views(const Batch& batch) {
   const Tensor& keys = batch.job().cache.keys;
   Tensor whole;
   std::vector<Tensor> views;
-  for (const Reader* reader : batch.readers) {
+  for (const QueryRange* reader : batch.ranges) {
     if (!reader->visible.defined() && !whole.defined()) {
       whole = keys.new_full({(keys.size(0) + 7) / 8}, 255, at::kByte);
     }
@@ -80,7 +80,7 @@ void PaddedBatch::add_column_sums(const Tensor& sums) const {
 }
 
 std::vector<Block> PaddedBatch::blocks() const {
-  const int64_t rows = batch_.readers[0]->rows;
+  const int64_t rows = batch_.ranges[0]->rows;
   // Readers share a cache only if their whole bias fits, so only those with their own count here.
   const int64_t row_logits = std::ssize(batch_.jobs) * queries_.vectors.size(1) * length_;
   const int64_t step = std::clamp<int64_t>(kMostLogits / row_logits, 1, kMostBlockRows);
@@ -97,8 +97,8 @@ std::vector<Block> PaddedBatch::blocks() const {
 Tensor PaddedBatch::mask(const Block& block) const {
   Tensor mask = block.keys_of(masked_).unsqueeze(2);
   if (!positions_.defined()) return mask;
-  const int64_t readers = std::ssize(batch_.readers);
-  const Reader& first = *batch_.readers[0];
+  const int64_t readers = std::ssize(batch_.ranges);
+  const QueryRange& first = *batch_.ranges[0];
   const Tensor of_rows =
       block.rows_of(queries_.positions.narrow(0, first.first_row, readers * first.rows)
                         .view({readers, 1, -1, 1}));
@@ -107,4 +107,4 @@ Tensor PaddedBatch::mask(const Block& block) const {
   return queries_.window > 0 ? mask.logical_or_(of_keys.le(of_rows.sub(queries_.window))) : mask;
 }
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

@@ -2,7 +2,7 @@
 
 #include "kernels/aten/batch.h"
 
-namespace kvbench::aten {
+namespace kvbench::kernels::aten {
 
 // Some rows of each reader, and the range of each head's keys that they can see.
 struct Block {
@@ -43,4 +43,4 @@ class PaddedBatch {
   Tensor positions_;   // [jobs, heads, longest head], if they decide what a row sees
 };
 
-}  // namespace kvbench::aten
+}  // namespace kvbench::kernels::aten

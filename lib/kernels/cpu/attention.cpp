@@ -5,7 +5,7 @@
 #include "kernels/cpu/threads.h"
 #include "kernels/cpu/tile.h"
 
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 namespace {
 
 // With fewer tiles than this for each thread, their keys are split among the threads.
@@ -18,7 +18,7 @@ class TilePlan {
       : queries_(queries), state_(state) {
     int64_t tokens = 0;
     for (const AttentionJob& job : jobs) {
-      for (const Reader& reader : job.readers) tokens += reader.rows;
+      for (const QueryRange& reader : job.ranges) tokens += reader.rows;
     }
     rows_.reserve(tokens * queries.vectors.size(1));  // tiles point into it
     for (const AttentionJob& job : jobs) add_job(job);
@@ -99,7 +99,7 @@ class TilePlan {
     int64_t worker_stride = 0;
     // Several tiles of a head would add to the same sums at once.
     if (sums.defined() &&
-        (job.readers.size() > 1 || job.readers.at(0).rows * group > shape_.most_rows)) {
+        (job.ranges.size() > 1 || job.ranges.at(0).rows * group > shape_.most_rows)) {
       worker_stride = sums.numel();
       sums = sums.new_zeros({threads_, sums.size(0), group});
       partial_sums_.emplace_back(job.column_sums, sums);
@@ -110,15 +110,15 @@ class TilePlan {
                       job.order == KeyOrder::kPrefill};
       // A reader that fills vectors gets tiles of its own, which skip what it does not see.
       // Smaller ones share tiles, so that each key is loaded once for all of them.
-      const auto is_large = [&](const Reader& reader) {
+      const auto is_large = [&](const QueryRange& reader) {
         return reader.rows * group >= 2 * shape_.lanes;
       };
-      for (const Reader& reader : job.readers) {
+      for (const QueryRange& reader : job.ranges) {
         if (!is_large(reader)) continue;
         add_rows(reader, job.cache.heads[head], head, group);
         cut_tiles(work);
       }
-      for (const Reader& reader : job.readers) {
+      for (const QueryRange& reader : job.ranges) {
         if (!is_large(reader)) add_rows(reader, job.cache.heads[head], head, group);
       }
       cut_tiles(work);
@@ -146,7 +146,7 @@ class TilePlan {
             .group = group};
   }
 
-  void add_rows(const Reader& reader, HeadSpan span, int64_t head, int64_t group) {
+  void add_rows(const QueryRange& reader, HeadSpan span, int64_t head, int64_t group) {
     const int64_t query_heads = queries_.vectors.size(1);
     const int64_t head_dim = queries_.vectors.size(2);
     const float* vectors = queries_.vectors.data_ptr<float>();
@@ -205,4 +205,4 @@ void CpuKernels::attend(const Queries& queries, std::span<const AttentionJob> jo
   TilePlan(queries, jobs, state).run();
 }
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

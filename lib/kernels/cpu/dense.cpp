@@ -14,7 +14,7 @@
 #include "kernels/cpu/matrices-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 // The sums of a block, and their operands, fill the registers.
 constexpr int kBlockRows = 6;
@@ -284,11 +284,11 @@ PanelShape panels_of_target() {
           kMultipliesMatrices};
 }
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 HWY_EXPORT(panels_of_target);
 HWY_EXPORT(cut_on_target);
@@ -309,5 +309,5 @@ void normalize_rows(const RmsNorm& norm, Range rows) {
   HWY_DYNAMIC_DISPATCH(normalize_on_target)(norm, rows);
 }
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu
 #endif

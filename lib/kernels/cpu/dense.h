@@ -4,7 +4,7 @@
 
 // The model's arithmetic outside attention, on raw pointers. Rows are contiguous, and all of one
 // call are float32 or all bfloat16.
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 // A weight [columns, depth] in panels [panel][depth][width], so that a product reads it in order.
 // bfloat16 weights lie in pairs: [panel][depth / 2][width][2].
@@ -75,4 +75,4 @@ struct RmsNorm {
 
 void normalize_rows(const RmsNorm& norm, Range rows);
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

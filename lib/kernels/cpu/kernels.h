@@ -2,7 +2,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 class CpuKernels : public Kernels {
  public:
@@ -16,4 +16,4 @@ class CpuKernels : public Kernels {
   [[nodiscard]] Tensor dequantize(const Tensor& codes, const CodeRanges& ranges) const override;
 };
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

@@ -11,7 +11,7 @@
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 // targets.cpp rules this target out where the units cannot be used.
 constexpr bool kMultipliesMatrices = HWY_TARGET == HWY_AVX3_SPR;
@@ -147,7 +147,7 @@ HWY_INLINE void transpose(std::array<Vector, kLanes>& vectors) {
   }
 }
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

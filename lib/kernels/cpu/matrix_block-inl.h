@@ -11,7 +11,7 @@
 #include "kernels/cpu/tile_common-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 class MatrixBlock {
  public:
@@ -86,7 +86,7 @@ class MatrixBlock {
   MatrixUnit unit_;
 };
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

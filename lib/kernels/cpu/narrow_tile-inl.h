@@ -10,7 +10,7 @@
 #include "kernels/cpu/tile_common-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 constexpr int kMostNarrowRows = 4;
 
@@ -135,7 +135,7 @@ class NarrowTile {
   float* weights_;  // [row][key]: logits, then weights
 };
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

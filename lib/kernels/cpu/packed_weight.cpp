@@ -3,7 +3,7 @@
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/threads.h"
 
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 namespace {
 
 // The rows that pass all panels together stay in the second level of the cache.
@@ -151,4 +151,4 @@ Tensor rms_norm(const Tensor& input, const Tensor& weight, double epsilon) {
   return output;
 }
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

@@ -3,7 +3,7 @@
 #include "kernels/tensor.h"
 
 // What a model computes on a CPU besides attention. These exist only in a build with Highway.
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 // The weight of a linear layer, laid out for products with any number of rows. One that is stored
 // as bfloat16 stays so in a float32 model, and is widened in registers: the same numbers for half
@@ -34,4 +34,4 @@ class PackedWeight {
 // Over the last dimension, as at::rms_norm followed by a product with the weight.
 Tensor rms_norm(const Tensor& input, const Tensor& weight, double epsilon);
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/kernels.h"
 
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 namespace {
 
 // Below this many elements, waking a second thread costs more than it gains.
@@ -111,4 +111,4 @@ Tensor CpuKernels::dequantize(const Tensor& codes, const CodeRanges& ranges) con
   return rows;
 }
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

@@ -3,7 +3,7 @@
 #include <ATen/cpu/Utils.h>
 #include <hwy/targets.h>
 
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 namespace {
 
 // ATEN_CPU_CAPABILITY caps libtorch's kernels and ours alike. Better targets have lower bits.
@@ -18,4 +18,4 @@ int64_t unusable_targets() {
 [[maybe_unused]] const bool kIsCapped = (hwy::DisableTargets(unusable_targets()), true);
 
 }  // namespace
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

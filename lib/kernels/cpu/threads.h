@@ -6,7 +6,7 @@
 #include <atomic>
 #include <vector>
 
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 // Calls work(i) for each i below `count`. A thread takes a run of neighbours, whose data lie
 // together, and then helps with the others' runs, since cores differ in speed from moment to
@@ -31,4 +31,4 @@ void share_among_threads(int64_t count, const Work& work) {
   });
 }
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

@@ -12,7 +12,7 @@
 #include "kernels/cpu/wide_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 TileShape shape_of_target() { return {kLanes, kLanes * kMostVectors}; }
 
@@ -74,11 +74,11 @@ void attend_on_target(const Tile& tile) {
   }
 }
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 HWY_EXPORT(shape_of_target);
 HWY_EXPORT(attend_on_target);
@@ -87,5 +87,5 @@ TileShape tile_shape() { return HWY_DYNAMIC_DISPATCH(shape_of_target)(); }
 
 void attend_tile(const Tile& tile) { HWY_DYNAMIC_DISPATCH(attend_on_target)(tile); }
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu
 #endif

@@ -6,7 +6,7 @@
 #include <span>
 
 // The unit of work of CPU attention, on raw pointers: a few query rows against one head.
-namespace kvbench::cpu {
+namespace kvbench::kernels::cpu {
 
 // One query head of one token.
 struct TileRow {
@@ -60,4 +60,4 @@ TileShape tile_shape();
 
 void attend_tile(const Tile& tile);
 
-}  // namespace kvbench::cpu
+}  // namespace kvbench::kernels::cpu

@@ -16,7 +16,7 @@
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 static_assert(kHeadDimMultiple % kLanes == 0);
 
@@ -146,7 +146,7 @@ HWY_NOINLINE inline void finish_row(const TileRow& row, RowSums sums, const floa
   merge_into(row, kLn2 * sums.peak + log_total, values, stride, 1 / sums.total, head_dim);
 }
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -15,7 +15,7 @@
 #include <cstring>
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -179,7 +179,7 @@ HWY_INLINE Vector power_of_two(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -100.0F)), hn::Mul(series, whole));
 }
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -12,7 +12,7 @@
 #include "kernels/cpu/tile_common-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kvbench::cpu::HWY_NAMESPACE {
+namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 // kStep by kMostVectors sums, and their operands, fill the registers.
 constexpr int kStep = 4;
@@ -303,7 +303,7 @@ class WideTile {
   PerRow decay_{};  // what the last block's new peak did to earlier weights
 };
 
-}  // namespace kvbench::cpu::HWY_NAMESPACE
+}  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -2,7 +2,7 @@
 // different cells, each with its own bit for that key. No kernel uses atomics, so runs repeat.
 #include "kernels/cuda/attention_tile.cuh"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 namespace {
 
 // A row's peak is raised only when a logit passes it by this much, which saves most shuffles.
@@ -219,4 +219,4 @@ void launch_attention(const AttentionLaunch& launch, Stream stream) {
   }
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -1,7 +1,7 @@
 // Packs any number of caches and their readers into the tables of one launch.
 #include "kernels/cuda/kernels.h"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 namespace {
 
 // Keys are split until there are about this many blocks, a few for each multiprocessor.
@@ -16,7 +16,7 @@ struct Tables {
 
   void add(const AttentionJob& job, int64_t query_heads) {
     const int64_t first_token = std::ssize(tokens);
-    for (const Reader& reader : job.readers) {
+    for (const QueryRange& reader : job.ranges) {
       const uint8_t* bits = reader.visible.defined() ? reader.visible.data_ptr<uint8_t>() : nullptr;
       for (int64_t row = 0; row < reader.rows; ++row)
         tokens.push_back({reader.first_row + row, bits});
@@ -114,4 +114,4 @@ void CudaKernels::attend(const Queries& queries, std::span<const AttentionJob> j
   launch_attention(launch, stream_());
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/device.cuh"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 
 // Logits are in base 2. A finite stand-in for -infinity keeps differences from being NaN.
 constexpr float kNoLogit = -1e30F;
@@ -136,4 +136,4 @@ struct SharedTile {
   }
 };
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

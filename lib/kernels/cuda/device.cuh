@@ -14,7 +14,7 @@
 #include "cuda/emulation.h"
 #endif
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 
 constexpr int kLanes = 32;
 constexpr int kWarps = 4;
@@ -90,4 +90,4 @@ __device__ inline float load_number(const StridedRows& rows, int64_t outer, int6
   return load_number(rows.data, index, rows.bfloat16);
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -1,6 +1,6 @@
 #include "kernels/cuda/kernels.h"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 namespace {
 
 Tensor with_adjacent_channels(const Tensor& vectors) {
@@ -73,4 +73,4 @@ Tensor CudaKernels::lag_spreads(const Tensor& vectors, int64_t lag) const {
   return scores;
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

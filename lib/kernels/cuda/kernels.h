@@ -3,7 +3,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/kernels.h"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 
 // Our own kernels. This class turns tensors into launches. It needs no CUDA header, so the tests
 // run it on a CPU.
@@ -26,4 +26,4 @@ class CudaKernels : public Kernels {
   Stream (*stream_)();
 };
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

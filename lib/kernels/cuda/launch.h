@@ -5,7 +5,7 @@
 #include "kernels/row_move.h"
 
 // The CUDA kernels as the host starts them. Pointers are the device's, and nothing here waits.
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 
 using Stream = void*;
 
@@ -111,4 +111,4 @@ struct ScoreLaunch {
 void launch_norms(const ScoreLaunch& launch, Stream stream);
 void launch_lag_spreads(const ScoreLaunch& launch, Stream stream);
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

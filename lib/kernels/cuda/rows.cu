@@ -1,7 +1,7 @@
 // Kernels that move, turn, quantise and restore rows.
 #include "kernels/cuda/device.cuh"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 namespace {
 
 struct MoveLaunch {
@@ -109,4 +109,4 @@ void launch_dequantize(const CodesLaunch& launch, Stream stream) {
   start(dequantize_rows, ceil_divide(launch.rows * launch.channels, kThreads), 0, stream, launch);
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -11,7 +11,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/device.h"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 namespace {
 
 Stream current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
@@ -128,4 +128,4 @@ class CudaRuntime : public Accelerator {
 const bool kInstalled = (install_accelerator(new CudaRuntime), true);
 
 }  // namespace
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

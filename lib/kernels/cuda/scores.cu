@@ -1,7 +1,7 @@
 // Scores that read keys and values as they are stored, with no float32 copy.
 #include "kernels/cuda/device.cuh"
 
-namespace kvbench::cuda {
+namespace kvbench::kernels::cuda {
 namespace {
 
 // One warp for each token.
@@ -71,4 +71,4 @@ void launch_lag_spreads(const ScoreLaunch& launch, Stream stream) {
   start(lag_spreads, blocks, shared_bytes, stream, launch);
 }
 
-}  // namespace kvbench::cuda
+}  // namespace kvbench::kernels::cuda

@@ -2,7 +2,7 @@
 
 #include "kernels/kernels.h"
 
-namespace kvbench {
+namespace kvbench::kernels {
 namespace {
 
 constexpr int64_t kBlockRows = 256;
@@ -12,7 +12,7 @@ Tensor exp_relative(const Tensor& exponent, const Tensor& base) {
   return exponent.sub(base).exp().masked_fill(exponent.isneginf(), 0);
 }
 
-void attend_block(const Queries& queries, const AttentionJob& job, const Reader& block,
+void attend_block(const Queries& queries, const AttentionJob& job, const QueryRange& block,
                   int64_t head, Attention& state) {
   const HeadSpan span = job.cache.heads[head];
   if (span.length == 0) return;
@@ -66,10 +66,10 @@ void reference::merge(const Tensor& output, const Tensor& log_sum_exp, const Ten
 void Kernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
                      Attention& state) const {
   for (const AttentionJob& job : jobs) {
-    for (const Reader& reader : job.readers) {
+    for (const QueryRange& reader : job.ranges) {
       for (int64_t done = 0; done < reader.rows; done += kBlockRows) {
-        const Reader block{reader.first_row + done, std::min(kBlockRows, reader.rows - done),
-                           reader.visible};
+        const QueryRange block{reader.first_row + done, std::min(kBlockRows, reader.rows - done),
+                               reader.visible};
         for (int64_t head = 0; head < std::ssize(job.cache.heads); ++head) {
           attend_block(queries, job, block, head, state);
         }
@@ -145,4 +145,4 @@ Tensor Kernels::lag_spreads(const Tensor& vectors, int64_t lag) const {
   return scaled.std(-1, /*unbiased=*/true);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::kernels

@@ -1,7 +1,7 @@
 #include "presses/allocators/head_shares.h"
 #include "presses/core/allocator.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct AdaKv : Allocator, HeadShares {
@@ -35,4 +35,4 @@ const RegisterPress<AdaKv> kEntry{
      .example = "adakv(snapkv)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

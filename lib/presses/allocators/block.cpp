@@ -1,7 +1,7 @@
 #include "presses/core/subsets.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Block : Press {
@@ -54,4 +54,4 @@ const RegisterPress<Block> kEntry{
      .example = "block(keydiff, block_size=32)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Chunk : Press {
@@ -53,4 +53,4 @@ const RegisterPress<Chunk> kEntry{
          {Rule::kBudgetHeld, "each chunk rounds its own count down, and keeps at least 1"}}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/core/chunks.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct ChunkKv : Press {
@@ -43,4 +43,4 @@ const RegisterPress<ChunkKv> kEntry{
      .keeps_fewer = "it keeps whole chunks"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

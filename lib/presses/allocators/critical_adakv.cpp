@@ -1,7 +1,7 @@
 #include "presses/allocators/head_shares.h"
 #include "presses/core/critical_scores.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct CriticalAdaKv : Press, HeadShares, CriticalScores {
@@ -45,4 +45,4 @@ const RegisterPress<CriticalAdaKv> kEntry{
      .example = "critical_adakv(snapkv)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

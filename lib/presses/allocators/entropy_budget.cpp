@@ -1,7 +1,7 @@
 #include "presses/allocators/entropy_shares.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct EntropyBudget : Press {
@@ -44,4 +44,4 @@ const RegisterPress<EntropyBudget> kEntry{
      .source = "kvbench's own design, after the aim of NVIDIA/kvpress pull request 206"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/core/chunks.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct EntropyGatedChunkKv : Press {
@@ -66,4 +66,4 @@ const RegisterPress<EntropyGatedChunkKv> kEntry{
      .example = "entropy_gated_chunkkv(snapkv)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // How many of `tokens` entries each layer keeps, `count` on average: more where attention is
 // flatter, by at most `strength` of the room that there is in both directions.
@@ -36,4 +36,4 @@ inline std::vector<int64_t> share_by_flatness(const std::vector<double>& flatnes
   return counts;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

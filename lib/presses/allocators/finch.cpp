@@ -1,7 +1,7 @@
 #include "presses/edits/key_shifts.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Finch : Press {
@@ -71,4 +71,4 @@ const RegisterPress<Finch> kEntry{
                     "Those of key_rerotation."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

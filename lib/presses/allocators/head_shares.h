@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // Ada-KV: each head is sure of a few entries, and all compete for the rest of the layer's budget.
 struct HeadShares {
@@ -26,4 +26,4 @@ struct HeadShares {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/allocators/model_wide_press.h"
 #include "presses/core/replay_columns.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 Tensor aggregate(const Tensor& values, const std::string& how, int64_t dimension) {
@@ -34,7 +34,7 @@ struct KvCompose : Press {
   }
 
   [[nodiscard]] Scores score(LayerView& layer) const {
-    const LayerSpec& spec = *layer.place().spec;
+    const model::LayerSpec& spec = *layer.place().spec;
     const Tokens context(layer.token_ids().begin(), layer.token_ids().end());
     const Tensor weights = replay_columns(
         layer.replay().run(context),
@@ -91,4 +91,4 @@ const RegisterPress<KvCompose> kEntry{
                  "with structured=false, a head is sure only of keep_token_lower_bound"}}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

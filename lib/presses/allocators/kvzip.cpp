@@ -1,7 +1,7 @@
 #include "presses/allocators/model_wide_press.h"
 #include "presses/core/reconstruction.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct KvZip : ModelWidePress {
@@ -32,4 +32,4 @@ const RegisterPress<KvZip> kEntry{
      .waives = {{Rule::kNoEmptyHead, "only its sinks are sure to stay in a head"}}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,7 +4,7 @@
 
 // What simlayerkv and lighttransfer share: a layer is lazy if its last queries attend to little
 // but the sinks and the recent keys.
-namespace kvbench {
+namespace kvbench::presses {
 
 // The recent keys that are measured, [first, end) for the last query. If they slide, each earlier
 // query's lie one place earlier.
@@ -18,7 +18,7 @@ struct RecentKeys {
 // computed; the rest of each row's softmax is in its log-sum-exp.
 // queries [heads, G, rows, head_dim] and log_sum_exp [heads, G, rows] belong to the last keys.
 inline double lazy_mass(const Tensor& queries, const Tensor& log_sum_exp, const Tensor& keys,
-                        const LayerSpec& spec, int64_t sinks, RecentKeys recent) {
+                        const model::LayerSpec& spec, int64_t sinks, RecentKeys recent) {
   const int64_t rows = queries.size(2);
   const Tensor index = at::arange(keys.size(1), at::device(keys.device()));
   const Tensor key = at::cat(
@@ -44,4 +44,4 @@ inline void keep_only_ends(const Tensor& kept, int64_t sinks, int64_t recent) {
   kept.slice(1, sinks, std::max(sinks, kept.size(1) - recent)).fill_(false);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

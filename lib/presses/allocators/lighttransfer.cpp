@@ -3,7 +3,7 @@
 #include "presses/allocators/lazy_layers.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct LightTransfer : Press {
@@ -61,4 +61,4 @@ const RegisterPress<LightTransfer> kEntry{
      .keeps_fewer = "it cuts whole layers"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

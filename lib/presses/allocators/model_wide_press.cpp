@@ -1,6 +1,6 @@
 #include "presses/allocators/model_wide_press.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 void ModelWidePress::declare(PressParams& params) {
   params.add("layerwise", layerwise, "Whether each layer loses the same share.");
@@ -43,4 +43,4 @@ Selection postpone(const Press& press, LayerView& layer, const Budget& budget,
   return selection;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

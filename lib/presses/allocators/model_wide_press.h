@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // A press whose scores compete across all heads and layers, with no floor for any.
 struct ModelWidePress : Press {
@@ -27,4 +27,4 @@ void keep_best(std::span<Selection> layers, int64_t count);
 Selection postpone(const Press& press, LayerView& layer, const Budget& budget,
                    const std::function<Scores()>& score);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct NoPress : Press {
@@ -15,4 +15,4 @@ const RegisterPress<NoPress> kEntry{
     {.name = "none", .summary = "Keeps everything: the baseline.", .source = "kvpress's no_press"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

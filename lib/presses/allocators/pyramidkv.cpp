@@ -3,7 +3,7 @@
 #include "presses/core/smoothing.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct PyramidKv : Press {
@@ -60,4 +60,4 @@ const RegisterPress<PyramidKv> kEntry{
      .revision_on_unpressed = 2}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

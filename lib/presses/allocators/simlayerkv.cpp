@@ -3,7 +3,7 @@
 #include "presses/allocators/lazy_layers.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Laziness {
@@ -15,9 +15,9 @@ struct Laziness {
 // The decode form: the first generated token sees everything, and its attention decides.
 class DecideOnFirstToken : public DecodePolicy {
  public:
-  DecideOnFirstToken(Laziness rule, const LayerSpec* spec) : rule_(rule), spec_(spec) {}
+  DecideOnFirstToken(Laziness rule, const model::LayerSpec* spec) : rule_(rule), spec_(spec) {}
 
-  void update(RaggedCache& cache, const Pass& pass) override {
+  void update(cache::RaggedCache& cache, const Pass& pass) override {
     if (!pass.generated || std::exchange(decided_, true)) return;
     const int64_t length = cache.longest_head();
     if (length <= rule_.sinks + rule_.recent) return;
@@ -37,7 +37,7 @@ class DecideOnFirstToken : public DecodePolicy {
 
  private:
   Laziness rule_;
-  const LayerSpec* spec_;
+  const model::LayerSpec* spec_;
   bool decided_ = false;
   Metrics metrics_;
 };
@@ -123,4 +123,4 @@ const RegisterPress<SimLayerKv> kEntry{
      .example = "simlayerkv(lazy_threshold=0.1, n_recent=64)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

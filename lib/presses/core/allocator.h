@@ -2,7 +2,7 @@
 
 #include "presses/core/scorer.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // A press that needs nothing of a layer but one scorer's ranking. Such a press can also run on a
 // cache while decoding.
@@ -11,4 +11,4 @@ class Allocator : public Press {
   ScorerPtr press;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

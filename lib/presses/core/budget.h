@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // Truncated in double as in kvpress, so the share 1 - 0.9 of 1000 is 99.
 inline int64_t share_of(int64_t count, double share) {
@@ -46,4 +46,4 @@ struct Budget {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "kernels/tensor.h"
 
 // Tokens in aligned chunks, of which the last may be short.
-namespace kvbench {
+namespace kvbench::presses {
 
 // [..., tokens] -> [..., chunks, length], where `fill` completes the last. A lone chunk is as long
 // as the tokens.
@@ -26,4 +26,4 @@ inline Tensor chunk_means(const Tensor& by_token, int64_t length) {
   return in_chunks(by_token, length, 0).sum(-1).div(sizes);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The parameters that Cold Compress's prompt compressors and decode caches share.
 struct ColdOptions {
@@ -27,4 +27,4 @@ struct ColdOptions {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // CriticalKV's two stages: a scorer's best stay, and the rest are weighed by how far their values
 // can move the layer's output.
@@ -40,4 +40,4 @@ struct CriticalScores {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

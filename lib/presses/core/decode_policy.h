@@ -8,14 +8,14 @@
 #include "base/tokens.h"
 #include "cache/ragged_cache.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 using Metrics = std::map<std::string, double>;
 
 // The new tokens of one sequence, on their way through one layer.
 struct Pass {
   std::span<const Token> tokens;
-  NewEntries entries;
+  cache::NewEntries entries;
   bool generated = false;  // the model's own token, or one forced in its place
   Tensor queries;          // float32 [tokens, query heads, head_dim], after RoPE
   Tensor raw_queries;      // before RoPE
@@ -44,11 +44,11 @@ class DecodePolicy {
 
   [[nodiscard]] virtual Needs needs() const { return {}; }
   // `cache` holds the compressed context, and at most `planned_tokens` will follow.
-  virtual void start(RaggedCache& /*cache*/, int64_t /*planned_tokens*/) {}
+  virtual void start(cache::RaggedCache& /*cache*/, int64_t /*planned_tokens*/) {}
   // Before attention.
-  virtual void admit(RaggedCache& cache, const Pass& pass) { cache.append(pass.entries); }
+  virtual void admit(cache::RaggedCache& cache, const Pass& pass) { cache.append(pass.entries); }
   // After attention.
-  virtual void update(RaggedCache& cache, const Pass& pass) = 0;
+  virtual void update(cache::RaggedCache& cache, const Pass& pass) = 0;
 
   // Held besides the cache.
   [[nodiscard]] virtual int64_t bytes() const { return 0; }
@@ -56,4 +56,4 @@ class DecodePolicy {
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,14 +4,14 @@
 
 #include "model/rope.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 Tensor mean_rotation(const LayerView& layer, int64_t positions) {
   const at::TensorOptions options = at::device(layer.device()).dtype(at::kFloat);
-  const Rotation future(layer.place().spec->rope,
-                        at::arange(positions, options).add(layer.next_position()));
+  const model::Rotation future(layer.place().spec->rope,
+                               at::arange(positions, options).add(layer.next_position()));
   const Tensor identity = at::ones({layer.stored_keys().size(2)}, options).diag().unsqueeze(0);
-  return rotate(identity, future.cos.mean(0, true), future.sin.mean(0, true)).squeeze(0);
+  return kernels::rotate(identity, future.cos.mean(0, true), future.sin.mean(0, true)).squeeze(0);
 }
 
 void ExpectedAttentionScorer::declare(PressParams& params) {
@@ -41,4 +41,4 @@ Scores ExpectedAttentionScorer::score(LayerView& layer) const {
           .sinks = n_sink};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The transpose of RoPE's matrix, averaged over the next `positions`: rows times it are turned.
 Tensor mean_rotation(const LayerView& layer, int64_t positions);
@@ -27,4 +27,4 @@ struct ExpectedAttentionScorer : Scorer {
   Scores score(LayerView& layer) const override;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,7 +7,7 @@
 #include "model/rope.h"
 #include "presses/core/scorer.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // Replaces each tensor that has a part for each entry, along its dimension 1.
@@ -84,7 +84,7 @@ const Tensor& LayerView::values() {
 Tensor LayerView::raw_keys() const {
   if (tensors_.raw_keys.defined()) return tensors_.raw_keys.to(at::kFloat);
   const Tensor by_slot = tensors_.keys.to(at::kFloat).flatten(0, 1).unsqueeze(1);
-  const Rotation rotation(place_.spec->rope, tensors_.positions.flatten());
+  const model::Rotation rotation(place_.spec->rope, tensors_.positions.flatten());
   return rotation.undo(by_slot).view_as(tensors_.keys);
 }
 
@@ -127,28 +127,29 @@ Tensor LayerView::window_attention(int64_t rows) {
   return weights;
 }
 
-Queries LayerView::observers(int64_t window) const {
+kernels::Queries LayerView::observers(int64_t window) const {
   const int64_t rows = tensors_.observing;
   return {tensors_.queries.slice(0, -rows), query_positions(rows), place_.spec->attention_scale,
           window};
 }
 
-AttentionJob LayerView::whole_layer() const {
-  return {.cache = KeyValues::dense(tensors_.keys, tensors_.values, tensors_.positions),
-          .readers = {{0, tensors_.observing}}};
+kernels::AttentionJob LayerView::whole_layer() const {
+  return {.cache = kernels::KeyValues::dense(tensors_.keys, tensors_.values, tensors_.positions),
+          .ranges = {{0, tensors_.observing}}};
 }
 
-const Attention& LayerView::attention() {
+const kernels::Attention& LayerView::attention() {
   if (attention_) return *attention_;
-  const Queries queries = observers(place_.spec->sliding_window);
-  AttentionJob job = whole_layer();
-  if (tensors_.observing == tokens_ && next_position() == tokens_) job.order = KeyOrder::kPrefill;
+  const kernels::Queries queries = observers(place_.spec->sliding_window);
+  kernels::AttentionJob job = whole_layer();
+  if (tensors_.observing == tokens_ && next_position() == tokens_)
+    job.order = kernels::KeyOrder::kPrefill;
   if (wanted_.column_sums) {
     column_sums_ = queries.vectors.new_zeros({heads_ * tokens_, queries.vectors.size(1) / heads_});
     job.column_sums = column_sums_;
   }
-  Attention attention(queries, wanted_.entropy);
-  attend(queries, {&job, 1}, attention);
+  kernels::Attention attention(queries, wanted_.entropy);
+  kernels::attend(queries, {&job, 1}, attention);
   return attention_.emplace(std::move(attention));
 }
 
@@ -171,11 +172,12 @@ Tensor LayerView::row_entropy() {
 
 Tensor LayerView::mass_within(const Tensor& marked, int64_t window) {
   const int64_t own_window = place_.spec->sliding_window;
-  const Queries queries = observers(own_window > 0 ? std::min(window, own_window) : window);
-  AttentionJob job = whole_layer();
-  job.readers[0].visible = make_view(marked, device());
-  Attention part(queries);
-  attend(queries, {&job, 1}, part);
+  const kernels::Queries queries =
+      observers(own_window > 0 ? std::min(window, own_window) : window);
+  kernels::AttentionJob job = whole_layer();
+  job.ranges[0].visible = kernels::make_view(marked, device());
+  kernels::Attention part(queries);
+  kernels::attend(queries, {&job, 1}, part);
   return by_group(part.log_sum_exp).sub(log_sum_exp()).exp();
 }
 
@@ -233,4 +235,4 @@ Tensor draw_normal(Random& random, int64_t count, at::Device device) {
   return centred.erfinv().mul(std::numbers::sqrt2).to(at::kFloat);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -13,19 +13,22 @@
 #include "presses/core/budget.h"
 #include "presses/core/ranking.h"
 
-namespace kvbench {
+namespace kvbench::text {
+class Tokenizer;
+}
+
+namespace kvbench::presses {
 
 class Press;
 class Replay;
 class Scorer;
-class Tokenizer;
 
 // Which layer of which context a view shows. The pointers outlive every answer to that context.
 struct LayerPlace {
   int64_t index = 0;
   int64_t layers = 1;
-  const LayerSpec* spec = nullptr;
-  const Tokenizer* tokenizer = nullptr;
+  const model::LayerSpec* spec = nullptr;
+  const text::Tokenizer* tokenizer = nullptr;
   uint64_t seed = 0;           // of the study and the context
   int64_t context_tokens = 0;  // more than the view holds, if a press feeds its context
   std::function<Tensor()> output_projection{};  // [hidden_size, query heads * head_dim]
@@ -37,9 +40,9 @@ struct LayerPlace {
 };
 
 // How many of the model's layers presses see: of all, or of those before `end`.
-inline int64_t count_pressed(const Manifest& model, size_t end = std::dynamic_extent) {
+inline int64_t count_pressed(const model::Manifest& model, size_t end = std::dynamic_extent) {
   return std::ranges::count_if(std::span(model.layers).first(std::min(end, model.layers.size())),
-                               &LayerSpec::pressed);
+                               &model::LayerSpec::pressed);
 }
 
 // Entries are in order of position. At prefill every token has a query; while decoding, the last
@@ -110,7 +113,7 @@ class LayerView {
   // [heads, G, rows, tokens].
   Tensor window_attention(int64_t rows);
   // The model's own attention. Statistics come with it if they are known to be wanted by then.
-  const Attention& attention();
+  const kernels::Attention& attention();
   // [heads, G, tokens]: each key's weights, summed over the queries.
   Tensor column_sums();
   // [heads, tokens]: the mean weight, over the group and over the queries that can see the key.
@@ -142,8 +145,8 @@ class LayerView {
  private:
   [[nodiscard]] Tensor by_group(const Tensor& by_row) const;
   [[nodiscard]] Tensor query_positions(int64_t rows) const;
-  [[nodiscard]] Queries observers(int64_t window) const;
-  [[nodiscard]] AttentionJob whole_layer() const;
+  [[nodiscard]] kernels::Queries observers(int64_t window) const;
+  [[nodiscard]] kernels::AttentionJob whole_layer() const;
   const Ranking& add_ranking(const std::string& key, const Press& press, const Scores& scores);
 
   LayerPlace place_;
@@ -156,7 +159,7 @@ class LayerView {
   Tensor float_values_;
   std::map<int64_t, Tensor> windows_;
   Statistics wanted_;
-  std::optional<Attention> attention_;
+  std::optional<kernels::Attention> attention_;
   Tensor column_sums_;
   std::map<std::string, Tensor> remembered_;
   std::map<std::string, Ranking> rankings_;
@@ -168,4 +171,4 @@ Tensor draw_uniform(Random& random, int64_t count, at::Device device);
 // The same from the standard normal distribution, one uniform draw each, as float32.
 Tensor draw_normal(Random& random, int64_t count, at::Device device);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,8 +1,8 @@
 #include "presses/core/scorer.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
-void Press::check(const Manifest& model, const Budget& budget) const {
+void Press::check(const model::Manifest& model, const Budget& budget) const {
   for (const Press* inner : inner_) inner->check(model, budget);
 }
 
@@ -25,7 +25,7 @@ PressTraits Press::traits() const {
   return merged;
 }
 
-Feed Press::feed(const Manifest& model, int64_t context_tokens, const Budget& budget) const {
+Feed Press::feed(const model::Manifest& model, int64_t context_tokens, const Budget& budget) const {
   return inner_.at(0)->feed(model, context_tokens, budget);
 }
 
@@ -51,4 +51,4 @@ void Scorer::require_enough_tokens(const LayerView& layer) const {
                  value, layer.tokens());
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -13,7 +13,7 @@
 #include "presses/core/layer_view.h"
 #include "presses/core/press_file.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 class PressParams;
 
@@ -39,7 +39,7 @@ struct Selection {
   std::function<std::unique_ptr<DecodePolicy>()> policy{};
   Tensor state{};  // float32 [heads, tokens, width], handed over to the policy with the entries
   std::vector<Edit> edits{};
-  std::optional<StorageFormat> storage{};
+  std::optional<cache::StorageFormat> storage{};
   Tensor scores{};  // [heads, tokens], for Press::reconcile to compare the layers by
   Metrics metrics{};
   std::vector<std::string> warnings{};
@@ -81,7 +81,7 @@ class Press {
   // Throws InputError if the parameters do not fit each other.
   virtual void validate() const {}
   // Throws InputError if they do not fit the model or the budget. By default asks inner presses.
-  virtual void check(const Manifest& model, const Budget& budget) const;
+  virtual void check(const model::Manifest& model, const Budget& budget) const;
   // By default, whatever holds for some inner press.
   [[nodiscard]] virtual PressTraits traits() const;
   // What to tell the user once, before the run, about these parameters.
@@ -93,7 +93,7 @@ class Press {
   // Revises the selections once all layers have been seen.
   virtual void reconcile(std::span<Selection> /*layers*/, const Budget& /*budget*/) const {}
   // Asked only of a press that feeds its context.
-  [[nodiscard]] virtual Feed feed(const Manifest& model, int64_t context_tokens,
+  [[nodiscard]] virtual Feed feed(const model::Manifest& model, int64_t context_tokens,
                                   const Budget& budget) const;
 
   // The canonical call.
@@ -112,4 +112,4 @@ class Press {
 
 using PressPtr = std::shared_ptr<const Press>;
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

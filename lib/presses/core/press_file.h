@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // A file that a parameter names. The canonical call shows its name and hash, so a cell is the same
 // wherever the file lies, and another once the file is edited.
@@ -17,4 +17,4 @@ struct PressFile {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

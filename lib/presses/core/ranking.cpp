@@ -1,6 +1,6 @@
 #include "presses/core/ranking.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 Tensor rank_descending(const Tensor& scores) {
   const Tensor order = scores.argsort(/*stable=*/true, -1, /*descending=*/true);
@@ -56,4 +56,4 @@ std::vector<std::string> pinning_warnings(int64_t pinned, int64_t kept) {
       "the newest"};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -5,7 +5,7 @@
 
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The highest are kept. The first `sinks` and the last `recent` tokens are pinned: they outrank
 // the rest whatever their values.
@@ -40,4 +40,4 @@ struct Ranking {
 // What to tell the user if a head may keep fewer entries than are pinned.
 std::vector<std::string> pinning_warnings(int64_t pinned, int64_t kept);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,13 +4,13 @@
 
 #include "presses/core/replay_columns.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // The request to repeat the tokens from `first` to `end`, and those tokens as its answer.
 Tokens repetition(const LayerView& layer, int64_t first, int64_t end, int64_t previous_chunk) {
   constexpr int64_t kCueTokens = 8;
-  const Tokenizer& tokenizer = *layer.place().tokenizer;
+  const text::Tokenizer& tokenizer = *layer.place().tokenizer;
   Tokens tokens = tokenizer.encode(
       previous_chunk == 0 ? "\n\nRepeat the previous context exactly."
                           : "\n\nRepeat the part of the previous context exactly, starting with");
@@ -62,4 +62,4 @@ Tensor Reconstruction::scores(LayerView& layer) const {
   return scores;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

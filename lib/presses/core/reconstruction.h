@@ -2,7 +2,7 @@
 
 #include "presses/core/layer_view.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // KVzip's scores: the model is asked to repeat each chunk of the context, and a token scores the
 // largest weight that it gets meanwhile, in a softmax over the sinks, its chunk and the repetition.
@@ -18,4 +18,4 @@ struct Reconstruction {
 // The tokens of that head.
 int64_t template_tokens(const LayerView& layer);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

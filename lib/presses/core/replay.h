@@ -3,7 +3,7 @@
 #include "kernels/tensor.h"
 #include "text/chat.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // What one layer makes of tokens that follow the whole context. Their entries are never cached.
 struct Replayed {
@@ -22,7 +22,7 @@ class Replay {
   // In the layer that is on view.
   virtual const Replayed& run(const Tokens& tokens) = 0;
   // The chat framing without thinking, if the context has one; else no head, and a newline.
-  [[nodiscard]] virtual Framing framing() const = 0;
+  [[nodiscard]] virtual text::Framing framing() const = 0;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

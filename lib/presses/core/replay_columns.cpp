@@ -1,6 +1,6 @@
 #include "presses/core/replay_columns.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 Tensor replay_columns(const Replayed& replayed, const ReplaySoftmax& softmax, OverRows over) {
   constexpr int64_t kTileRows = 64;
@@ -36,4 +36,4 @@ Tensor replay_columns(const Replayed& replayed, const ReplaySoftmax& softmax, Ov
   return columns;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/core/replay.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // A softmax of each replayed row over some of the context's keys and the replay's own up to it.
 struct ReplaySoftmax {
@@ -19,4 +19,4 @@ enum class OverRows : uint8_t { kMax, kMean };
 // at a time, so memory is linear in the keys.
 Tensor replay_columns(const Replayed& replayed, const ReplaySoftmax& softmax, OverRows over);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/core/press.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The scorer needs more tokens than this.
 struct TokenFloor {
@@ -39,4 +39,4 @@ class BudgetScorer : public Scorer {
 
 using ScorerPtr = std::shared_ptr<const Scorer>;
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

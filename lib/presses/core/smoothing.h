@@ -5,7 +5,7 @@
 #include "base/errors.h"
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // What a moving mean makes of the places beyond both ends.
 enum class Edges : uint8_t { kZeros, kLeftOut };
@@ -20,4 +20,4 @@ inline void require_odd_kernel(int64_t kernel_size) {
   if (kernel_size % 2 == 0) throw InputError("kernel_size must be odd, got {}", kernel_size);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

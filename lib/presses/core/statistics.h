@@ -4,7 +4,7 @@
 
 #include "kernels/tensor.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The vectors along the last dimension, scaled to length 1.
 inline Tensor unit(const Tensor& vectors, double least_norm) {
@@ -27,4 +27,4 @@ inline Tensor ridge_leverage(const Tensor& rows, const Tensor& weights, double r
   return wide.matmul(at::linalg_cholesky(gram).inverse().mT()).square_().sum(-1);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "kernels/tensor.h"
 
 // A subset of each head's entries, as ascending indices [heads, count].
-namespace kvbench {
+namespace kvbench::presses {
 
 // From bool [heads, tokens] with `count` flags set in each head.
 inline Tensor indices_of(const Tensor& marked, int64_t count) {
@@ -24,4 +24,4 @@ inline Tensor with_subset(const Tensor& entries, const Tensor& indices, const Te
   return entries.scatter(1, spread_over(indices, entries), subset.to(entries.scalar_type()));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

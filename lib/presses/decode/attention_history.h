@@ -2,7 +2,7 @@
 
 #include "cache/ragged_cache.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The mean of each entry's last observations, kept in its cache's state as [sum, count] and, only
 // if the answer can outlast `length`, a ring of that many observations.
@@ -14,7 +14,7 @@ class AttentionHistory {
       : length_(length), thresholding_(thresholding) {}
 
   // The cache's state holds one weight for each entry, which becomes its first observation.
-  void start(RaggedCache& cache, int64_t planned_tokens) {
+  void start(cache::RaggedCache& cache, int64_t planned_tokens) {
     if (length_ > planned_tokens) length_ = 0;
     const Tensor first = cache.state();
     cache.set_state(first.new_zeros({cache.slots(), kRing + length_}));
@@ -22,7 +22,7 @@ class AttentionHistory {
   }
 
   // weights [slots, group]
-  void observe(const RaggedCache& cache, const Tensor& weights) {
+  void observe(const cache::RaggedCache& cache, const Tensor& weights) {
     const Tensor observed = weights.mean(1);
     for (int64_t head = 0; thresholding_ && head < cache.head_count(); ++head) {
       cache.of_head(observed, head).ge_(1 / static_cast<double>(cache.heads()[head].length));
@@ -39,7 +39,7 @@ class AttentionHistory {
   }
 
   // [slots]
-  [[nodiscard]] static Tensor means(const RaggedCache& cache) {
+  [[nodiscard]] static Tensor means(const cache::RaggedCache& cache) {
     return cache.state().select(1, kSum).div(cache.state().select(1, kCount));
   }
 
@@ -53,4 +53,4 @@ class AttentionHistory {
   int64_t steps_ = 0;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,7 +4,7 @@
 #include "presses/decode/periodic_press.h"
 #include "presses/decode/recent_passes.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // Each entry's state is the attention that it has had from the last token of every pass.
@@ -14,11 +14,11 @@ class CacheMerging : public DecodePolicy {
                RecentPasses recent)
       : press_(press), target_(target), merge_budget_(merge_budget), recent_(std::move(recent)) {}
 
-  void start(RaggedCache& cache, int64_t /*planned_tokens*/) override {
+  void start(cache::RaggedCache& cache, int64_t /*planned_tokens*/) override {
     cache.set_state(cache.positions().new_zeros({cache.slots(), 1}, at::kFloat));
   }
 
-  void update(RaggedCache& cache, const Pass& pass) override {
+  void update(cache::RaggedCache& cache, const Pass& pass) override {
     recent_.add(pass);
     const Tensor keys = cache.by_head(cache.read().keys).to(at::kFloat);
     const Tensor queries = pass.queries[-1].unflatten(0, {cache.head_count(), -1});
@@ -37,7 +37,7 @@ class CacheMerging : public DecodePolicy {
   [[nodiscard]] int64_t bytes() const override { return recent_.bytes(); }
 
  private:
-  static Tensor attention(const RaggedCache& cache) {
+  static Tensor attention(const cache::RaggedCache& cache) {
     return cache.by_head(cache.state()).select(2, 0);
   }
 
@@ -59,7 +59,7 @@ class CacheMerging : public DecodePolicy {
     return layer.values().index_select(1, staying).add(shares.t().matmul(added));
   }
 
-  void evict(RaggedCache& cache) {
+  void evict(cache::RaggedCache& cache) {
     LayerView layer = recent_.view(cache);
     const Tensor scores = press_.scorer().plain_scores(layer, {.tokens = target_}).mean(0);
     const Tensor kept = rank_descending(scores).lt(target_);
@@ -120,4 +120,4 @@ const RegisterPress<Cam> kEntry{
      .example = "cam(keydiff, compression_interval=4)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 #include "presses/core/cold_options.h"
 #include "presses/decode/attention_history.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // A fixed number of slots. Once they are full, each token overwrites one before it attends.
@@ -15,12 +15,12 @@ class SlotCache : public DecodePolicy {
     return {.weights = uses("heavy_hitter"), .single_tokens = true};
   }
 
-  void start(RaggedCache& cache, int64_t planned_tokens) override {
+  void start(cache::RaggedCache& cache, int64_t planned_tokens) override {
     cache.limit_growth(capacity_);
     if (uses("heavy_hitter")) history_.start(cache, planned_tokens);
   }
 
-  void admit(RaggedCache& cache, const Pass& pass) override {
+  void admit(cache::RaggedCache& cache, const Pass& pass) override {
     const int64_t length = cache.longest_head();
     Tensor indices;
     if (length < capacity_) {
@@ -35,11 +35,11 @@ class SlotCache : public DecodePolicy {
       cache.overwrite(pass.entries, indices);
     }
     if (!uses("l2")) return;
-    const Tensor lengths = norms(pass.entries.keys.narrow(0, pass.entries.first_row, 1));
+    const Tensor lengths = kernels::norms(pass.entries.keys.narrow(0, pass.entries.first_row, 1));
     cache.by_head(cache.state()).scatter_(1, indices.view({-1, 1, 1}), lengths.view({-1, 1, 1}));
   }
 
-  void update(RaggedCache& cache, const Pass& pass) override {
+  void update(cache::RaggedCache& cache, const Pass& pass) override {
     if (uses("heavy_hitter")) history_.observe(cache, pass.weights);
   }
 
@@ -47,7 +47,7 @@ class SlotCache : public DecodePolicy {
   [[nodiscard]] bool uses(std::string_view strategy) const { return options_.strategy == strategy; }
 
   // [heads, length]: the least goes.
-  Tensor worth(const RaggedCache& cache, const Tensor& positions) {
+  Tensor worth(const cache::RaggedCache& cache, const Tensor& positions) {
     if (uses("l2")) return cache.by_head(cache.state()).squeeze(2).neg();
     if (uses("heavy_hitter")) return cache.by_head(AttentionHistory::means(cache));
     if (uses("keep_it_odd")) return positions.remainder(2).to(at::kFloat);
@@ -92,7 +92,7 @@ struct ColdCache : Press, ColdOptions {
     require_room(name(), budget, strategy == "recent_global" ? 0 : n_recent, /*one_spare=*/true);
   }
 
-  void check(const Manifest& model, const Budget& budget) const override {
+  void check(const model::Manifest& model, const Budget& budget) const override {
     if (budget.tokens) check_budget(*budget.tokens);
     if (prompt_word.empty()) compressor()->check(model, budget);
   }
@@ -103,7 +103,7 @@ struct ColdCache : Press, ColdOptions {
         fmt::format("cold_prompt({}, n_sink={}, n_recent={})", strategy, n_sink, n_recent));
   }
 
-  [[nodiscard]] Feed feed(const Manifest& /*model*/, int64_t context_tokens,
+  [[nodiscard]] Feed feed(const model::Manifest& /*model*/, int64_t context_tokens,
                           const Budget& budget) const override {
     return {.prefilled = std::max<int64_t>(1, budget.capacity(context_tokens) - 1), .step = 1};
   }
@@ -113,7 +113,7 @@ struct ColdCache : Press, ColdOptions {
     check_budget(capacity);
     Selection selection = compressor()->select(layer, {.tokens = capacity});
     if (strategy == "full") return selection;
-    if (strategy == "l2") selection.state = norms(layer.stored_keys()).unsqueeze(2);
+    if (strategy == "l2") selection.state = kernels::norms(layer.stored_keys()).unsqueeze(2);
     if (strategy == "heavy_hitter") selection.state = layer.column_means().unsqueeze(2);
     const SlotCache fresh(static_cast<const ColdOptions&>(*this), capacity, {history, thresholding},
                           layer.random(*this));
@@ -131,4 +131,4 @@ const RegisterPress<ColdCache> kEntry{
                     "Any prompt compressor goes with any cache, and feed is never forced."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/decode/periodic_press.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 const RegisterPress<FixedSizePress> kEntry{
@@ -13,4 +13,4 @@ const RegisterPress<FixedSizePress> kEntry{
      .example = "decoding(keydiff, compression_interval=4)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/decode/recent_passes.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // Each entry's state is 1 if it is to go when it leaves the window.
@@ -10,7 +10,7 @@ class DelayedEviction : public DecodePolicy {
   DelayedEviction(const Scorer& scorer, double threshold, int64_t window, RecentPasses recent)
       : scorer_(scorer), threshold_(threshold), window_(window), recent_(std::move(recent)) {}
 
-  void update(RaggedCache& cache, const Pass& pass) override {
+  void update(cache::RaggedCache& cache, const Pass& pass) override {
     recent_.add(pass);
     LayerView newest = recent_.view(pass.entries);
     const Tensor is_low = scorer_.plain_scores(newest, {}).lt(threshold_);
@@ -87,4 +87,4 @@ const RegisterPress<Dms> kEntry{
      .waives = {{Rule::kNoEmptyHead, "only its window is sure to stay in a head"}}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "presses/decode/head_policies.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // What a policy would keep in each head for the last query, and the attention that it recovers.
@@ -73,7 +73,7 @@ struct FastGen : Press {
   }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
-    const Tokenizer& tokenizer = *layer.place().tokenizer;
+    const text::Tokenizer& tokenizer = *layer.place().tokenizer;
     const std::vector<TokenKind> kinds = classify_tokens(layer.token_ids(), tokenizer);
     const std::vector<HeadPolicy> list = candidates();
     std::vector<HeadPolicy> chosen(layer.heads(), list.back());
@@ -108,4 +108,4 @@ const RegisterPress<FastGen> kEntry{
      .example = "fastgen(min_recovery=0.5)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

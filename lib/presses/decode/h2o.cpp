@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct HeavyHitterRule {
@@ -29,11 +29,11 @@ class HeavyHitters : public DecodePolicy {
     return {.weights = true, .renumbering = rule_.renumbering};
   }
 
-  void start(RaggedCache& cache, int64_t /*planned_tokens*/) override {
+  void start(cache::RaggedCache& cache, int64_t /*planned_tokens*/) override {
     cache.limit_growth(rule_.capacity + 1);
   }
 
-  void update(RaggedCache& cache, const Pass& pass) override {
+  void update(cache::RaggedCache& cache, const Pass& pass) override {
     cache.state().add_(pass.weights);
     const int64_t excess = cache.longest_head() - rule_.capacity;
     if (excess <= 0) return;
@@ -98,4 +98,4 @@ const RegisterPress<H2o> kEntry{
                     "Sums are float32, and each sequence has its own."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -6,12 +6,12 @@
 #include "base/errors.h"
 #include "text/tokenizer.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int64_t kHistoryLength = 400;
 
-TokenKind kind_of(Token token, const Tokenizer& tokenizer) {
+TokenKind kind_of(Token token, const text::Tokenizer& tokenizer) {
   if (tokenizer.is_special(token)) return TokenKind::kSpecial;
   const std::string piece = tokenizer.piece(token);
   const bool is_punctuation = !piece.empty() && std::ranges::all_of(piece, [](unsigned char byte) {
@@ -30,7 +30,8 @@ double share_in(const std::string& part, const std::string& name) {
 
 }  // namespace
 
-std::vector<TokenKind> classify_tokens(std::span<const Token> tokens, const Tokenizer& tokenizer) {
+std::vector<TokenKind> classify_tokens(std::span<const Token> tokens,
+                                       const text::Tokenizer& tokenizer) {
   std::vector<TokenKind> kinds(tokens.size());
   std::ranges::transform(tokens, kinds.begin(), [&](Token id) { return kind_of(id, tokenizer); });
   // Llama 2's chat markers are runs of ordinary tokens.
@@ -69,7 +70,7 @@ HeadPolicy::HeadPolicy(std::string_view text) {
 }
 
 HybridCache::HybridCache(std::vector<HeadPolicy> heads, std::vector<TokenKind> context,
-                         int64_t sinks, const Tokenizer& tokenizer)
+                         int64_t sinks, const text::Tokenizer& tokenizer)
     : heads_(std::move(heads)),
       kinds_(std::move(context)),
       context_tokens_(static_cast<double>(kinds_.size())),
@@ -82,7 +83,7 @@ DecodePolicy::Needs HybridCache::needs() const {
           .single_tokens = true};
 }
 
-void HybridCache::start(RaggedCache& cache, int64_t planned_tokens) {
+void HybridCache::start(cache::RaggedCache& cache, int64_t planned_tokens) {
   if (needs().weights) history_.start(cache, planned_tokens);
 }
 
@@ -96,7 +97,7 @@ int64_t HybridCache::index_for(const HeadPolicy& policy, std::span<const int32_t
   if (length < sinks_ + guarded + window + std::lrint(policy.heavy * context_tokens_)) {
     return length;
   }
-  if (policy.window == 0 && policy.heavy == 0) return RaggedCache::kSkip;
+  if (policy.window == 0 && policy.heavy == 0) return cache::RaggedCache::kSkip;
 
   const int64_t now = std::ssize(kinds_) - 1;
   int64_t victim = length;
@@ -112,7 +113,7 @@ int64_t HybridCache::index_for(const HeadPolicy& policy, std::span<const int32_t
   return victim;
 }
 
-void HybridCache::admit(RaggedCache& cache, const Pass& pass) {
+void HybridCache::admit(cache::RaggedCache& cache, const Pass& pass) {
   kinds_.push_back(kind_of(pass.tokens[0], *tokenizer_));
   const std::vector<int32_t> positions = to_vector<int32_t>(cache.positions());
   const std::vector<float> means = needs().weights
@@ -127,8 +128,8 @@ void HybridCache::admit(RaggedCache& cache, const Pass& pass) {
   cache.place(pass.entries, indices);
 }
 
-void HybridCache::update(RaggedCache& cache, const Pass& pass) {
+void HybridCache::update(cache::RaggedCache& cache, const Pass& pass) {
   if (needs().weights) history_.observe(cache, pass.weights);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -5,14 +5,17 @@
 #include "presses/core/decode_policy.h"
 #include "presses/decode/attention_history.h"
 
-// FastGen's policies for single heads, and the cache that follows them while decoding.
-namespace kvbench {
-
+namespace kvbench::text {
 class Tokenizer;
+}
+
+// FastGen's policies for single heads, and the cache that follows them while decoding.
+namespace kvbench::presses {
 
 enum class TokenKind : uint8_t { kOrdinary, kSpecial, kPunctuation };
 
-std::vector<TokenKind> classify_tokens(std::span<const Token> tokens, const Tokenizer& tokenizer);
+std::vector<TokenKind> classify_tokens(std::span<const Token> tokens,
+                                       const text::Tokenizer& tokenizer);
 
 // What a head keeps besides the sinks. `window` and `heavy` are shares of the context.
 struct HeadPolicy {
@@ -34,12 +37,12 @@ struct HeadPolicy {
 class HybridCache : public DecodePolicy {
  public:
   HybridCache(std::vector<HeadPolicy> heads, std::vector<TokenKind> context, int64_t sinks,
-              const Tokenizer& tokenizer);
+              const text::Tokenizer& tokenizer);
 
   [[nodiscard]] Needs needs() const override;
-  void start(RaggedCache& cache, int64_t planned_tokens) override;
-  void admit(RaggedCache& cache, const Pass& pass) override;
-  void update(RaggedCache& cache, const Pass& pass) override;
+  void start(cache::RaggedCache& cache, int64_t planned_tokens) override;
+  void admit(cache::RaggedCache& cache, const Pass& pass) override;
+  void update(cache::RaggedCache& cache, const Pass& pass) override;
   [[nodiscard]] int64_t bytes() const override { return std::ssize(kinds_); }
 
  private:
@@ -51,8 +54,8 @@ class HybridCache : public DecodePolicy {
   std::vector<TokenKind> kinds_;  // by position
   double context_tokens_;
   int64_t sinks_;
-  const Tokenizer* tokenizer_;
+  const text::Tokenizer* tokenizer_;
   AttentionHistory history_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

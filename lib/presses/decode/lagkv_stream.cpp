@@ -1,7 +1,7 @@
 #include "presses/core/lag_scores.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // The rule that prefill and decode share. The first `settled` entries are never looked at again.
@@ -29,9 +29,9 @@ class StreamingBlocks : public DecodePolicy {
  public:
   explicit StreamingBlocks(BlockRule rule) : rule_(rule) {}
 
-  void update(RaggedCache& cache, const Pass& /*pass*/) override {
+  void update(cache::RaggedCache& cache, const Pass& /*pass*/) override {
     if (!rule_.is_due(cache.longest_head())) return;
-    const KeyValues entries = cache.read();
+    const kernels::KeyValues entries = cache.read();
     const Tensor kept = cache.positions().new_ones({cache.slots()}, at::kBool);
     rule_.thin(cache.by_head(entries.keys), cache.by_head(entries.values), cache.by_head(kept));
     cache.retain(kept);
@@ -65,7 +65,7 @@ struct LagKvStream : Press {
     skip_layers.erase(std::ranges::unique(skip_layers).begin(), skip_layers.end());
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     require_two_channels(name(), model.head_dim);
     for (const int64_t layer : skip_layers) {
       if (layer < std::ssize(model.layers)) continue;
@@ -80,7 +80,7 @@ struct LagKvStream : Press {
             .feeds_context = prefill == "chunked"};
   }
 
-  [[nodiscard]] Feed feed(const Manifest& /*model*/, int64_t /*context_tokens*/,
+  [[nodiscard]] Feed feed(const model::Manifest& /*model*/, int64_t /*context_tokens*/,
                           const Budget& /*budget*/) const override {
     return {.prefilled = n_sink + 2 * lag_size, .step = lag_size};
   }
@@ -105,4 +105,4 @@ const RegisterPress<LagKvStream> kEntry{
      .example = "lagkv_stream(lag_size=32)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "presses/core/allocator.h"
 #include "presses/decode/recent_passes.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 const Scorer* scorer_of(const Press& press) {
@@ -16,7 +16,7 @@ class PeriodicEviction : public DecodePolicy {
   PeriodicEviction(const PeriodicPress& press, const Budget& budget, RecentPasses recent)
       : press_(press), budget_(budget), recent_(std::move(recent)) {}
 
-  void update(RaggedCache& cache, const Pass& pass) override {
+  void update(cache::RaggedCache& cache, const Pass& pass) override {
     recent_.add(pass);
     const int64_t target =
         press_.target(budget_, recent_.place().context_tokens, pass.last_position() + 1);
@@ -31,7 +31,7 @@ class PeriodicEviction : public DecodePolicy {
   [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
-  void evict(RaggedCache& cache, int64_t target) {
+  void evict(cache::RaggedCache& cache, int64_t target) {
     LayerView layer = recent_.view(cache);
     const Selection selection = press_.base_press->select(layer, {.tokens = target});
     if (warnings_.empty()) warnings_ = selection.warnings;
@@ -81,7 +81,7 @@ void FixedSizePress::declare(PressParams& params) {
              "Entries a head keeps. By default the cell's budget; if given, this is one cell.");
 }
 
-void FixedSizePress::check(const Manifest& model, const Budget& budget) const {
+void FixedSizePress::check(const model::Manifest& model, const Budget& budget) const {
   Press::check(model, target_size ? Budget{.tokens = target_size} : budget);
 }
 
@@ -94,4 +94,4 @@ int64_t FixedSizePress::target(const Budget& budget, int64_t context_tokens,
   return target_size.value_or(budget.capacity(context_tokens));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

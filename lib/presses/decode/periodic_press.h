@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // Leaves the prefill alone, and every few passes runs a prefill-time press over the whole cache.
 class PeriodicPress : public Press {
@@ -28,7 +28,7 @@ class PeriodicPress : public Press {
 class FixedSizePress : public PeriodicPress {
  public:
   void declare(PressParams& params) override;
-  void check(const Manifest& model, const Budget& budget) const override;
+  void check(const model::Manifest& model, const Budget& budget) const override;
   [[nodiscard]] PressTraits traits() const override;
   [[nodiscard]] int64_t target(const Budget& budget, int64_t context_tokens,
                                int64_t seen) const override;
@@ -36,4 +36,4 @@ class FixedSizePress : public PeriodicPress {
   std::optional<int64_t> target_size;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

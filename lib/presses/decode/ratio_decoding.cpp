@@ -1,6 +1,6 @@
 #include "presses/decode/periodic_press.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct RatioDecoding : PeriodicPress {
@@ -32,4 +32,4 @@ const RegisterPress<RatioDecoding> kEntry{
      .example = "ratio_decoding(keydiff, compression_interval=4)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

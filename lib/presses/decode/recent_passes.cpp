@@ -1,6 +1,6 @@
 #include "presses/decode/recent_passes.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 RecentPasses::RecentPasses(const Scorer& scorer, const LayerView& context)
     : scorer_(&scorer), place_(context.place()), context_(context.token_ids()) {}
@@ -71,13 +71,13 @@ LayerView RecentPasses::view_of_head(LayerTensors tensors, int64_t head, int64_t
   return {place, std::move(tensors)};
 }
 
-LayerView RecentPasses::view(const RaggedCache& cache) {
-  const KeyValues entries = cache.read();
+LayerView RecentPasses::view(const cache::RaggedCache& cache) {
+  const kernels::KeyValues entries = cache.read();
   LayerTensors tensors = rows_and_tokens();
-  const auto show = [&](std::span<const HeadSpan> heads) {
+  const auto show = [&](std::span<const kernels::HeadSpan> heads) {
     const auto stacked = [&](const Tensor& by_slot) {
       std::vector<Tensor> parts;
-      for (const HeadSpan& head : heads)
+      for (const kernels::HeadSpan& head : heads)
         parts.push_back(by_slot.narrow(0, head.start, head.length));
       return at::stack(parts);
     };
@@ -87,7 +87,8 @@ LayerView RecentPasses::view(const RaggedCache& cache) {
     return tensors;
   };
   const int64_t count = cache.head_count();
-  if (std::ranges::count(entries.heads, cache.longest_head(), &HeadSpan::length) == count) {
+  if (std::ranges::count(entries.heads, cache.longest_head(), &kernels::HeadSpan::length) ==
+      count) {
     return {place_, show(entries.heads)};
   }
   std::vector<LayerView> heads;
@@ -98,7 +99,7 @@ LayerView RecentPasses::view(const RaggedCache& cache) {
   return LayerView(std::move(heads));
 }
 
-LayerView RecentPasses::view(const NewEntries& entries) {
+LayerView RecentPasses::view(const cache::NewEntries& entries) {
   const auto own = [&](const Tensor& rows) {
     return rows.narrow(0, entries.first_row, entries.count);
   };
@@ -110,7 +111,7 @@ LayerView RecentPasses::view(const NewEntries& entries) {
   return {place_, std::move(tensors)};
 }
 
-Tensor flags_by_slot(const RaggedCache& cache, const Tensor& by_head) {
+Tensor flags_by_slot(const cache::RaggedCache& cache, const Tensor& by_head) {
   Tensor by_slot = by_head.new_zeros({cache.slots()});
   for (int64_t head = 0; head < cache.head_count(); ++head) {
     cache.of_head(by_slot, head).copy_(by_head[head].slice(0, 0, cache.heads()[head].length));
@@ -118,4 +119,4 @@ Tensor flags_by_slot(const RaggedCache& cache, const Tensor& by_head) {
   return by_slot;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

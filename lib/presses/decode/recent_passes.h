@@ -4,7 +4,7 @@
 
 #include "presses/core/scorer.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // What a scorer reads of the passes after the prefill, and the views that show it a cache while
 // decoding. That cache's entries must be in order of position, as appending and retaining leave
@@ -24,9 +24,9 @@ class RecentPasses {
   [[nodiscard]] int64_t bytes() const;
 
   // These two live no longer than until the next add().
-  [[nodiscard]] LayerView view(const RaggedCache& cache);
+  [[nodiscard]] LayerView view(const cache::RaggedCache& cache);
   // The entries of the last pass, as if they were all.
-  [[nodiscard]] LayerView view(const NewEntries& entries);
+  [[nodiscard]] LayerView view(const cache::NewEntries& entries);
 
  private:
   // Each only if the scorer reads it.
@@ -51,6 +51,6 @@ class RecentPasses {
 };
 
 // bool [heads, length of the longest] -> bool [slots]
-Tensor flags_by_slot(const RaggedCache& cache, const Tensor& by_head);
+Tensor flags_by_slot(const cache::RaggedCache& cache, const Tensor& by_head);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

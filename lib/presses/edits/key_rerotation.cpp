@@ -1,7 +1,7 @@
 #include "presses/edits/key_shifts.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct KeyRerotation : Press {
@@ -29,4 +29,4 @@ const RegisterPress<KeyRerotation> kEntry{
      .example = "key_rerotation(streaming_llm)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

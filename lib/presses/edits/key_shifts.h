@@ -3,16 +3,16 @@
 #include "model/rope.h"
 #include "presses/core/press.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // An edit that turns each key to the position that `targets(entries, kept)` gives for it.
 template <typename Targets>
 Edit move_keys(const LayerView& layer, Targets targets) {
-  RopeSpec rope = layer.place().spec->rope.at_length(layer.next_position());
+  model::RopeSpec rope = layer.place().spec->rope.at_length(layer.next_position());
   rope.amplitude = 1;  // the keys have it already
   return [rope, targets](Entries& entries, const Tensor& kept) {
     const Tensor positions = targets(entries, kept).to(at::kInt);
-    const Rotation turn(rope, positions.sub(entries.positions).flatten());
+    const model::Rotation turn(rope, positions.sub(entries.positions).flatten());
     entries.keys = turn.apply(entries.keys.flatten(0, 1).unsqueeze(1)).view_as(entries.keys);
     entries.positions = positions;
     entries.key_channels.reset();
@@ -28,4 +28,4 @@ inline Edit close_gaps(const LayerView& layer) {
   });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "presses/core/subsets.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int64_t kRowsAtOnce = 256;
@@ -57,8 +57,8 @@ struct Merging : Press {
     const Tensor added = subset_of(sums, leaving).mul(weights.unsqueeze(2));
     const Tensor totals = lengths.new_ones(lengths.sizes());
     for (int64_t head = 0; head < kept.size(0); ++head) {
-      add_rows(sums[head], targets[head], added[head]);
-      add_rows(totals[head], targets[head], weights[head]);
+      kernels::add_rows(sums[head], targets[head], added[head]);
+      kernels::add_rows(totals[head], targets[head], weights[head]);
     }
     entries.values = sums.div_(totals.unsqueeze(2)).to(entries.values.scalar_type());
   }
@@ -82,4 +82,4 @@ const RegisterPress<Merging> kEntry{
      .example = "merging(snapkv)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,14 +7,14 @@
 #include "base/io/paths.h"
 #include "model/source_exporter.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 namespace fs = std::filesystem;
 
 uint64_t hash_of(const fs::path& file) {
   Hasher hasher;
-  hasher.add(read_bytes(file, kLargestTensorFile));
+  hasher.add(read_bytes(file, model::kLargestTensorFile));
   // DuoAttention's table leaves its window to this file.
   if (file.extension() == ".tsv") hasher.add(read_bytes(file.parent_path() / "config.json"));
   return hasher.value();
@@ -37,7 +37,7 @@ fs::path converted(const PressFile& source, const std::string& member) {
   const FileLock lock = FileLock::acquire(fs::path(path).replace_extension(".lock"));
   if (fs::exists(path)) return path;
   if (!source.exists()) fmt::print(stderr, "Fetching {:?} for its first use\n", source.location);
-  convert_artefact(source.location, member, path);
+  model::convert_artefact(source.location, member, path);
   return path;
 }
 
@@ -55,7 +55,7 @@ void Artefact::declare(PressParams& params, std::string_view name, std::string_v
       name, given_, [this](const fs::path& path) { return hash_of(local_file(path)); }, help);
 }
 
-void Artefact::load(const Press& press, const Manifest& model, const std::string& published,
+void Artefact::load(const Press& press, const model::Manifest& model, const std::string& published,
                     const std::string& member) const {
   const bool is_from_hub = model.source.find('/') != std::string::npos;
   if (!is_given() && (published.empty() || !is_from_hub)) {
@@ -71,7 +71,8 @@ void Artefact::load(const Press& press, const Manifest& model, const std::string
       throw InputError("{}: no such file or folder", source.location);
     }
     const bool is_plain = source.exists() && source.location.ends_with(".safetensors");
-    tensors_ = read_safetensors(is_plain ? fs::path(source.location)
+    tensors_ =
+        model::read_safetensors(is_plain ? fs::path(source.location)
                                          : converted(source, member.empty() ? member_ : member));
     for (const auto& [name, tensor] : tensors_) {
       if (tensor.isfinite().all().item<bool>()) continue;
@@ -115,4 +116,4 @@ const Tensor& Artefact::get(const std::string& name, at::Device device) const {
   return tensor;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "model/safetensors.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The tensors that a learned press loads: from a file, a folder, a hub repository or an address.
 // Formats other than safetensors, and downloads, go through Python once, into the cache.
@@ -17,7 +17,7 @@ class Artefact {
 
   // Call from Press::check. Loads what the user gave, or else `published`, which may be empty and
   // counts only for a model from the hub. `member` replaces the usual one. These throw InputError.
-  void load(const Press& press, const Manifest& model, const std::string& published,
+  void load(const Press& press, const model::Manifest& model, const std::string& published,
             const std::string& member = "") const;
   [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
   // A size of -1 accepts any. Returns the shape.
@@ -36,7 +36,7 @@ class Artefact {
   std::string parameter_;
   PressFile given_;
   mutable std::string loaded_;  // the press and the location, as messages start
-  mutable NamedTensors tensors_;
+  mutable model::NamedTensors tensors_;
 };
 
 // "layers.3.weight"
@@ -45,8 +45,8 @@ inline std::string in_layer(int64_t layer, std::string_view name) {
 }
 
 // The last part of a model's hub name.
-inline std::string checkpoint_name(const Manifest& model) {
+inline std::string checkpoint_name(const model::Manifest& model) {
   return model.source.substr(model.source.rfind('/') + 1);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,10 +2,10 @@
 
 #include "presses/learned/artefact.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
-std::string published_table(const Manifest& model) {
+std::string published_table(const model::Manifest& model) {
   static const std::map<std::string, int> kTrainedLengths{
       {"Llama-2-7B-32K-Instruct", 32000},
       {"Llama-3-8B-Instruct-Gradient-1048k", 32000},
@@ -42,7 +42,7 @@ struct DuoAttention : Press {
     return {.takes_budget = false, .uneven_heads = true};
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     if (on_the_fly_scoring && !table.is_given()) {
       throw InputError(
           "duo_attention: on_the_fly_scoring needs a path; make it with `kvbench "
@@ -79,4 +79,4 @@ const RegisterPress<DuoAttention> kEntry{
      .example = "duo_attention(head_compression_ratio=0.5,path=./learned/duo_attention)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/core/expected_attention.h"
 #include "presses/learned/artefact.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct ExpectedAttentionStats : ExpectedAttentionScorer {
@@ -21,7 +21,7 @@ struct ExpectedAttentionStats : ExpectedAttentionScorer {
                   "alessiodevoto/exp_att_stats_MODEL_DATASET_SAMPLES_LENGTH_SINKS.");
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     std::string name = fmt::format("{}_{}_{}_{}_{}", model.source, dataset_name, num_samples,
                                    sample_seq_len, n_sink);
     std::ranges::replace(name, '/', '_');
@@ -51,4 +51,4 @@ const RegisterPress<ExpectedAttentionStats> kEntry{
      .example = "expected_attention_stats(stats_folder=./learned/expected_attention_stats)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

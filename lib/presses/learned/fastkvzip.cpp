@@ -4,7 +4,7 @@
 #include "presses/allocators/model_wide_press.h"
 #include "presses/learned/artefact.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // A gate is a tiny attention: the weight of a token's own key beside some learned ones.
@@ -27,7 +27,7 @@ struct FastKvZip : ModelWidePress {
     return gates.has(in_layer(pressed_layers, "k_base"));
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     const int64_t heads = model.kv_heads;
     const int64_t group = model.query_heads / heads;
     gates.load(*this, model, "Jang-Hyun/Fast-KVzip",
@@ -85,4 +85,4 @@ const RegisterPress<FastKvZip> kEntry{
      .waives = {{Rule::kNoEmptyHead, "only its pinned tokens are sure to stay in a head"}}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

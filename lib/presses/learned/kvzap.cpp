@@ -3,7 +3,7 @@
 
 #include "presses/learned/artefact.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // A small network in each layer predicts the logarithm of KVzip+'s score from the hidden state.
@@ -22,7 +22,7 @@ struct KvZap : Scorer {
   [[nodiscard]] bool reads_every_row() const override { return true; }
   [[nodiscard]] bool is_linear() const { return network.has(in_layer(0, "weight")); }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     network.load(*this, model,
                  fmt::format("nvidia/KVzap-{}-{}", model_type, checkpoint_name(model)));
     network.require_layers(std::ssize(model.layers));
@@ -61,4 +61,4 @@ const RegisterPress<KvZap> kEntry{
      .example = "kvzap(path=./learned/kvzap)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/learned/artefact.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int64_t kPercents = 99;  // the table has a row for each ratio from 0.01 to 0.99
@@ -33,7 +33,7 @@ struct LuKv : Press {
 
   [[nodiscard]] PressTraits traits() const override { return {.uneven_heads = true}; }
 
-  void check(const Manifest& model, const Budget& budget) const override {
+  void check(const model::Manifest& model, const Budget& budget) const override {
     Press::check(model, budget);
     const bool is_published =
         model.source == "meta-llama/Llama-3.1-8B-Instruct" && press->name() == "expected_attention";
@@ -67,4 +67,4 @@ const RegisterPress<LuKv> kEntry{
      .waives = {{Rule::kBudgetHeld, "its table decides the counts, for whole percents"}}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

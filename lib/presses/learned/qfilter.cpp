@@ -1,9 +1,9 @@
 #include "presses/learned/artefact.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
-std::string published_filters(const Manifest& model) {
+std::string published_filters(const model::Manifest& model) {
   constexpr std::string_view kMaker = "Meta-";
   std::string name = checkpoint_name(model);
   if (name.starts_with("Meta-Llama") && !name.starts_with("Meta-Llama-3.1-405B")) {
@@ -22,7 +22,7 @@ struct QFilter : Scorer {
                     "nthngdy/MODEL_qfilt.");
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     filters.load(*this, model, published_filters(model));
     filters.require("q_filters", {std::ssize(model.layers), model.kv_heads, model.head_dim});
   }
@@ -40,4 +40,4 @@ const RegisterPress<QFilter> kEntry{
      .example = "qfilter(path=./learned/qfilter)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr size_t kLongestCall = 16384;
@@ -129,4 +129,4 @@ class CallParser {
 
 Json parse_call(std::string_view text) { return CallParser(text).parse(); }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

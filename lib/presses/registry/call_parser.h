@@ -4,7 +4,7 @@
 
 #include "base/json_fwd.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // The key under which parse_call lists the arguments that have no name.
 constexpr const char* kUnnamedArguments = "(unnamed)";
@@ -14,4 +14,4 @@ constexpr const char* kUnnamedArguments = "(unnamed)";
 // Python's True, False and None are understood. Throws InputError, naming the column.
 Json parse_call(std::string_view text);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 void spell_out(const PressFile& file, std::string& call) {
@@ -67,12 +67,12 @@ ConfiguredPress configure_press(const Json& spec, const std::filesystem::path& f
 
 ConfiguredPress parse_press(std::string_view call) { return configure_press(call); }
 
-uint64_t revision_on(const Manifest& model, const ConfiguredPress& press) {
+uint64_t revision_on(const model::Manifest& model, const ConfiguredPress& press) {
   const bool has_unpressed = count_pressed(model) < std::ssize(model.layers);
   return press.revision + (has_unpressed ? press.corrections_on_unpressed : 0);
 }
 
-void check_press(const ConfiguredPress& press, const Manifest& model, const Budget& budget) {
+void check_press(const ConfiguredPress& press, const model::Manifest& model, const Budget& budget) {
   press.press->check(model, budget);
 }
 
@@ -82,4 +82,4 @@ Json describe_presses() {
   return presses;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

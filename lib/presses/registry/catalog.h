@@ -11,11 +11,14 @@
 #include "presses/core/budget.h"
 #include "presses/registry/rules.h"
 
+namespace kvbench::model {
+struct Manifest;
+}
+
 // The presses as the command line and the config see them, free of tensors.
-namespace kvbench {
+namespace kvbench::presses {
 
 class Press;
-struct Manifest;
 
 // A press with its parameters set.
 struct ConfiguredPress {
@@ -41,13 +44,13 @@ ConfiguredPress configure_press(const Json& spec, const std::filesystem::path& f
 ConfiguredPress parse_press(std::string_view call);
 
 // The press's revision, with the corrections that matter only on such a model.
-uint64_t revision_on(const Manifest& model, const ConfiguredPress& press);
+uint64_t revision_on(const model::Manifest& model, const ConfiguredPress& press);
 
 // Throws InputError if the press can run on no sample with this model and budget.
-void check_press(const ConfiguredPress& press, const Manifest& model, const Budget& budget);
+void check_press(const ConfiguredPress& press, const model::Manifest& model, const Budget& budget);
 
 // An array, by name, of {name, summary, source, takes_budget, departures: [text], example,
 // waives: {rule: reason}, parameters: [{name, accepts, default, required, help}]}.
 Json describe_presses();
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -8,7 +8,7 @@
 #include "base/suggest.h"
 #include "presses/registry/call_parser.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 const Preset& find_preset(std::string_view name) {
   std::vector<std::string> names;
@@ -117,4 +117,4 @@ void refuse_if_left_out(std::string_view name) {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -6,7 +6,7 @@
 #include "base/json_fwd.h"
 
 // The names of kvpress that are no press of ours: its presets, and what is left out.
-namespace kvbench {
+namespace kvbench::presses {
 
 constexpr std::string_view kPresetPrefix = "kvpress.";
 
@@ -29,4 +29,4 @@ Json expand_preset(Json given);
 // Throws InputError with the reason if kvpress has that name and we leave it out.
 void refuse_if_left_out(std::string_view name);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,7 +7,7 @@
 #include "presses/registry/catalog.h"
 #include "presses/registry/presets.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr std::string_view kHeading = R"(# Press reference
@@ -84,4 +84,4 @@ std::string press_reference() {
                      presets_section());
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,9 +2,9 @@
 
 #include <string>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // docs/press-reference.md: every press and preset, from their declarations.
 std::string press_reference();
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

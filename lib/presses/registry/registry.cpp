@@ -8,7 +8,7 @@
 #include "presses/registry/call_parser.h"
 #include "presses/registry/presets.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 Json any_value() { return Json::object(); }
@@ -248,4 +248,4 @@ PressPtr make_press_from_call(std::string_view call) { return make_press(call); 
 
 ScorerPtr make_scorer_from_call(std::string_view call) { return as_scorer(make_press(call)); }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -9,7 +9,7 @@
 #include "presses/core/scorer.h"
 #include "presses/registry/rules.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // Parameters that may themselves be presses.
 class PressParams : public Params {
@@ -86,4 +86,4 @@ struct RegisterPress {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

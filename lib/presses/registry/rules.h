@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // What every press keeps to, unless it declares that its source does not.
 enum class Rule : uint8_t {
@@ -28,4 +28,4 @@ inline std::string_view name_of(Rule rule) { return kRuleNames.at(static_cast<si
 // The rules that a press does not keep, and why.
 using Waivers = std::map<Rule, std::string>;
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 #include "presses/core/statistics.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Cap : Scorer {
@@ -48,4 +48,4 @@ const RegisterPress<Cap> kEntry{
                     "no more than n_sink queries is used whole."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 #include "presses/core/cold_options.h"
 #include "presses/core/smoothing.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct ColdPrompt : Scorer, ColdOptions {
@@ -28,7 +28,7 @@ struct ColdPrompt : Scorer, ColdOptions {
     require_room(name(), budget, protected_recent(), strategy == "recent_global");
   }
 
-  void check(const Manifest& /*model*/, const Budget& budget) const override {
+  void check(const model::Manifest& /*model*/, const Budget& budget) const override {
     if (budget.tokens) check_budget(*budget.tokens);
     if (strategy == "full" && budget.ratio.value_or(0) > 0) {
       throw InputError("{}: the strategy full needs a ratio of 0, got {}", name(), *budget.ratio);
@@ -47,7 +47,7 @@ struct ColdPrompt : Scorer, ColdOptions {
   }
 
   [[nodiscard]] Tensor priorities(LayerView& layer) const {
-    if (strategy == "l2") return norms(layer.stored_keys()).neg();
+    if (strategy == "l2") return kernels::norms(layer.stored_keys()).neg();
     if (strategy == "heavy_hitter") {
       const Tensor votes = layer.window_attention(window_size).flatten(1, 2).mean(1);
       return smooth(votes, kernel_size, Edges::kLeftOut);
@@ -74,4 +74,4 @@ const RegisterPress<ColdPrompt> kEntry{
                     "A budget below the protected tokens is refused."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

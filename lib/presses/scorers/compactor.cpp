@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Compactor : BudgetScorer {
@@ -52,4 +52,4 @@ const RegisterPress<Compactor> kEntry{
                     "The tokens set aside win their tie with the layer's best."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

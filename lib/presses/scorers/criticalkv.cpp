@@ -1,6 +1,6 @@
 #include "presses/core/critical_scores.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct CriticalKv : BudgetScorer, CriticalScores {
@@ -32,4 +32,4 @@ const RegisterPress<CriticalKv> kEntry{
      .example = "criticalkv(snapkv)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include "presses/core/chunks.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int64_t kProjectedWidth = 20;
@@ -58,4 +58,4 @@ const RegisterPress<Cur> kEntry{
      .departures = {"The draws of use_random_leverage are our own."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

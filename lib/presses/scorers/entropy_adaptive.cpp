@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct EntropyAdaptive : Scorer {
@@ -27,4 +27,4 @@ const RegisterPress<EntropyAdaptive> kEntry{
                 "observed_attention does; entropy_budget varies the budget instead"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/core/expected_attention.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct ExpectedAttention : ExpectedAttentionScorer {
@@ -25,4 +25,4 @@ const RegisterPress<ExpectedAttention> kEntry{
                     "no more than n_sink queries is used whole."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/core/statistics.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct KeyDiff : Scorer {
@@ -17,4 +17,4 @@ const RegisterPress<KeyDiff> kEntry{
      .source = "arXiv 2504.15364"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,11 +1,13 @@
 #include "kernels/rows.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct KeyNorm : Scorer {
-  Scores score(LayerView& layer) const override { return {norms(layer.stored_keys()).neg()}; }
+  Scores score(LayerView& layer) const override {
+    return {kernels::norms(layer.stored_keys()).neg()};
+  }
 };
 
 const RegisterPress<KeyNorm> kEntry{{.name = "knorm",
@@ -13,4 +15,4 @@ const RegisterPress<KeyNorm> kEntry{{.name = "knorm",
                                      .source = "arXiv 2406.11430"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

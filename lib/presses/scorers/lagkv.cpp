@@ -1,7 +1,7 @@
 #include "presses/core/lag_scores.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct LagKv : Scorer {
@@ -16,7 +16,7 @@ struct LagKv : Scorer {
                "Lets blocks compete, where by default each loses equally many tokens.");
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     require_two_channels(name(), model.head_dim);
   }
 
@@ -54,4 +54,4 @@ const RegisterPress<LagKv> kEntry{
                     "Where blocks tie at the cut, the earlier ones keep the extra token."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

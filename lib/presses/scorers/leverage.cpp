@@ -3,7 +3,7 @@
 #include "presses/core/statistics.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Leverage : Scorer {
@@ -36,4 +36,4 @@ const RegisterPress<Leverage> kEntry{
                     "It also runs while decoding."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -5,7 +5,7 @@
 #include "presses/core/statistics.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr int64_t kRowsAtOnce = 256;
@@ -39,7 +39,7 @@ struct NonCausalAttention : Scorer {
     const std::vector<Tensor> queries = layer.queries().split(chunk_size, 2);
     std::vector<Tensor> chunks = layer.keys().split(chunk_size, 1);
     for (size_t i = 0; i < chunks.size(); ++i) chunks[i] = votes(queries[i], chunks[i]);
-    const Tensor scores = at::cat(chunks, 1).mul(norms(layer.stored_values()));
+    const Tensor scores = at::cat(chunks, 1).mul(kernels::norms(layer.stored_values()));
     return {z_scores(smooth(scores, 3, Edges::kZeros))};
   }
 };
@@ -50,4 +50,4 @@ const RegisterPress<NonCausalAttention> kEntry{
      .source = "arXiv 2507.08143"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct ObservedAttention : Scorer {
@@ -17,4 +17,4 @@ const RegisterPress<ObservedAttention> kEntry{
      .departures = {"Sums and divisors are float32 also when the model is bfloat16."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct RandomPress : Scorer {
@@ -25,4 +25,4 @@ const RegisterPress<RandomPress> kEntry{
      .departures = {"Draws are our own, and differ from layer to layer even with a seed."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

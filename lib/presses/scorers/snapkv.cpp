@@ -1,7 +1,7 @@
 #include "presses/core/smoothing.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct SnapKv : Scorer {
@@ -34,4 +34,4 @@ const RegisterPress<SnapKv> kEntry{
                     "window_size queries suffice."}}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct StreamingLlm : Scorer {
@@ -29,4 +29,4 @@ const RegisterPress<StreamingLlm> kEntry{
      .source = "arXiv 2309.17453"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

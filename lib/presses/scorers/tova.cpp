@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Tova : Scorer {
@@ -18,4 +18,4 @@ const RegisterPress<Tova> kEntry{
      .source = "arXiv 2401.06104"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

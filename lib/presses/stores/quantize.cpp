@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Quantize : Press {
@@ -25,7 +25,7 @@ struct Quantize : Press {
     if (press->traits().quantizes) throw InputError("{} is quantised already", press->spec());
   }
 
-  void check(const Manifest& model, const Budget& budget) const override {
+  void check(const model::Manifest& model, const Budget& budget) const override {
     const int64_t group = scheme == "kivi" ? std::min(group_size, model.head_dim) : 1;
     for (const int64_t divisor : {8 / bits, group}) {
       if (model.head_dim % divisor == 0) continue;
@@ -42,8 +42,8 @@ struct Quantize : Press {
     return merged;
   }
 
-  [[nodiscard]] StorageFormat format(int64_t head_dim) const {
-    using Sharing = Quantization::Sharing;
+  [[nodiscard]] cache::StorageFormat format(int64_t head_dim) const {
+    using Sharing = cache::Quantization::Sharing;
     if (scheme == "slot") return {.keys = {.bits = bits}, .values = {.bits = bits}};
     return {.keys = {bits, Sharing::kChannel, group_size, residual, at::kHalf},
             .values = {bits, Sharing::kToken, std::min(group_size, head_dim), residual, at::kHalf}};
@@ -69,4 +69,4 @@ const RegisterPress<Quantize> kEntry{
      .example = "quantize(keydiff, bits=4)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,7 +1,7 @@
 #include "presses/core/subsets.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct Think : Press {
@@ -46,4 +46,4 @@ const RegisterPress<Think> kEntry{
      .example = "think(key_channel_compression_ratio=0.5)"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -6,7 +6,7 @@
 #include "model/safetensors.h"
 #include "presses/user/user_scores.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 const std::map<std::string, int64_t LayerPlace::*> kNumberInputs{{"layer", &LayerPlace::index},
@@ -28,14 +28,14 @@ bool is_named_as_budget(const std::string& name) {
 }
 
 uint64_t hash_of_file(const std::filesystem::path& file) {
-  return Hasher().add(read_bytes(file, kLargestTensorFile)).value();
+  return Hasher().add(read_bytes(file, model::kLargestTensorFile)).value();
 }
 
 }  // namespace
 
 ScoreScript::ScoreScript(const std::string& file, const std::string& text)
     : folder_(std::filesystem::absolute(file).parent_path()), script_(file, text, "score") {
-  for (const Script::Argument& argument : script_.arguments()) {
+  for (const model::Script::Argument& argument : script_.arguments()) {
     const std::string& name = argument.name;
     const bool is_tensor = std::holds_alternative<Tensor>(argument.value);
     if (is_tensor_input(name)) {
@@ -53,7 +53,7 @@ ScoreScript::ScoreScript(const std::string& file, const std::string& text)
 }
 
 void ScoreScript::hash_literal_files(Hasher& hasher) {
-  for (const Script::FileRead& read : script_.file_reads()) {
+  for (const model::Script::FileRead& read : script_.file_reads()) {
     std::error_code ignored;
     if (!read.literal || !std::filesystem::exists(*read.literal, ignored)) continue;
     hasher.add(hash_of_file(*read.literal));
@@ -61,7 +61,7 @@ void ScoreScript::hash_literal_files(Hasher& hasher) {
   }
 }
 
-bool ScoreScript::declare_file(const Script::Argument& argument, PressParams& params) {
+bool ScoreScript::declare_file(const model::Script::Argument& argument, PressParams& params) {
   const auto* fallback = std::get_if<std::string>(&argument.value);
   if (fallback == nullptr) return false;
   const Json given = params.next_argument(argument.name);
@@ -78,7 +78,7 @@ bool ScoreScript::declare_file(const Script::Argument& argument, PressParams& pa
 }
 
 void ScoreScript::declare(PressParams& params) {
-  for (const Script::Argument& argument : script_.arguments()) {
+  for (const model::Script::Argument& argument : script_.arguments()) {
     const std::string& name = argument.name;
     if (kNumberInputs.contains(name) || declare_file(argument, params)) continue;
     const auto add = [&]<typename T>(const T& value) {
@@ -119,7 +119,7 @@ void ScoreScript::validate() const {
     throw InputError("{} must be one word or the path of a file, and there is no file {:?}", name,
                      file.location);
   }
-  for (const Script::FileRead& read : script_.file_reads()) {
+  for (const model::Script::FileRead& read : script_.file_reads()) {
     if (read.literal || !files_.empty()) continue;
     throw InputError(
         "{}: from_file reads a file that no parameter names, so a change of it would go unnoticed; "
@@ -129,16 +129,16 @@ void ScoreScript::validate() const {
 }
 
 bool ScoreScript::reads_hidden() const {
-  return std::ranges::count(script_.arguments(), "hidden", &Script::Argument::name) > 0;
+  return std::ranges::count(script_.arguments(), "hidden", &model::Script::Argument::name) > 0;
 }
 
 bool ScoreScript::reads_queries() const {
-  return std::ranges::any_of(script_.arguments(), needs_queries, &Script::Argument::name);
+  return std::ranges::any_of(script_.arguments(), needs_queries, &model::Script::Argument::name);
 }
 
 Scores ScoreScript::score(LayerView& layer, uint64_t seed) const {
-  std::vector<Script::Value> values;
-  for (const Script::Argument& argument : script_.arguments()) {
+  std::vector<model::Script::Value> values;
+  for (const model::Script::Argument& argument : script_.arguments()) {
     if (is_tensor_input(argument.name)) {
       values.emplace_back(tensor_input(argument.name, layer));
     } else if (kNumberInputs.contains(argument.name)) {
@@ -164,4 +164,4 @@ Scores ScoreScript::score(LayerView& layer, uint64_t seed) const {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

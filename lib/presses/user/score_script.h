@@ -4,7 +4,7 @@
 #include "model/script.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // A user's `score` function, bound to a layer's tensors and to parameters by its arguments' names.
 // Faults of the script are RunErrors "file:line: cause".
@@ -28,13 +28,13 @@ class ScoreScript {
                                  std::optional<std::string>>;
 
   // False if the argument names no file.
-  bool declare_file(const Script::Argument& argument, PressParams& params);
+  bool declare_file(const model::Script::Argument& argument, PressParams& params);
 
   std::filesystem::path folder_;
-  Script script_;
+  model::Script script_;
   std::map<std::string, Parameter> parameters_;
   std::map<std::string, PressFile> files_;  // by parameter
   std::vector<std::string> hashed_files_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

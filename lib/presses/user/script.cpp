@@ -3,7 +3,7 @@
 #include "presses/user/score_script.h"
 #include "presses/user/script_guard.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 constexpr size_t kLargestScript = size_t{64} << 10U;
@@ -72,4 +72,4 @@ ScriptGuard::ScriptGuard(std::function<bool(const std::filesystem::path&)> allow
 
 ScriptGuard::~ScriptGuard() { guard() = nullptr; }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <functional>
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // While one exists, a script is compiled only if its function allows the file. Compiling already
 // runs code, since defaults are expressions. A script that is not allowed fails its own cells.
@@ -15,4 +15,4 @@ class ScriptGuard {
   ~ScriptGuard();
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

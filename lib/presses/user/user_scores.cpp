@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 Tensor positions_of(LayerView& layer) { return layer.tensors().positions.to(at::kLong); }
@@ -85,4 +85,4 @@ Scores to_scores(const Tensor& result, const LayerView& layer) {
           .recent = pinned.flip(0).cumprod(0).sum().item<int64_t>()};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

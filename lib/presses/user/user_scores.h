@@ -5,7 +5,7 @@
 
 // What a user's score function may ask for by name, and what it must return. It is the same for a
 // script and for C++.
-namespace kvbench {
+namespace kvbench::presses {
 
 Choices tensor_input_names();
 // A copy, since the function may write to it and other cells read it.
@@ -22,4 +22,4 @@ bool is_plain_word(const std::string& text);
 // tokens. Throws RunError with the cause.
 Scores to_scores(const Tensor& result, const LayerView& layer);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

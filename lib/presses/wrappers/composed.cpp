@@ -1,7 +1,7 @@
 #include "presses/core/subsets.h"
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // A member's edit of the entries at `held`, as an edit of all.
@@ -87,4 +87,4 @@ const RegisterPress<Composed> kEntry{
      .keeps_fewer = "the ratios of its members compound"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

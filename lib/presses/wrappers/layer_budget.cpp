@@ -1,6 +1,6 @@
 #include "presses/wrappers/layer_pattern.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // Cold Compress's lengths, growing with depth from about a fourteenth of `base` to twice it.
@@ -72,17 +72,17 @@ struct LayerBudget : Press, LayerPattern {
     return lengths;
   }
 
-  [[nodiscard]] Budget smallest(const Manifest& model, int64_t context_tokens,
+  [[nodiscard]] Budget smallest(const model::Manifest& model, int64_t context_tokens,
                                 const Budget& budget) const {
     return {.tokens = std::ranges::min(lengths(count_pressed(model), context_tokens, budget))};
   }
 
-  void check(const Manifest& model, const Budget& budget) const override {
+  void check(const model::Manifest& model, const Budget& budget) const override {
     require_divisor(name(), std::ssize(shape), model);
     press->check(model, budget.tokens ? smallest(model, model.context_limit, budget) : budget);
   }
 
-  [[nodiscard]] Feed feed(const Manifest& model, int64_t context_tokens,
+  [[nodiscard]] Feed feed(const model::Manifest& model, int64_t context_tokens,
                           const Budget& budget) const override {
     return press->feed(model, context_tokens, smallest(model, context_tokens, budget));
   }
@@ -105,4 +105,4 @@ const RegisterPress<LayerBudget> kEntry{
      .revision_on_unpressed = 2}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -2,7 +2,7 @@
 
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // How a short list is spread over the pressed layers.
 struct LayerPattern {
@@ -12,7 +12,7 @@ struct LayerPattern {
     params.add("expand", expand, {"blocks", "cycle"}, "a, b becomes a, a, b, b or a, b, a, b.");
   }
 
-  static void require_divisor(std::string_view press, int64_t items, const Manifest& model) {
+  static void require_divisor(std::string_view press, int64_t items, const model::Manifest& model) {
     const int64_t layers = count_pressed(model);
     if (layers % items == 0) return;
     throw InputError("{}: a list of {} does not divide the model's {} {}layers", press, items,
@@ -24,4 +24,4 @@ struct LayerPattern {
   }
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/wrappers/layer_pattern.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct LayerPresses : Press, LayerPattern {
@@ -20,7 +20,7 @@ struct LayerPresses : Press, LayerPattern {
     }
   }
 
-  void check(const Manifest& model, const Budget& budget) const override {
+  void check(const model::Manifest& model, const Budget& budget) const override {
     require_divisor(name(), std::ssize(presses), model);
     Press::check(model, budget);
   }
@@ -46,4 +46,4 @@ const RegisterPress<LayerPresses> kEntry{{.name = "layer_presses",
                                           .revision_on_unpressed = 2}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/registry/registry.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct PerLayer : Press {
@@ -19,7 +19,7 @@ struct PerLayer : Press {
     throw InputError("{} takes no ratio for a single layer", press->spec());
   }
 
-  void check(const Manifest& model, const Budget& /*budget*/) const override {
+  void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     if (compression_ratios.size() != model.layers.size()) {
       throw InputError("{}: has {} compression_ratios, and the model {} layers", name(),
                        compression_ratios.size(), model.layers.size());
@@ -48,4 +48,4 @@ const RegisterPress<PerLayer> kEntry{
      .example = "per_layer(keydiff, compression_ratios=[0.2, 0.4, 0.6, 0.8])"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -1,6 +1,6 @@
 #include "presses/decode/periodic_press.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 struct PrefillDecoding : Press {
@@ -53,4 +53,4 @@ const RegisterPress<PrefillDecoding> kEntry{
      .example = "prefill_decoding(snapkv, decoding(keydiff, compression_interval=4))"}};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

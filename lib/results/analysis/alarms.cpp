@@ -13,7 +13,7 @@
 #include "results/format/groups.h"
 #include "results/record/missing_answers.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr double kRatioTolerance = 0.05;
@@ -200,4 +200,4 @@ std::vector<std::string> alarms_of(const std::vector<CellResults>& cells) {
   return alarms.sentences();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

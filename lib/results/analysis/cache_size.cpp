@@ -7,7 +7,7 @@
 #include "results/analysis/summary.h"
 #include "results/analysis/wording.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // Only a cell with a decode policy records this metric.
@@ -128,4 +128,4 @@ std::optional<std::string> repetition_warning(const std::vector<CellResults>& ce
          listed({names.begin(), names.end()}, kMostNames);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -8,7 +8,7 @@
 #include "results/record/study.h"
 
 // How much cache a cell really held, which decides whom it is compared with.
-namespace kvbench {
+namespace kvbench::results {
 
 // Two sizes are alike if the larger is at most this many times the smaller. That leaves room for a
 // policy's state and for whole chunks, and none for a narrower number format.
@@ -31,4 +31,4 @@ std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResult
 // A warning that names the cells with repeats_baseline, if there are any.
 std::optional<std::string> repetition_warning(const std::vector<CellResults>& cells);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

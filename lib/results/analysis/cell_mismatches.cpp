@@ -9,7 +9,7 @@
 
 #include "results/record/record_reader.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // Another tool's results have no record, so the cell and the observation say all that is known.
@@ -84,4 +84,4 @@ Mismatches mismatches(const CellResults& one, const Description& settings_of_one
                       : compare(one.scored.front(), other.scored.front(), /*is_one_sample=*/false);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

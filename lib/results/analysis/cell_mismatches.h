@@ -3,7 +3,7 @@
 #include "results/record/description.h"
 #include "results/record/study.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // The description of one of a cell's scored lines. The settings of its study fill in what the line
 // does not say. Throws InputError if the record has changed.
@@ -17,4 +17,4 @@ Mismatches mismatches(const CellResults& one, const Description& settings_of_one
                       const CellResults& other, const Description& settings_of_other,
                       bool by_text = false);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

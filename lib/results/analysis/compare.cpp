@@ -11,7 +11,7 @@
 #include "results/analysis/summary.h"
 #include "results/analysis/wording.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr std::string_view kKl = "kl";
@@ -279,4 +279,4 @@ Comparison compare(const Study& base, const Study& fresh, Gate gate) {
   return comparison;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

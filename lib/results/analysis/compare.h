@@ -8,7 +8,7 @@
 #include "results/record/study.h"
 
 // Holds a new run to a baseline, cell by cell.
-namespace kvbench {
+namespace kvbench::results {
 
 struct Gate {
   // Of the mean score. Without it, a cell fails if it is significantly worse.
@@ -46,4 +46,4 @@ std::string comparison_text(const Comparison& comparison);
 std::string comparison_markdown(const Comparison& comparison);
 std::string comparison_junit(const Comparison& comparison);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

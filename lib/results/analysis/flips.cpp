@@ -9,7 +9,7 @@
 #include "results/format/groups.h"
 #include "results/record/record_reader.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr double kRight = 100;
@@ -76,4 +76,4 @@ std::vector<Flips> find_flips(const Study& study, size_t most_cells, size_t exam
   return found;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -4,7 +4,7 @@
 
 #include "results/analysis/place.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // A sample that has all its points uncompressed, and fewer under a press.
 struct Flip {
@@ -23,4 +23,4 @@ struct Flips {
 // Only cells that flipped any. Examples are read from the record, a subtask at a time.
 std::vector<Flips> find_flips(const Study& study, size_t most_cells, size_t examples_each);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include "results/analysis/wording.h"
 #include "results/format/groups.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 using Entries = std::vector<Entry*>;
@@ -216,4 +216,4 @@ void adjust_p_values(const std::vector<Difference*>& family) {
   for (size_t at = 0; at < family.size(); ++at) family[at]->p_value = p_values[at];
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -11,7 +11,7 @@
 #include "results/analysis/wording.h"
 
 // The numbers of a table, before they are laid out.
-namespace kvbench {
+namespace kvbench::results {
 
 // What entries are ranked by, and over which cells.
 struct Contest {
@@ -70,4 +70,4 @@ std::vector<Entry> leaderboard(const Study& study, const Contest& contest);
 // Replaces the p-values of a family of tests by Holm's.
 void adjust_p_values(const std::vector<Difference*>& family);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 #include "results/analysis/summary.h"
 #include "results/analysis/wording.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // The grouping of Bai et al., arXiv 2308.14508, table 1.
@@ -102,4 +102,4 @@ size_t PlaceOrder::rank(Dimension dimension, const std::string& name) const {
   return found == ranks.end() ? ranks.size() : found->second;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -10,7 +10,7 @@
 #include "results/record/study.h"
 
 // The ways in which cells differ, as the axes of tables and figures.
-namespace kvbench {
+namespace kvbench::results {
 
 enum Dimension : uint8_t {
   kRun,
@@ -51,4 +51,4 @@ class PlaceOrder {
   std::array<std::map<std::string, size_t>, kDimensions> ranks_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr double kZ = 1.959963984540054;  // the normal distribution's 97.5th percentile
@@ -269,4 +269,4 @@ double pass_at_k(int64_t attempts, int64_t correct, int64_t k) {
   return 1 - all_wrong;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include <vector>
 
 // Means, 95% intervals and tests. docs/results.md gives the formulas.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr double kSignificance = 0.05;
 
@@ -68,4 +68,4 @@ std::vector<double> holm_adjusted(std::span<const double> p_values);
 // The unbiased chance that k of the attempts hold a correct one (Chen et al., arXiv 2107.03374).
 double pass_at_k(int64_t attempts, int64_t correct, int64_t k);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "results/record/fields.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr double kCorrect = 100;
@@ -226,4 +226,4 @@ Json summarize(const CellResults& cell, const CellResults* baseline) {
   return summary;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -11,7 +11,7 @@
 
 // What the lines of one cell come to. A measure is "score", "pass@K", or the name of a numeric
 // field or metric. Errors count in none of them.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr std::string_view kScore = "score";
 
@@ -50,4 +50,4 @@ void add_estimate(const std::optional<Estimate>& estimate, const char* mean_key,
 // An element of `cells` in results.json.
 Json summarize(const CellResults& cell, const CellResults* baseline);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

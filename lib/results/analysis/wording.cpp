@@ -7,7 +7,7 @@
 #include <array>
 #include <cmath>
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 int64_t digits_of(const NumberStyle& style, double value) {
@@ -123,4 +123,4 @@ std::string NumberStyle::interval(const std::optional<Interval>& bounds) const {
                      rounded(high - kSlack, places, std::ceil), places, suffix);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

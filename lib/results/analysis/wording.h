@@ -9,7 +9,7 @@
 #include "results/record/record.h"
 
 // Cells and numbers, as people read them.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr std::string_view kOwnRatio = "own ratio";
 
@@ -42,4 +42,4 @@ struct NumberStyle {
   [[nodiscard]] std::string interval(const std::optional<Interval>& bounds) const;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

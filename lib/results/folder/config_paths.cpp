@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/scan.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -69,4 +69,4 @@ Json stored_config(Json config, const fs::path& folder, const fs::path& origin) 
   return config;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include "base/json_fwd.h"
 
 // The paths in a config that results.json or bench.json holds.
-namespace kvbench {
+namespace kvbench::results {
 
 // Replaces each input path that starts with "/", "./", "../" or "~/": the model's, the tasks', and
 // those that a press's call has in quotes.
@@ -18,4 +18,4 @@ void change_input_paths(Json& config, const std::function<std::string(const std:
 Json stored_config(Json config, const std::filesystem::path& folder,
                    const std::filesystem::path& origin = {});
 
-}  // namespace kvbench
+}  // namespace kvbench::results

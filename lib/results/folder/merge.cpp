@@ -13,7 +13,7 @@
 #include "results/folder/store.h"
 #include "results/format/json_fields.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -273,4 +273,4 @@ Merged merge_shards(const std::vector<fs::path>& sources, const fs::path& output
   return {write_summary(output, parts, state), store.notices()};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 
 #include "results/record/study.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 struct Merged {
   Study study;  // its warnings name what is missing or doubled
@@ -19,4 +19,4 @@ struct Merged {
 Merged merge_shards(const std::vector<std::filesystem::path>& sources,
                     const std::filesystem::path& output, bool fresh);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

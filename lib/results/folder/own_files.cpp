@@ -6,7 +6,7 @@
 #include "base/scan.h"
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -93,4 +93,4 @@ OutputKind markdown_comparison_kind() {
           }};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include "base/io/output.h"
 
 // How kvbench knows the files that it wrote from those of other tools.
-namespace kvbench {
+namespace kvbench::results {
 
 // results.json, bench.json or shard.json, also if it is cut short.
 bool is_own_summary(const std::filesystem::path& file);
@@ -28,4 +28,4 @@ OutputKind figure_kind();
 OutputKind junit_kind();
 OutputKind markdown_comparison_kind();
 
-}  // namespace kvbench
+}  // namespace kvbench::results

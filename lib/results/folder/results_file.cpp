@@ -19,7 +19,7 @@
 #include "results/record/record_parser.h"
 #include "results/record/record_reader.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -217,4 +217,4 @@ Study read_results(const fs::path& path, bool all_cells) {
   return with_speeds(folder, read_study(folder, state, results, all_cells));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -14,7 +14,7 @@
 // The record may hold cells, samples and repeats of earlier configs. Those that the plan lacks stay
 // in the record, but are left out of results.json and of tables, with a warning. `table --all`
 // shows such cells.
-namespace kvbench {
+namespace kvbench::results {
 
 struct RunState {
   bool complete = false;
@@ -38,4 +38,4 @@ Study write_results(const std::filesystem::path& folder, const RunState& state, 
 // Reads a folder, or the folder of one of its two files. Takes no lock, so it may be in use.
 Study read_results(const std::filesystem::path& path, bool all_cells = false);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

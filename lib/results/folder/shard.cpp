@@ -6,7 +6,7 @@
 #include "results/format/json_fields.h"
 #include "results/record/record_parser.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 std::string Shard::name() const { return fmt::format("shard-{}-of-{}", index, count); }
 
@@ -38,4 +38,4 @@ ShardFile read_shard_file(const std::filesystem::path& folder) {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

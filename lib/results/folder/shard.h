@@ -10,7 +10,7 @@
 #include "results/record/study.h"
 
 // A part of a study that runs apart, and the file that tells `merge` what it is a part of.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr std::string_view kShardFile = "shard.json";
 
@@ -39,4 +39,4 @@ void write_shard_file(const std::filesystem::path& folder, const ShardFile& file
 // Throws InputError, naming the file.
 ShardFile read_shard_file(const std::filesystem::path& folder);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

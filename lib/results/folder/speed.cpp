@@ -11,7 +11,7 @@
 #include "results/record/fields.h"
 #include "results/record/record_parser.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 void visit_plain_fields(auto& speed, const auto& visit) {
@@ -161,4 +161,4 @@ bool has_speeds(const Study& study) {
                              [](const CellResults& cell) { return cell.speed != nullptr; });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

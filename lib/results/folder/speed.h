@@ -12,7 +12,7 @@
 #include "results/record/study.h"
 
 // bench.json: what each cell costs when it runs alone. docs/results.md describes every field.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr std::string_view kBenchFile = "bench.json";
 
@@ -75,4 +75,4 @@ Study with_speeds(const std::filesystem::path& folder, Study study);
 
 bool has_speeds(const Study& study);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

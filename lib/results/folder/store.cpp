@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "results/folder/own_files.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -106,4 +106,4 @@ void Store::append_bytes(std::string_view bytes) {
                  file_.path().string(), cause);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -9,7 +9,7 @@
 #include "base/io/files.h"
 #include "results/folder/stored_lines.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // A results folder that is open for writing. Not thread-safe.
 class Store : public StoredLines {
@@ -40,4 +40,4 @@ class Store : public StoredLines {
   std::chrono::steady_clock::time_point last_sync_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

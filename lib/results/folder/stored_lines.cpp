@@ -8,7 +8,7 @@
 #include "results/folder/own_files.h"
 #include "results/format/escape.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // Texts are hashed as they will read once they have been written.
 uint64_t line_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat) {
@@ -44,4 +44,4 @@ std::optional<Record> StoredLines::find(const CellInfo& cell, std::string_view s
   return read_record_at(file_, line->second);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -10,7 +10,7 @@
 #include "results/record/record.h"
 #include "results/record/record_reader.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // The same for all lines of one answer.
 uint64_t line_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat);
@@ -46,4 +46,4 @@ class StoredLines {
   std::unordered_map<uint64_t, LinePlace> lines_;  // by line_key
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // Controls, what reorders or breaks a line, and the two code points that XML forbids besides.
@@ -169,4 +169,4 @@ std::string escape_csv(std::string_view text) {
   return quoted + '"';
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

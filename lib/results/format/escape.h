@@ -4,7 +4,7 @@
 #include <string_view>
 
 // Any bytes as literal text of each output format.
-namespace kvbench {
+namespace kvbench::results {
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string valid_utf8(std::string_view text);
@@ -27,4 +27,4 @@ std::string escape_latex(std::string_view text);
 // A whole field. One that a spreadsheet would take for a formula gains a leading apostrophe.
 std::string escape_csv(std::string_view text);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

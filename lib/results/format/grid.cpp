@@ -9,7 +9,7 @@
 #include "base/utf8.h"
 #include "results/format/escape.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr size_t kTerminalWidth = 100;
@@ -277,4 +277,4 @@ std::string to_html(const Sheet& sheet) {
   return html;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

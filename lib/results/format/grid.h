@@ -6,7 +6,7 @@
 #include <vector>
 
 // Tables of plain texts, and their forms. Each form escapes every text.
-namespace kvbench {
+namespace kvbench::results {
 
 enum class Mark : uint8_t { kNone, kBest, kNotWorse };
 
@@ -38,4 +38,4 @@ std::string to_markdown(const Sheet& sheet);
 std::string to_latex(const Sheet& sheet);
 std::string to_html(const Sheet& sheet);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-namespace kvbench {
+namespace kvbench::results {
 
 // A map that is walked in the order in which its keys came, which is that of the config.
 template <typename Key, typename Value>
@@ -25,4 +25,4 @@ class Groups {
   std::deque<std::pair<Key, Value>> items_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

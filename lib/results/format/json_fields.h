@@ -8,7 +8,7 @@
 #include "base/json.h"
 
 // Reading and writing the fields of results.json and bench.json.
-namespace kvbench {
+namespace kvbench::results {
 
 template <typename T>
 Json field_json(const T& field) {
@@ -64,4 +64,4 @@ inline std::string text_with_lists(const Json& head, const Json& lists) {
   return text + "\n}\n";
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -12,7 +12,7 @@
 #include "results/analysis/wording.h"
 #include "results/folder/results_file.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 std::string prompts_key(const CellResults& cell) {
@@ -318,4 +318,4 @@ void select(const Subset& selection, Study& study) {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -9,7 +9,7 @@
 #include "results/record/study.h"
 
 // From the folders that a user names to the one study that a table shows.
-namespace kvbench {
+namespace kvbench::results {
 
 // A folder of ours, or the runs of another tool that a folder holds.
 std::vector<Study> read_any_results(const std::filesystem::path& path, const PeerScorer& scorer,
@@ -34,4 +34,4 @@ struct Subset {
 // Throws InputError for a value that no cell has.
 void select(const Subset& selection, Study& study);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

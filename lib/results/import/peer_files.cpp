@@ -9,7 +9,7 @@
 #include "base/interrupt.h"
 #include "base/table/table_file.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -167,4 +167,4 @@ Paths folders_holding(const fs::path& parent, std::string_view file) {
   return found;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -8,7 +8,7 @@
 #include "results/import/peer_predictions.h"
 
 // Where other tools put their predictions.
-namespace kvbench {
+namespace kvbench::results {
 
 // KVCache-Factory's name for the uncompressed cache.
 constexpr std::string_view kFactoryBaseline = "FullKV";
@@ -32,4 +32,4 @@ std::vector<PredictionFile> find_prediction_files(const std::filesystem::path& f
 std::vector<std::filesystem::path> folders_holding(const std::filesystem::path& parent,
                                                    std::string_view file);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -14,7 +14,7 @@
 #include "results/format/escape.h"
 #include "results/import/peer_files.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -198,4 +198,4 @@ Predictions read_peer_predictions(const fs::path& path, const PeerFormat& format
   return all;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

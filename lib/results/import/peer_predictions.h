@@ -7,7 +7,7 @@
 
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 constexpr std::string_view kKvpressPredictions = "predictions.csv";
 
@@ -30,4 +30,4 @@ struct Predictions {
 // variant only if their tool implies one.
 Predictions read_peer_predictions(const std::filesystem::path& path, const PeerFormat& format);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

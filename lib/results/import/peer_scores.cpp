@@ -8,7 +8,7 @@
 #include "base/scan.h"
 #include "results/format/grid.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 using Lines = std::vector<const Record*>;
@@ -123,4 +123,4 @@ std::string scores_json(std::span<const PeerScores> cells) {
   return dump_json(object, 2) + '\n';
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // Of one cell, in the form in which benchmarks publish theirs: each figure has two decimals.
 struct PeerScores {
@@ -28,4 +28,4 @@ std::vector<PeerScores> sum_scores(std::span<const Record> records);
 std::string scores_text(std::span<const PeerScores> cells);
 std::string scores_json(std::span<const PeerScores> cells);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -15,7 +15,7 @@
 #include "results/analysis/wording.h"
 #include "results/import/peer_files.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -289,4 +289,4 @@ Predictions read_kvpress_runs_below(const fs::path& parent, const std::string& t
   return all;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -9,7 +9,7 @@
 #include "results/record/study.h"
 
 // The run folders of kvpress and of KVCache-Factory.
-namespace kvbench {
+namespace kvbench::results {
 
 // What this module needs of the tasks, since other tools' predictions come without scores.
 struct PeerScorer {
@@ -26,4 +26,4 @@ std::vector<Study> read_peer_runs(const std::filesystem::path& path, const PeerS
 Predictions read_kvpress_runs_below(const std::filesystem::path& parent, const std::string& task,
                                     const PeerFormat& format);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

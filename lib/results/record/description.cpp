@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "results/format/escape.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // A fingerprint is these seven hashes, and then a letter for each diagnostic.
@@ -263,4 +263,4 @@ uint64_t description_hash(const Record& line) {
   return hasher.value();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

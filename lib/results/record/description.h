@@ -12,7 +12,7 @@
 
 // What decides an answer and its score. Every command that joins answers asks `mismatches` whether
 // they belong together.
-namespace kvbench {
+namespace kvbench::results {
 
 // The value of each part, as text. A hash starts with "#". A part that is absent is unknown, as
 // many are in the results of kvbench 0.1 and of other tools.
@@ -77,4 +77,4 @@ std::string model_part_of(std::string_view fingerprint);
 // Equal for two lines of a sample if their descriptions are, apart from the press's revision.
 uint64_t description_hash(const Record& line);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

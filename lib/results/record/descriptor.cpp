@@ -10,7 +10,7 @@
 
 #include "base/errors.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
@@ -66,4 +66,4 @@ bool Descriptor::write(std::string_view bytes) const {
   return true;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

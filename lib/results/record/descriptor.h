@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace kvbench {
+namespace kvbench::results {
 
 // Where a line lies in its file, in bytes.
 struct LinePlace {
@@ -41,4 +41,4 @@ class Descriptor {
   int number_ = -1;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 
 // The one list of a record's plain fields, for writing, reading and averaging them.
 // `visit` is called with each field's name and a reference to it.
-namespace kvbench {
+namespace kvbench::results {
 
 void visit_cell_fields(auto& cell, const auto& visit) {
   visit("model", cell.model);
@@ -66,4 +66,4 @@ inline bool has_possible_score(const Record& record) {
                     : std::isfinite(record.score);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -5,7 +5,7 @@
 #include "base/trace.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr std::string_view kEmpty = "the answer is empty";
@@ -25,4 +25,4 @@ bool is_worth_reporting(std::string_view warning, int64_t count, int64_t all) {
   return warning != kEmpty || count * kOneIn > all;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 #include <vector>
 
 // Predictions that score nothing because they hold no answer at all.
-namespace kvbench {
+namespace kvbench::results {
 
 // Adds a warning if the prediction is blank or ends inside a thinking trace, unless it is there.
 void note_missing_answer(std::string_view prediction, std::vector<std::string>& warnings);
@@ -15,4 +15,4 @@ void note_missing_answer(std::string_view prediction, std::vector<std::string>& 
 // are ordinary.
 bool is_worth_reporting(std::string_view warning, int64_t count, int64_t all);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include "results/format/json_fields.h"
 #include "results/record/fields.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 Json metrics_json(const Record& record) {
@@ -58,4 +58,4 @@ std::string to_json_line(const Record& record) {
   return dump_json(line);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -10,7 +10,7 @@
 #include "base/json_fwd.h"
 
 // One line of predictions.jsonl. docs/results.md describes every field.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr int64_t kResultsFormat = 1;
 inline constexpr std::string_view kRecordFile = "predictions.jsonl";
@@ -92,4 +92,4 @@ void add_cell_fields(const CellInfo& cell, Json& object);
 // Without the final newline. A score that is not finite is written as an error.
 std::string to_json_line(const Record& record);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

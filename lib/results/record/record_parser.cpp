@@ -6,7 +6,7 @@
 #include "results/record/fields.h"
 
 // simdjson is used here because a record can be gigabytes long.
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 using simdjson::dom::element;
@@ -182,4 +182,4 @@ const Record& RecordParser::parse(std::string_view line) {
   return buffers_->record;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

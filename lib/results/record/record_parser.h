@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 // What is left of a line whose writer died.
 class NotJson : public InputError {
@@ -34,4 +34,4 @@ class RecordParser {
   std::unique_ptr<Buffers> buffers_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

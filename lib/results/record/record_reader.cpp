@@ -8,7 +8,7 @@
 #include "base/io/files.h"
 #include "results/record/record_parser.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 // The lines of a file as bytes. Unlike LineReader it accepts any, since a write may be torn within
@@ -100,4 +100,4 @@ Record read_record_at(const Descriptor& file, LinePlace line) {
   }
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

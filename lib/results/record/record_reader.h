@@ -7,7 +7,7 @@
 #include "results/record/descriptor.h"
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 struct TornLine {
   int64_t number = 0;
@@ -22,4 +22,4 @@ std::optional<TornLine> read_records(const std::filesystem::path& file,
 // A line that read_records has visited.
 Record read_record_at(const Descriptor& file, LinePlace line);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

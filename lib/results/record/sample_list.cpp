@@ -3,7 +3,7 @@
 #include "results/format/escape.h"
 #include "results/format/json_fields.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 void visit_fields(auto& list, const auto& visit) {
@@ -53,4 +53,4 @@ bool SampleFilter::leaves_out(const Record& line) const {
   return line.repeat >= found->second.repeats || !found->second.ids.contains(line.sample_id);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

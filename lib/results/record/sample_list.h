@@ -12,7 +12,7 @@
 #include "results/record/record.h"
 
 // The samples that a config asks for. A record may also hold those of earlier configs.
-namespace kvbench {
+namespace kvbench::results {
 
 struct SampleList {
   std::string task;
@@ -42,4 +42,4 @@ class SampleFilter {
       wanted_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -12,7 +12,7 @@
 #include "results/record/fields.h"
 #include "results/record/record_reader.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr double kAbsent = std::numeric_limits<double>::quiet_NaN();
@@ -153,4 +153,4 @@ std::vector<CellResults> StudyBuilder::finish() && {
   return cells;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

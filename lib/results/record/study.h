@@ -15,7 +15,7 @@
 #include "results/record/record.h"
 
 // A results folder in memory: the numbers of every line that counts, without the texts.
-namespace kvbench {
+namespace kvbench::results {
 
 struct Speed;
 
@@ -110,4 +110,4 @@ class StudyBuilder {
   std::unordered_map<std::string, Draft> drafts_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -8,7 +8,7 @@
 #include "results/format/grid.h"
 #include "results/format/groups.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 std::string headline(const Comparison& comparison) {
@@ -96,4 +96,4 @@ std::string comparison_junit(const Comparison& comparison) {
   return xml + "  </testsuite>\n</testsuites>\n";
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -9,7 +9,7 @@
 #include "results/format/escape.h"
 #include "results/render/figures.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
@@ -99,4 +99,4 @@ std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
   return files;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -11,7 +11,7 @@
 #include "results/format/groups.h"
 #include "results/render/pivot.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr size_t kMostCurvePanels = 12;
@@ -282,4 +282,4 @@ Figure make_figure(const Study& study, const std::string& kind, const std::strin
   throw InputError("{}", unknown_name("figure", kind, {"ratio", "bytes", "depth", "kept"}));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -6,7 +6,7 @@
 #include "results/record/study.h"
 
 // Figures are described here and drawn by apps/plot, with Matplotlib.
-namespace kvbench {
+namespace kvbench::results {
 
 struct Series {
   std::string name;
@@ -50,4 +50,4 @@ Figure make_figure(const Study& study, const std::string& kind, const std::strin
 std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
                                       const std::string& format);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include "results/analysis/wording.h"
 #include "results/format/groups.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 using Entries = std::vector<const Entry*>;
@@ -213,4 +213,4 @@ std::vector<Grid> question_grids(const std::vector<Entry>& entries) {
   return grids;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

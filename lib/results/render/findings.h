@@ -6,7 +6,7 @@
 #include "results/format/grid.h"
 
 // The questions that a study is run to answer.
-namespace kvbench {
+namespace kvbench::results {
 
 // How far one press can go. Each is the harshest budget that, like all milder ones, loses no more
 // than was allowed; null if even the mildest does.
@@ -27,4 +27,4 @@ std::vector<Grid> control_grids(const Study& study);
 // What each press gains from seeing the question. Empty unless both protocols ran.
 std::vector<Grid> question_grids(const std::vector<Entry>& entries);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

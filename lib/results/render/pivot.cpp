@@ -10,7 +10,7 @@
 #include "results/analysis/wording.h"
 #include "results/format/groups.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr double kNotableRatioGap = 0.02;
@@ -332,4 +332,4 @@ Sheet pivot(const Study& study, const std::vector<Entry>& entries, const Contest
   return sheet;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -8,7 +8,7 @@
 #include "results/format/grid.h"
 
 // Lays the entries of a leaderboard out in rows and columns.
-namespace kvbench {
+namespace kvbench::results {
 
 inline constexpr std::string_view kAverage = "average";
 
@@ -26,4 +26,4 @@ Sheet pivot(const Study& study, const std::vector<Entry>& entries, const Contest
 // What the entries measure, such as "string_match_all" or "kl".
 std::string measure_name(const std::vector<const Entry*>& entries, const std::string& measure);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

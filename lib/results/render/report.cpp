@@ -14,7 +14,7 @@
 #include "results/render/speed_table.h"
 #include "results/render/table.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr size_t kLargestTables = 900'000;  // bytes of one section
@@ -240,4 +240,4 @@ std::string render_report(const Study& study, const ReportOptions& options) {
                      kTail);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

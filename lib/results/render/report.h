@@ -4,7 +4,7 @@
 
 #include "results/record/study.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 struct ReportOptions {
   std::string metric = "score";  // of the tables and curves
@@ -14,4 +14,4 @@ struct ReportOptions {
 // One HTML page that loads nothing else. Each part is cut short so that it stays under 10 MB.
 std::string render_report(const Study& study, const ReportOptions& options);
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -7,7 +7,7 @@
 #include "results/analysis/wording.h"
 #include "results/format/groups.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 GridCell time_cell(const Seconds& seconds, bool shows_spread) {
@@ -110,4 +110,4 @@ Sheet speed_sheet(const Study& study, const TableOptions& options) {
   return sheet.finish();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

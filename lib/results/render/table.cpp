@@ -10,7 +10,7 @@
 #include "results/render/speed_table.h"
 #include "results/render/table_data.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 constexpr std::string_view kStatistics = "stats";
@@ -146,4 +146,4 @@ std::string render_table(const Study& study, const TableOptions& options) {
       "{}", unknown_name("format", options.format, {"text", "markdown", "latex", "csv", "json"}));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

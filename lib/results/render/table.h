@@ -7,7 +7,7 @@
 #include "results/format/grid.h"
 #include "results/record/study.h"
 
-namespace kvbench {
+namespace kvbench::results {
 
 struct TableOptions {
   std::string format = "text";  // text, markdown, latex, csv or json
@@ -31,4 +31,4 @@ Sheet table_sheet(const Study& study, const TableOptions& options);
 // Ends in a newline. But for JSON, it lacks the study's warnings, which belong on standard error.
 std::string render_table(const Study& study, const TableOptions& options = {});
 
-}  // namespace kvbench
+}  // namespace kvbench::results

@@ -8,7 +8,7 @@
 #include "results/render/pivot.h"
 #include "results/render/speed_table.h"
 
-namespace kvbench {
+namespace kvbench::results {
 namespace {
 
 void add_flat(const std::optional<Estimate>& estimate, const std::string& name, Json& row) {
@@ -125,4 +125,4 @@ std::string entries_json(const Study& study, const std::vector<Entry>& entries,
   return dump_json(table, 2) + '\n';
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::results

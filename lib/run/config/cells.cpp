@@ -11,7 +11,7 @@
 #include "base/suggest.h"
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // A value with each of its sweeps replaced by one choice.
@@ -77,9 +77,9 @@ void declare_choice(Params& params, PressChoice& choice) {
   declare_budgets(params, choice.budgets);
 }
 
-ConfiguredPress read_press(const Json& spec, const std::filesystem::path& folder) {
+presses::ConfiguredPress read_press(const Json& spec, const std::filesystem::path& folder) {
   try {
-    return configure_press(spec, folder);
+    return presses::configure_press(spec, folder);
   } catch (const InputError& error) {
     // In kvpress, the ratio is a parameter of the press.
     const std::string written = dump_json(spec);
@@ -111,13 +111,14 @@ PressChoice read_choice(Variant variant, const std::filesystem::path& folder = {
     if (spec.size() == 1 && spec.contains("name")) spec = Json(spec["name"]);
   }
   const std::string call = spec.is_string() ? spec.get<std::string>() : "";
-  const bool is_control = call == kNoContextPress;
-  const Choices control{std::string(kNoContextPress)};
+  const bool is_control = call == results::kNoContextPress;
+  const Choices control{std::string(results::kNoContextPress)};
   if (!is_control && !suggestion(call, control).empty()) {
     throw InputError("{}", unknown_name("press", call, control));
   }
-  choice.press = is_control ? parse_press(kBaselinePress) : read_press(spec, folder);
-  choice.spec = is_control ? std::string(kNoContextPress) : choice.press.spec;
+  choice.press =
+      is_control ? presses::parse_press(results::kBaselinePress) : read_press(spec, folder);
+  choice.spec = is_control ? std::string(results::kNoContextPress) : choice.press.spec;
   if (!choice.label.empty() && !variant.choices.empty()) {
     choice.label += fmt::format(" ({})", fmt::join(variant.choices, ", "));
   }
@@ -126,16 +127,16 @@ PressChoice read_choice(Variant variant, const std::filesystem::path& folder = {
 
 std::vector<StudyCell> cells_of(const PressChoice& choice, const Budgets& of_study) {
   std::vector<StudyCell> cells;
-  const auto add = [&](const std::string& suffix, Budget budget) {
+  const auto add = [&](const std::string& suffix, presses::Budget budget) {
     cells.push_back(
         {choice.spec + suffix, choice.place, choice.spec, choice.label, {choice.press, budget}});
   };
-  const bool is_uncompressed = choice.press.spec == kBaselinePress;
+  const bool is_uncompressed = choice.press.spec == results::kBaselinePress;
   if (is_uncompressed || !choice.press.takes_budget) {
     if (!choice.budgets.empty()) {
       throw InputError("{} takes no compression_ratios or token_budgets", choice.spec);
     }
-    add("", is_uncompressed ? Budget{.ratio = 0} : Budget{});
+    add("", is_uncompressed ? presses::Budget{.ratio = 0} : presses::Budget{});
     return cells;
   }
   const Budgets& budgets = choice.budgets.empty() ? of_study : choice.budgets;
@@ -174,8 +175,8 @@ void check_labels(const std::vector<StudyCell>& cells) {
 
 }  // namespace
 
-bool StudyCell::is_baseline() const { return spec == kBaselinePress; }
-bool StudyCell::is_no_context() const { return spec == kNoContextPress; }
+bool StudyCell::is_baseline() const { return spec == results::kBaselinePress; }
+bool StudyCell::is_no_context() const { return spec == results::kNoContextPress; }
 
 void declare_budgets(Params& params, Budgets& budgets) {
   params.add("compression_ratios", budgets.ratios, kBelowOne, "Shares of the context to evict.");
@@ -201,7 +202,7 @@ std::vector<PressChoice> read_presses(const Json& presses, const std::filesystem
 
 std::vector<StudyCell> plan_cells(const std::vector<PressChoice>& presses, const Budgets& budgets) {
   std::vector<StudyCell> cells =
-      cells_of(read_choice({.value = std::string(kBaselinePress)}), budgets);
+      cells_of(read_choice({.value = std::string(results::kBaselinePress)}), budgets);
   std::map<std::string, size_t> by_id{{cells.front().id, 0}};
   for (const PressChoice& choice : presses) {
     try {
@@ -225,7 +226,8 @@ std::vector<StudyCell> plan_cells(const std::vector<PressChoice>& presses, const
 Json write_presses(const std::vector<PressChoice>& presses) {
   Json list = Json::array();
   for (const PressChoice& choice : presses) {
-    const std::string& call = choice.spec == kNoContextPress ? choice.spec : choice.press.call;
+    const std::string& call =
+        choice.spec == results::kNoContextPress ? choice.spec : choice.press.call;
     Json object{{"name", call}};
     if (!choice.label.empty()) object["label"] = choice.label;
     if (!choice.budgets.ratios.empty()) object["compression_ratios"] = choice.budgets.ratios;
@@ -248,4 +250,4 @@ Json press_schema() {
   return {{"anyOf", Json::array({Json{{"type", "string"}}, object})}};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

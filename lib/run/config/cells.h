@@ -11,7 +11,7 @@
 #include "engine/job.h"
 
 // From a config's list of presses to the cells of its study.
-namespace kvbench {
+namespace kvbench::run {
 
 constexpr size_t kMostCells = 4096;
 
@@ -26,7 +26,7 @@ struct Budgets {
 struct PressChoice {
   std::string place;  // in the config: "presses[2]"
   std::string spec;   // the press's, or the name of the control no_context
-  ConfiguredPress press;
+  presses::ConfiguredPress press;
   std::string label;
   Budgets budgets;  // its own, if any
 };
@@ -36,7 +36,7 @@ struct StudyCell {
   std::string place;
   std::string spec;
   std::string label;
-  Cell cell;
+  engine::Cell cell;
 
   [[nodiscard]] bool is_baseline() const;
   [[nodiscard]] bool is_no_context() const;
@@ -54,4 +54,4 @@ Json press_schema();
 
 void declare_budgets(Params& params, Budgets& budgets);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -14,7 +14,7 @@
 #include "results/folder/config_paths.h"
 #include "text/chat.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 namespace fs = std::filesystem;
@@ -110,7 +110,7 @@ class Declarations {
   }
 
   void declare_sampling(Config& config) {
-    Sampling& sampling = config.sampling;
+    engine::Sampling& sampling = config.sampling;
     sampling_.add("temperature", sampling.temperature, at_least(0), "0 takes the likeliest token.");
     sampling_.add("top_p", sampling.top_p, kUnitInterval, "The probability mass to draw from.");
     sampling_.add("top_k", sampling.top_k, at_least(0), "How many tokens to draw from; 0 for all.");
@@ -140,11 +140,11 @@ class Declarations {
              "A branch, tag or commit of a hub model.");
     const auto tasks = [&config] {
       Json list = Json::array();
-      for (const ConfiguredTask& task : config.tasks) list.push_back(task.resolved());
+      for (const tasks::ConfiguredTask& task : config.tasks) list.push_back(task.resolved());
       return list;
     };
     add_part(
-        "tasks", tasks, [] { return one_or_list(task_schema()); },
+        "tasks", tasks, [] { return one_or_list(tasks::task_schema()); },
         "What to ask the model; see `kvbench tasks`.");
     top_.require();
     add_part(
@@ -157,10 +157,10 @@ class Declarations {
   }
 
   void declare_prompts(Config& config) {
-    top_.add("protocol", config.protocols, protocol_names(), "What is compressed.");
+    top_.add("protocol", config.protocols, text::protocol_names(), "What is compressed.");
     top_.add("max_context_length", config.max_context_length, at_least(1),
              "The most tokens of a context, framing included. It may pass the model's limit.");
-    top_.add("truncation", config.truncation, truncation_names(),
+    top_.add("truncation", config.truncation, text::truncation_names(),
              "What happens to a longer context; by default the task decides.");
     top_.add("chat_template", config.chat_template,
              "Whether prompts are framed as a chat; by default the task decides.");
@@ -184,10 +184,10 @@ class Declarations {
   Params top_;
 };
 
-std::vector<ConfiguredTask> read_tasks(const Json& tasks, const fs::path& folder) {
+std::vector<tasks::ConfiguredTask> read_tasks(const Json& tasks, const fs::path& folder) {
   const Json list = tasks.is_array() ? tasks : Json::array({tasks});
   if (list.empty()) throw InputError("tasks must hold at least one task");
-  std::vector<ConfiguredTask> configured;
+  std::vector<tasks::ConfiguredTask> configured;
   for (const Json& task : list) {
     try {
       configured.emplace_back(task, folder);
@@ -213,7 +213,7 @@ std::string locate_model(const std::string& name, const fs::path& folder) {
 Json with_inputs_found(Json document, const fs::path& folder) {
   if (!document.contains("output") || !document["output"].is_string()) return document;
   const fs::path output = document["output"].get<std::string>();
-  change_input_paths(document, [&](const std::string& path) {
+  results::change_input_paths(document, [&](const std::string& path) {
     std::error_code absent;
     if (fs::exists(resolve_path(folder, path), absent)) return path;
     const fs::path stored = fs::weakly_canonical(resolve_path(output, path).parent_path(), absent) /
@@ -225,8 +225,8 @@ Json with_inputs_found(Json document, const fs::path& folder) {
 
 // No key of a task is also one of the config.
 void refuse_task_keys(const Json& document, const std::string& file) {
-  for (const TaskType& type : task_types()) {
-    const std::unique_ptr<Task> task = type.make();
+  for (const tasks::TaskType& type : tasks::task_types()) {
+    const std::unique_ptr<tasks::Task> task = type.make();
     Params params;
     task->declare(params);
     for (const Params::Entry& entry : params.entries()) {
@@ -240,7 +240,7 @@ void refuse_task_keys(const Json& document, const std::string& file) {
 void check_values(const Config& config) {
   if (config.protocols.empty()) throw InputError("protocol must hold at least one protocol");
   if (config.output.empty()) throw InputError("output must not be empty");
-  const Sampling& sampling = config.sampling;
+  const engine::Sampling& sampling = config.sampling;
   if (sampling.top_p == 0) throw InputError("sampling: top_p must be above 0");
   if (sampling.temperature == 0 &&
       (config.repeats > 1 || sampling.top_p < 1 || sampling.top_k > 0)) {
@@ -254,7 +254,7 @@ Choices dtype_names() { return {"auto", "float32", "bfloat16"}; }
 
 Choices gpu_kernel_names() { return {"auto", "aten", "own"}; }
 
-EngineOptions Config::engine_options() const {
+engine::EngineOptions Config::engine_options() const {
   return {.share = share,
           .prefill_chunk = prefill_chunk,
           .memory_limit = memory_limit,
@@ -288,7 +288,7 @@ Config parse_config(const Json& written, const fs::path& file) {
 
 void resolve_machine(Config& config) {
   try {
-    config.machine = resolve_options(config.machine);
+    config.machine = model::resolve_options(config.machine);
   } catch (const InputError& error) {
     throw InputError("{}: {}", config.file, error.what());
   }
@@ -308,4 +308,4 @@ Json config_schema() {
   return schema;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

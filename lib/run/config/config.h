@@ -14,32 +14,32 @@
 #include "run/config/cells.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 // A study, as docs/config.md describes it.
 struct Config {
   std::string file;  // for messages
-  ModelSource model;
-  std::vector<ConfiguredTask> tasks;
+  model::ModelSource model;
+  std::vector<tasks::ConfiguredTask> tasks;
   std::vector<PressChoice> presses;
   Budgets budgets;
   std::vector<StudyCell> cells;  // the presses crossed with their budgets
   std::vector<std::string> protocols{"question_hidden"};
   std::string output;
   int64_t seed = 42;
-  ModelOptions machine;
+  model::ModelOptions machine;
   std::optional<int64_t> max_context_length;
   std::optional<std::string> truncation;
   std::optional<bool> chat_template;
   bool thinking = false;
-  Sampling sampling;
+  engine::Sampling sampling;
   int64_t repeats = 1;
   std::vector<std::string> diagnostics;
   bool share = true;
-  int64_t prefill_chunk = EngineOptions{}.prefill_chunk;
-  int64_t memory_limit = EngineOptions{}.memory_limit;
+  int64_t prefill_chunk = engine::EngineOptions{}.prefill_chunk;
+  int64_t memory_limit = engine::EngineOptions{}.memory_limit;
 
-  [[nodiscard]] EngineOptions engine_options() const;
+  [[nodiscard]] engine::EngineOptions engine_options() const;
 };
 
 // Checks all that needs no model. Relative paths start at the folder of `file`, and every
@@ -59,4 +59,4 @@ Choices dtype_names();
 Choices gpu_kernel_names();
 constexpr Range kThreadRange = between(0, 1024);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -12,7 +12,7 @@
 #include "base/suggest.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,4 +129,4 @@ Config load_config(const fs::path& name, const std::vector<std::string>& setting
   return parse_config(document, file);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

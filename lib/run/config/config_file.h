@@ -8,7 +8,7 @@
 #include "base/json_fwd.h"
 #include "run/config/config.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 // Their file names, in order.
 std::vector<std::string> bundled_configs();
@@ -23,4 +23,4 @@ void apply_setting(std::string_view setting, Json& document);
 // Finds and reads a config, applies the settings in order, and checks it.
 Config load_config(const std::filesystem::path& name, const std::vector<std::string>& settings);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

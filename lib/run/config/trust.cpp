@@ -15,21 +15,22 @@
 #include "results/record/descriptor.h"
 #include "results/record/record.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 namespace fs = std::filesystem;
 
 // The last MiB is all of a script, and of a bundle the directory with each member's checksum.
 fs::path marker_of(const fs::path& file, const std::string& scope) {
-  const Descriptor code(file, O_RDONLY);
+  const results::Descriptor code(file, O_RDONLY);
   const int64_t size = std::min<int64_t>(code.size(), kMiB);
   const std::string end = code.read({.offset = code.size() - size, .size = size});
   return cache_folder() / "trusted" / Hasher().add(scope).add(end).hex();
 }
 
 fs::path script_marker(const fs::path& script, const fs::path& folder) {
-  return marker_of(script, fs::weakly_canonical(fs::absolute(folder / kResultsFile)).string());
+  return marker_of(script,
+                   fs::weakly_canonical(fs::absolute(folder / results::kResultsFile)).string());
 }
 
 fs::path bundle_marker(const fs::path& bundle) { return marker_of(bundle, ""); }
@@ -61,11 +62,11 @@ void remember_code(const Config& config, const fs::path& folder) {
 
 Config read_trusted_config(const fs::path& folder, const std::string& cell,
                            const Approval& approve) {
-  const fs::path file = folder / kResultsFile;
+  const fs::path file = folder / results::kResultsFile;
   const Json results = read_json(file);
   if (!results.contains("config")) throw InputError("{}: there is no config", file.string());
   std::error_code ignored;
-  const ScriptGuard guard([&](const fs::path& script) {
+  const presses::ScriptGuard guard([&](const fs::path& script) {
     if (cell.find('=' + script.filename().string() + '#') == std::string::npos) return false;
     if (!fs::exists(script_marker(script, folder), ignored)) approve(script);
     return true;
@@ -84,4 +85,4 @@ Config read_trusted_config(const fs::path& folder, const std::string& cell,
   return config;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -7,7 +7,7 @@
 
 // Scripts and bundles are code, and a results folder may come from anyone. So a command that reads
 // a config out of one runs only the code that the user has run before, or approves now.
-namespace kvbench {
+namespace kvbench::run {
 
 // Notes in the user's cache that they have run the config's scripts into this folder, and its
 // bundle.
@@ -22,4 +22,4 @@ using Approval = std::function<void(const std::filesystem::path&)>;
 Config read_trusted_config(const std::filesystem::path& folder, const std::string& cell,
                            const Approval& approve);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -6,25 +6,27 @@
 #include "base/json.h"
 #include "run/build_id.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
-std::string part(std::string_view text) { return short_hash(Hasher().add(text)); }
+std::string part(std::string_view text) { return results::short_hash(Hasher().add(text)); }
 
-Description describe(const Plan& plan, const Trial& trial, const TaskTraits& traits) {
-  const Sample& sample = *trial.sample;
+results::Description describe(const Plan& plan, const Trial& trial,
+                              const tasks::TaskTraits& traits) {
+  const tasks::Sample& sample = *trial.sample;
   const Config& config = plan.config();
-  Description description{{"dtype", config.machine.dtype},
-                          {"seed", std::to_string(config.seed)},
-                          {"stop_ids", dump_json(plan.bundle().manifest().stop_ids)},
-                          {"context", hash_value(Hasher().add(trial.context_hash))},
-                          {"question", hash_value(Hasher().add(sample.question))},
-                          {"answer_prefix", hash_value(Hasher().add(sample.answer_prefix))},
-                          {"evidence", hash_value(hash_list(sample.evidence))},
-                          {"answers", hash_value(hash_list(sample.answers))},
-                          {"classes", hash_value(hash_list(sample.classes))},
-                          {"metrics", hash_value(Hasher().add(dump_json(sample.metrics)))},
-                          {"scorer_revision", std::to_string(traits.scorer_revision)}};
+  results::Description description{
+      {"dtype", config.machine.dtype},
+      {"seed", std::to_string(config.seed)},
+      {"stop_ids", dump_json(plan.bundle().manifest().stop_ids)},
+      {"context", results::hash_value(Hasher().add(trial.context_hash))},
+      {"question", results::hash_value(Hasher().add(sample.question))},
+      {"answer_prefix", results::hash_value(Hasher().add(sample.answer_prefix))},
+      {"evidence", results::hash_value(results::hash_list(sample.evidence))},
+      {"answers", results::hash_value(results::hash_list(sample.answers))},
+      {"classes", results::hash_value(results::hash_list(sample.classes))},
+      {"metrics", results::hash_value(Hasher().add(dump_json(sample.metrics)))},
+      {"scorer_revision", std::to_string(traits.scorer_revision)}};
   if (!sample.continuation.empty()) return description;
   description.insert({{"max_new_tokens", std::to_string(sample.max_new_tokens)},
                       {"stop", dump_json(sample.stop)},
@@ -38,20 +40,21 @@ Description describe(const Plan& plan, const Trial& trial, const TaskTraits& tra
 // Its form is that of kvbench 0.1, whose lines have nothing else to be recognised by.
 std::string fingerprint(const Plan& plan, const TrialDigest& trial, const StudyCell& cell) {
   const Config& config = plan.config();
-  const EngineOptions engine = config.engine_options();
+  const engine::EngineOptions engine = config.engine_options();
   return part(plan.bundle().manifest().digest) + part(trial.prompt) +
-         short_hash(
-             Hasher().add(cell.id).add(revision_on(plan.bundle().manifest(), cell.cell.press))) +
-         trial.decoding + trial.scoring + short_hash(Hasher().add(config.seed)) +
+         results::short_hash(Hasher().add(cell.id).add(
+             presses::revision_on(plan.bundle().manifest(), cell.cell.press))) +
+         trial.decoding + trial.scoring + results::short_hash(Hasher().add(config.seed)) +
          part(config.machine.dtype) + (engine.kl ? "K" : "") + (engine.attention_loss ? "L" : "");
 }
 
 }  // namespace
 
 TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& trial) {
-  const Sample& sample = *trial.sample;
-  const Sampling& sampling = plan.config().sampling;
-  const TaskTraits traits = plan.config().tasks[group.task]->subtask_traits(sample.key.subtask);
+  const tasks::Sample& sample = *trial.sample;
+  const engine::Sampling& sampling = plan.config().sampling;
+  const tasks::TaskTraits traits =
+      plan.config().tasks[group.task]->subtask_traits(sample.key.subtask);
   const std::string decoding =
       sample.continuation.empty()
           ? fmt::format("{} {} {} {} {}", sample.max_new_tokens, sample.ignore_eos,
@@ -63,9 +66,11 @@ TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& tria
   return {
       .sample = sample.key,
       .prompt = prompt.hex(),
-      .decoding = short_hash(hash_list(sample.stop).add(decoding).add(protocol_names()[protocol])),
-      .scoring = short_hash(hash_list(sample.answers).add(traits.metric).add(traits.variant)),
-      .description = description_json(describe(plan, trial, traits)),
+      .decoding = results::short_hash(
+          results::hash_list(sample.stop).add(decoding).add(text::protocol_names()[protocol])),
+      .scoring = results::short_hash(
+          results::hash_list(sample.answers).add(traits.metric).add(traits.variant)),
+      .description = results::description_json(describe(plan, trial, traits)),
       .passes_limit = plan.passes_limit(trial),
       .context_tokens = std::ssize(trial.prompt.context),
       .answer_length = trial.answer_length(),
@@ -74,8 +79,8 @@ TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& tria
       .forbids_empty_answer = sample.forbids_empty_answer};
 }
 
-Record planned_line(const Plan& plan, const Group& group, const TrialDigest& trial,
-                    const StudyCell& cell) {
+results::Record planned_line(const Plan& plan, const Group& group, const TrialDigest& trial,
+                             const StudyCell& cell) {
   return {.cell = plan.cell_info(group, trial.sample, cell),
           .fingerprint = fingerprint(plan, trial, cell),
           .description = trial.description,
@@ -85,16 +90,17 @@ Record planned_line(const Plan& plan, const Group& group, const TrialDigest& tri
           .prompt_hash = trial.prompt};
 }
 
-Mismatches changes_since(const Record& stored, const Record& planned, const Description& earlier) {
+results::Mismatches changes_since(const results::Record& stored, const results::Record& planned,
+                                  const results::Description& earlier) {
   if (stored.fingerprint == planned.fingerprint && stored.description == planned.description) {
     return {};
   }
-  if (model_part_of(stored.fingerprint).empty()) {
+  if (results::model_part_of(stored.fingerprint).empty()) {
     return {{.key = "fingerprint", .name = "the form of the fingerprint"}};
   }
-  Description description = description_of(stored);
+  results::Description description = results::description_of(stored);
   description.insert(earlier.begin(), earlier.end());
-  return mismatches(description, description_of(planned));
+  return results::mismatches(description, results::description_of(planned));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

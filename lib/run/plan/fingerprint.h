@@ -9,11 +9,11 @@
 // Describes the lines that a plan asks for. A line stores a fingerprint, which is seven hashes and
 // a letter for each diagnostic, and a description, which names the parts behind them and adds
 // others.
-namespace kvbench {
+namespace kvbench::run {
 
 // What is remembered of a trial, in place of its text.
 struct TrialDigest {
-  SampleKey sample;
+  tasks::SampleKey sample;
   std::string prompt;
   std::string decoding;
   std::string scoring;
@@ -30,11 +30,11 @@ struct TrialDigest {
 TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& trial);
 
 // The line of that cell and sample, with all that is known before it is answered.
-Record planned_line(const Plan& plan, const Group& group, const TrialDigest& trial,
-                    const StudyCell& cell);
+results::Record planned_line(const Plan& plan, const Group& group, const TrialDigest& trial,
+                             const StudyCell& cell);
 
 // What has changed since a line was stored. `earlier` fills in what the line does not say.
-Mismatches changes_since(const Record& stored, const Record& planned,
-                         const Description& earlier = {});
+results::Mismatches changes_since(const results::Record& stored, const results::Record& planned,
+                                  const results::Description& earlier = {});
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -7,7 +7,7 @@
 #include "base/trace.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // Such as [INST] or <|im_end|>. What follows it differs between copies of one template, which may
@@ -29,7 +29,7 @@ bool starts_like_template(std::string_view context) {
 
 }  // namespace
 
-bool holds_turn_of(const Sample& sample, const Framing& chat, std::string_view bos) {
+bool holds_turn_of(const tasks::Sample& sample, const text::Framing& chat, std::string_view bos) {
   std::string_view head = chat.head;
   std::string_view context = sample.context;
   skip(head, bos);
@@ -40,7 +40,7 @@ bool holds_turn_of(const Sample& sample, const Framing& chat, std::string_view b
          contains(sample.question + sample.answer_prefix, ending);
 }
 
-std::vector<std::string> framing_warnings(const Sample& sample, const Framing& framing,
+std::vector<std::string> framing_warnings(const tasks::Sample& sample, const text::Framing& framing,
                                           std::string_view bos, bool thinking) {
   std::vector<std::string> warnings;
   const bool is_chat = !framing.head.empty() && framing.head != bos;
@@ -60,4 +60,4 @@ std::vector<std::string> framing_warnings(const Sample& sample, const Framing& f
   return warnings;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

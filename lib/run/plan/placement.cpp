@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 struct RankVariables {
@@ -43,34 +43,36 @@ std::optional<int64_t> variable(const char* name) {
   throw InputError("--shard auto: {} is \"{}\", which is no number", name, text);
 }
 
-std::optional<Shard> place_in_array() {
+std::optional<results::Shard> place_in_array() {
   const std::optional<int64_t> id = variable("SLURM_ARRAY_TASK_ID");
   const std::optional<int64_t> count = variable("SLURM_ARRAY_TASK_COUNT");
   if (!id || !count) return std::nullopt;
   const int64_t first = variable("SLURM_ARRAY_TASK_MIN").value_or(0);
   const int64_t step = std::max<int64_t>(1, variable("SLURM_ARRAY_TASK_STEP").value_or(1));
-  const int64_t last = first + (std::min(*count, Shard::kMostShards) - 1) * step;
-  if (*count <= Shard::kMostShards && variable("SLURM_ARRAY_TASK_MAX").value_or(last) != last) {
+  const int64_t last = first + (std::min(*count, results::Shard::kMostShards) - 1) * step;
+  if (*count <= results::Shard::kMostShards &&
+      variable("SLURM_ARRAY_TASK_MAX").value_or(last) != last) {
     throw InputError(
         "--shard auto: the array's indices are not evenly spaced, so a job cannot know its place; "
         "submit a range, in which finished shards end at once, or pass --shard I/N");
   }
-  return Shard{(*id - first) / step, *count};
+  return results::Shard{(*id - first) / step, *count};
 }
 
-Shard take_from_launcher(Config& config) {
-  std::optional<Shard> shard = place_in_array();
+results::Shard take_from_launcher(Config& config) {
+  std::optional<results::Shard> shard = place_in_array();
   // Some clusters set RANK and WORLD_SIZE for a whole node. Only torchrun adds LOCAL_RANK.
   for (const RankVariables& names : std::span(kLaunchers).subspan(variable("LOCAL_RANK") ? 0 : 1)) {
     const std::optional<int64_t> rank = variable(names.rank);
     const std::optional<int64_t> size = variable(names.size);
     if (!rank || !size) continue;
-    const Shard job = shard.value_or(Shard{});
-    const Shard task{*rank, *size};
+    const results::Shard job = shard.value_or(results::Shard{});
+    const results::Shard task{*rank, *size};
     if (!job.is_valid() || !task.is_valid()) return job.is_valid() ? task : job;
     shard = {job.index * task.count + task.index, job.count * task.count};
     std::string& device = config.machine.device;
-    if (const int64_t gpus = gpu_count(); gpus > 0 && (device == "auto" || device == "cuda")) {
+    if (const int64_t gpus = model::gpu_count();
+        gpus > 0 && (device == "auto" || device == "cuda")) {
       // Under Slurm's PMI-2 the rank is PMI's, but the local rank is Slurm's.
       std::optional<int64_t> local_rank = variable(names.local_rank);
       if (!local_rank) local_rank = variable("SLURM_LOCALID");
@@ -84,7 +86,7 @@ Shard take_from_launcher(Config& config) {
       "pass I/N");
 }
 
-Shard parse_shard(std::string_view text) {
+results::Shard parse_shard(std::string_view text) {
   const size_t slash = text.find('/');
   const std::optional<int64_t> index = parse_count(text.substr(0, slash));
   const std::optional<int64_t> count = parse_count(text.substr(slash + 1));
@@ -94,24 +96,25 @@ Shard parse_shard(std::string_view text) {
 
 }  // namespace
 
-Shard take_shard(const std::string& text, Config& config) {
-  const Shard shard = text == "auto" ? take_from_launcher(config) : parse_shard(text);
+results::Shard take_shard(const std::string& text, Config& config) {
+  const results::Shard shard = text == "auto" ? take_from_launcher(config) : parse_shard(text);
   if (shard.is_valid()) return shard;
   throw InputError("--shard: there is no shard {}/{}; they count from 0, and {} is the most",
-                   shard.index, shard.count, Shard::kMostShards);
+                   shard.index, shard.count, results::Shard::kMostShards);
 }
 
 std::vector<std::string> parse_devices(const std::string& text) {
   std::vector<std::string> devices;
   if (text == "all") {
-    for (int64_t gpu = 0; gpu < gpu_count(); ++gpu) devices.push_back(fmt::format("cuda:{}", gpu));
+    for (int64_t gpu = 0; gpu < model::gpu_count(); ++gpu)
+      devices.push_back(fmt::format("cuda:{}", gpu));
     return devices.empty() ? std::vector<std::string>{"cpu"} : devices;
   }
   for (const auto part : std::views::split(text, ',')) {
     std::string name(trim(std::string_view(part.begin(), part.end())));
     if (parse_count(name)) name.insert(0, "cuda:");
     try {
-      devices.push_back(resolve_options({.device = name}).device);
+      devices.push_back(model::resolve_options({.device = name}).device);
     } catch (const InputError& cause) {
       throw InputError("--devices: {}", cause.what());
     }
@@ -120,4 +123,4 @@ std::vector<std::string> parse_devices(const std::string& text) {
   return devices;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -7,13 +7,13 @@
 #include "run/config/config.h"
 
 // Which part of a study a process runs, and on which device.
-namespace kvbench {
+namespace kvbench::run {
 
 // Reads "I/N", or for "auto" the variables of Slurm or MPI. Then a config that leaves the choice of
 // a GPU open gets that of the process's rank on its node. Throws InputError.
-Shard take_shard(const std::string& text, Config& config);
+results::Shard take_shard(const std::string& text, Config& config);
 
 // Reads "all", or devices with commas between them. Throws InputError if one is absent.
 std::vector<std::string> parse_devices(const std::string& text);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -12,52 +12,54 @@
 #include "base/trace.h"
 #include "run/plan/framed_rows.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // Bounds the prompts in memory. A context with more questions is prefilled more than once.
 constexpr int64_t kLargestGroup = 256;
 
-Framing framing_of(const Config& config, const TaskTraits& traits, const Bundle& bundle) {
-  const Framing& chosen =
+text::Framing framing_of(const Config& config, const tasks::TaskTraits& traits,
+                         const model::Bundle& bundle) {
+  const text::Framing& chosen =
       bundle.framing(config.chat_template.value_or(traits.chat_template), config.thinking);
   const bool is_plain = &chosen == &bundle.framing(false, false);
-  return is_plain && !traits.final_newline ? Framing{.head = chosen.head} : chosen;
+  return is_plain && !traits.final_newline ? text::Framing{.head = chosen.head} : chosen;
 }
 
-std::optional<Token> bos_of(const Bundle& bundle) {
+std::optional<Token> bos_of(const model::Bundle& bundle) {
   const Tokens head = bundle.tokenizer().encode(bundle.framing(false, false).head);
   return head.empty() ? std::nullopt : std::optional(head.front());
 }
 
 // The first token of a continuation is predicted during the prefill, out of any press's reach.
-Trial continuation_trial(Sample sample) {
-  Prompt prompt;
+Trial continuation_trial(tasks::Sample sample) {
+  text::Prompt prompt;
   prompt.context = std::exchange(sample.context_tokens, {});
   prompt.question = {sample.continuation.front()};
-  return {std::make_shared<const Sample>(std::move(sample)), std::move(prompt)};
+  return {std::make_shared<const tasks::Sample>(std::move(sample)), std::move(prompt)};
 }
 
 // Only an explicit max_context_length can ask for more than the model was made for.
-bool lifts_limit(const Config& config, const Bundle& bundle) {
+bool lifts_limit(const Config& config, const model::Bundle& bundle) {
   return config.max_context_length.value_or(0) > bundle.manifest().context_limit;
 }
 
 // The question and the answer follow a context of max_context_length, so that bounds no sequence.
-int64_t position_limit(const Config& config, const Bundle& bundle) {
+int64_t position_limit(const Config& config, const model::Bundle& bundle) {
   return lifts_limit(config, bundle) ? std::numeric_limits<int64_t>::max()
                                      : bundle.manifest().context_limit;
 }
 
 }  // namespace
 
-std::unique_ptr<Samples> make_samples(const Config& config, size_t task, const Bundle& bundle) {
-  const Tokenizer& tokenizer = bundle.tokenizer();
-  const Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
+std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
+                                             const model::Bundle& bundle) {
+  const text::Tokenizer& tokenizer = bundle.tokenizer();
+  const text::Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
   try {
     return config.tasks[task]->samples(
         {.tokenizer = &tokenizer,
-         .framing_tokens = framing_overhead(tokenizer, framing),
+         .framing_tokens = text::framing_overhead(tokenizer, framing),
          .prefix_tokens = std::ssize(tokenizer.encode(trace_end_before(framing.tail, "any"))),
          .context_limit =
              std::max(bundle.manifest().context_limit, config.max_context_length.value_or(0)),
@@ -68,7 +70,7 @@ std::unique_ptr<Samples> make_samples(const Config& config, size_t task, const B
   }
 }
 
-Plan::Plan(const Config& config, const Bundle& bundle) : config_(&config), bundle_(&bundle) {
+Plan::Plan(const Config& config, const model::Bundle& bundle) : config_(&config), bundle_(&bundle) {
   check_presses();
   for (size_t task = 0; task < config.tasks.size(); ++task) {
     samples_.push_back(make_samples(config, task, bundle));
@@ -78,15 +80,15 @@ Plan::Plan(const Config& config, const Bundle& bundle) : config_(&config), bundl
   check_tasks_differ();
 }
 
-Framing Plan::framing(const Group& group, const SampleKey& sample) const {
+text::Framing Plan::framing(const Group& group, const tasks::SampleKey& sample) const {
   return framing_of(*config_, config_->tasks[group.task]->subtask_traits(sample.subtask), *bundle_);
 }
 
 void Plan::check_presses() const {
   for (const StudyCell& cell : config_->cells) {
     try {
-      const ConfiguredPress& press = cell.cell.press;
-      check_press(press, bundle_->manifest(), cell.cell.budget);
+      const presses::ConfiguredPress& press = cell.cell.press;
+      presses::check_press(press, bundle_->manifest(), cell.cell.budget);
       if (press.reads_question && std::ranges::count(config_->protocols, "question_hidden") > 0) {
         throw InputError(
             "{} reads the question, which the protocol question_hidden keeps from it; set protocol "
@@ -104,7 +106,7 @@ void Plan::check_tasks_differ() const {
   for (size_t task = 0; task < samples_.size(); ++task) {
     const std::string& name = config_->tasks[task].name();
     for (int64_t index = 0; index < samples_[task]->size(); ++index) {
-      const SampleKey key = samples_[task]->key(index);
+      const tasks::SampleKey key = samples_[task]->key(index);
       const size_t owner =
           owners.try_emplace({name, key.subtask, key.context_length}, task).first->second;
       if (owner == task) continue;
@@ -116,10 +118,10 @@ void Plan::check_tasks_differ() const {
 }
 
 void Plan::add_groups(size_t task) {
-  const Samples& samples = *samples_[task];
+  const tasks::Samples& samples = *samples_[task];
   // A continuation has no question, so protocols do not differ on it.
-  const std::vector<std::string> protocols = traits_[task].metric == kPerplexityMetric
-                                                 ? std::vector{protocol_names().front()}
+  const std::vector<std::string> protocols = traits_[task].metric == results::kPerplexityMetric
+                                                 ? std::vector{text::protocol_names().front()}
                                                  : config_->protocols;
   for (int64_t first = 0, count = 0; first < samples.size(); first += count) {
     const std::string context = samples.key(first).context_id;
@@ -127,26 +129,27 @@ void Plan::add_groups(size_t task) {
     count = 1;
     while (count < most && samples.key(first + count).context_id == context) ++count;
     for (const std::string& protocol : protocols) {
-      groups_.push_back({task, first, count, parse_protocol(protocol)});
+      groups_.push_back({task, first, count, text::parse_protocol(protocol)});
     }
   }
 }
 
-SampleKey Plan::key(const Group& group, int64_t member) const {
+tasks::SampleKey Plan::key(const Group& group, int64_t member) const {
   return samples_[group.task]->key(group.first + member);
 }
 
 std::vector<Trial> Plan::trials(const Group& group) const {
-  const PromptOptions options{
+  const text::PromptOptions options{
       .protocol = group.protocol,
       .max_context_tokens = config_->max_context_length.value_or(0),
-      .truncation = parse_truncation(config_->truncation.value_or(traits_[group.task].truncation))};
-  std::optional<FramedContext> context;
+      .truncation =
+          text::parse_truncation(config_->truncation.value_or(traits_[group.task].truncation))};
+  std::optional<text::FramedContext> context;
   bool was_framed = false;
   uint64_t context_hash = 0;
-  const auto make_trial = [&](Sample sample) {
+  const auto make_trial = [&](tasks::Sample sample) {
     if (!sample.continuation.empty()) return continuation_trial(std::move(sample));
-    Framing frame = framing(group, sample.key);
+    text::Framing frame = framing(group, sample.key);
     const std::string& bos = bundle_->framing(false, false).head;
     const bool is_framed = holds_turn_of(sample, frame, bos);
     if (is_framed) frame = {.head = sample.context.starts_with(bos) ? "" : bos};
@@ -156,8 +159,9 @@ std::vector<Trial> Plan::trials(const Group& group) const {
       context.emplace(bundle_->tokenizer(), frame, text);
       context_hash = Hasher().add(text).value();
     }
-    Trial trial = ask_within_limit(*context, std::make_shared<const Sample>(std::move(sample)),
-                                   options, position_limit(*config_, *bundle_));
+    Trial trial =
+        ask_within_limit(*context, std::make_shared<const tasks::Sample>(std::move(sample)),
+                         options, position_limit(*config_, *bundle_));
     trial.is_framed = is_framed;
     trial.warnings = std::move(warnings);
     trial.context_hash = context_hash;
@@ -214,28 +218,29 @@ void Plan::check_length(const Group& group, const Trial& trial) const {
 }
 
 Trial Plan::without_context(const Group& group, const Trial& trial) const {
-  const Sample& sample = *trial.sample;
+  const tasks::Sample& sample = *trial.sample;
   // Where the framing has no head, the question is all that there is to prefill.
   if (!sample.continuation.empty()) {
-    Prompt prompt;
+    text::Prompt prompt;
     prompt.question = trial.prompt.question;
     if (const std::optional<Token> bos = bos_of(*bundle_)) prompt.context = {*bos};
     if (prompt.context.empty()) std::swap(prompt.context, prompt.question);
     return {trial.sample, std::move(prompt)};
   }
-  Framing frame = framing(group, sample.key);
+  text::Framing frame = framing(group, sample.key);
   if (trial.is_framed) frame.tail.clear();
-  const FramedContext empty(bundle_->tokenizer(), frame, "");
-  const Protocol protocol = empty.tokens().empty() ? Protocol::kWholePrompt : group.protocol;
+  const text::FramedContext empty(bundle_->tokenizer(), frame, "");
+  const text::Protocol protocol =
+      empty.tokens().empty() ? text::Protocol::kWholePrompt : group.protocol;
   return {trial.sample, empty.ask({sample.question, sample.answer_prefix}, {.protocol = protocol})};
 }
 
 int64_t Plan::repeats(const Group& group) const {
-  return traits_[group.task].metric == kPerplexityMetric ? 1 : config_->repeats;
+  return traits_[group.task].metric == results::kPerplexityMetric ? 1 : config_->repeats;
 }
 
-Query Plan::query(const Group& group, const Trial& trial, int64_t repeat) const {
-  Query query = make_query(trial, bundle_->tokenizer());
+engine::Request Plan::query(const Group& group, const Trial& trial, int64_t repeat) const {
+  engine::Request query = make_query(trial, bundle_->tokenizer());
   if (trial.sample->forbids_empty_answer) {
     query.barred_first = bundle_->manifest().stop_ids;
     query.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
@@ -249,15 +254,16 @@ Query Plan::query(const Group& group, const Trial& trial, int64_t repeat) const 
   return query;
 }
 
-CellInfo Plan::cell_info(const Group& group, const SampleKey& sample, const StudyCell& cell) const {
-  const TaskTraits traits = config_->tasks[group.task]->subtask_traits(sample.subtask);
+results::CellInfo Plan::cell_info(const Group& group, const tasks::SampleKey& sample,
+                                  const StudyCell& cell) const {
+  const tasks::TaskTraits traits = config_->tasks[group.task]->subtask_traits(sample.subtask);
   return {.model = bundle_->manifest().source,
           .task = config_->tasks[group.task].name(),
           .subtask = sample.subtask,
           .variant = traits.variant,
           .context_length =
               sample.context_length > 0 ? std::optional(sample.context_length) : std::nullopt,
-          .protocol = protocol_names()[static_cast<size_t>(group.protocol)],
+          .protocol = text::protocol_names()[static_cast<size_t>(group.protocol)],
           .cell_id = cell.id,
           .press = cell.spec,
           .label = cell.label,
@@ -267,4 +273,4 @@ CellInfo Plan::cell_info(const Group& group, const SampleKey& sample, const Stud
           .higher_is_better = traits.higher_is_better};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -10,32 +10,33 @@
 #include "run/plan/trial.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 // Samples of one task that share a context, under one protocol.
 struct Group {
   size_t task = 0;
   int64_t first = 0;  // an index into the task's samples
   int64_t count = 0;
-  Protocol protocol = Protocol::kQuestionHidden;
+  text::Protocol protocol = text::Protocol::kQuestionHidden;
 };
 
 // The samples of one of the config's tasks. Throws InputError, naming the place.
-std::unique_ptr<Samples> make_samples(const Config& config, size_t task, const Bundle& bundle);
+std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
+                                             const model::Bundle& bundle);
 
 // A config applied to a model, short of its weights. Samples are made when they are asked for.
 class Plan {
  public:
   // Both must outlive the plan. Throws InputError if a press or a task cannot run on this model.
-  Plan(const Config& config, const Bundle& bundle);
+  Plan(const Config& config, const model::Bundle& bundle);
 
   [[nodiscard]] const Config& config() const { return *config_; }
-  [[nodiscard]] const Bundle& bundle() const { return *bundle_; }
+  [[nodiscard]] const model::Bundle& bundle() const { return *bundle_; }
   // In the order in which they run.
   [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
 
-  [[nodiscard]] const Samples& samples(size_t task) const { return *samples_[task]; }
-  [[nodiscard]] SampleKey key(const Group& group, int64_t member) const;
+  [[nodiscard]] const tasks::Samples& samples(size_t task) const { return *samples_[task]; }
+  [[nodiscard]] tasks::SampleKey key(const Group& group, int64_t member) const;
   // Throws InputError if one is too long for a cell other than the uncompressed one.
   [[nodiscard]] std::vector<Trial> trials(const Group& group) const;
   // The trial with only the framing for a context, which the cell no_context answers.
@@ -46,22 +47,22 @@ class Plan {
   [[nodiscard]] std::string limit_warning() const;
 
   [[nodiscard]] int64_t repeats(const Group& group) const;
-  [[nodiscard]] Query query(const Group& group, const Trial& trial, int64_t repeat) const;
-  [[nodiscard]] CellInfo cell_info(const Group& group, const SampleKey& sample,
-                                   const StudyCell& cell) const;
+  [[nodiscard]] engine::Request query(const Group& group, const Trial& trial, int64_t repeat) const;
+  [[nodiscard]] results::CellInfo cell_info(const Group& group, const tasks::SampleKey& sample,
+                                            const StudyCell& cell) const;
 
  private:
-  [[nodiscard]] Framing framing(const Group& group, const SampleKey& sample) const;
+  [[nodiscard]] text::Framing framing(const Group& group, const tasks::SampleKey& sample) const;
   void check_presses() const;
   void check_tasks_differ() const;
   void add_groups(size_t task);
   void check_length(const Group& group, const Trial& trial) const;
 
   const Config* config_;
-  const Bundle* bundle_;
-  std::vector<std::unique_ptr<Samples>> samples_;  // by task
-  std::vector<TaskTraits> traits_;
+  const model::Bundle* bundle_;
+  std::vector<std::unique_ptr<tasks::Samples>> samples_;  // by task
+  std::vector<tasks::TaskTraits> traits_;
   std::vector<Group> groups_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -11,11 +11,11 @@
 
 #include "base/interrupt.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // A context's groups, one for each protocol, stay together.
-std::vector<size_t> groups_of(const Plan& plan, Shard shard) {
+std::vector<size_t> groups_of(const Plan& plan, results::Shard shard) {
   std::vector<size_t> taken;
   const std::vector<Group>& groups = plan.groups();
   for (size_t index = 0, context = 0; index < groups.size(); ++index) {
@@ -28,19 +28,20 @@ std::vector<size_t> groups_of(const Plan& plan, Shard shard) {
   return taken;
 }
 
-std::vector<PlannedCell> count_lines(const Plan& plan, const Survey& survey,
-                                     const std::vector<size_t>& groups) {
-  std::vector<PlannedCell> cells;
+std::vector<results::PlannedCell> count_lines(const Plan& plan, const Survey& survey,
+                                              const std::vector<size_t>& groups) {
+  std::vector<results::PlannedCell> cells;
   std::map<std::string, size_t> by_key;
   for (const size_t index : groups) {
     const Group& group = plan.groups()[index];
     for (const TrialDigest& trial : survey.trials[index]) {
       for (const StudyCell& cell : plan.config().cells) {
         if (!is_planned(cell, trial)) continue;
-        CellInfo info = plan.cell_info(group, trial.sample, cell);
-        const auto [known, is_new] = by_key.emplace(cell_key(info), cells.size());
+        results::CellInfo info = plan.cell_info(group, trial.sample, cell);
+        const auto [known, is_new] = by_key.emplace(results::cell_key(info), cells.size());
         if (is_new) {
-          const TaskTraits traits = plan.config().tasks[group.task]->subtask_traits(info.subtask);
+          const tasks::TaskTraits traits =
+              plan.config().tasks[group.task]->subtask_traits(info.subtask);
           cells.push_back({.info = std::move(info), .scorer_revision = traits.scorer_revision});
         }
         cells[known->second].lines += plan.repeats(group);
@@ -82,9 +83,9 @@ std::vector<std::string> plan_warnings(const Plan& plan, const Survey& survey) {
 }
 
 // Every task of the study has a list, also if these groups hold none of its samples.
-std::vector<SampleList> list_samples(const Plan& plan, const Survey& survey,
-                                     const std::vector<size_t>& groups) {
-  std::vector<SampleList> lists;
+std::vector<results::SampleList> list_samples(const Plan& plan, const Survey& survey,
+                                              const std::vector<size_t>& groups) {
+  std::vector<results::SampleList> lists;
   std::map<std::tuple<size_t, std::string, int64_t>, size_t> places;
   for (size_t index = 0; index < plan.groups().size(); ++index) {
     const Group& group = plan.groups()[index];
@@ -92,11 +93,11 @@ std::vector<SampleList> list_samples(const Plan& plan, const Survey& survey,
                                    plan.groups()[index - 1].first == group.first;
     if (is_other_protocol) continue;
     for (const TrialDigest& trial : survey.trials[index]) {
-      const SampleKey& key = trial.sample;
+      const tasks::SampleKey& key = trial.sample;
       const auto [place, is_new] =
           places.try_emplace({group.task, key.subtask, key.context_length}, lists.size());
       if (is_new) {
-        const CellInfo cell = plan.cell_info(group, key, plan.config().cells.front());
+        const results::CellInfo cell = plan.cell_info(group, key, plan.config().cells.front());
         lists.push_back({cell.task, cell.subtask, cell.context_length, plan.repeats(group)});
       }
       if (std::ranges::binary_search(groups, index)) lists[place->second].ids.push_back(key.id);
@@ -106,8 +107,8 @@ std::vector<SampleList> list_samples(const Plan& plan, const Survey& survey,
 }
 
 // The hashes do not depend on the order of the protocols or the presses.
-Description describe_study(const Plan& plan, const Survey& survey) {
-  Description description;
+results::Description describe_study(const Plan& plan, const Survey& survey) {
+  results::Description description;
   std::map<std::string, uint64_t> sums;
   std::set<std::string> varying;
   const auto add = [&](const std::string& key, const std::string& value, const std::string& owner) {
@@ -116,10 +117,10 @@ Description describe_study(const Plan& plan, const Survey& survey) {
   };
   for (size_t index = 0; index < plan.groups().size(); ++index) {
     for (const TrialDigest& trial : survey.trials[index]) {
-      const Record line =
+      const results::Record line =
           planned_line(plan, plan.groups()[index], trial, plan.config().cells.front());
-      Description parts = description_of(line);
-      parts["sample_id"] = hash_value(Hasher().add(line.sample_id));
+      results::Description parts = results::description_of(line);
+      parts["sample_id"] = results::hash_value(Hasher().add(line.sample_id));
       parts["task"] = line.cell.subtask;
       parts["context_length"] = std::to_string(trial.sample.context_length);
       parts.erase("press");
@@ -127,16 +128,19 @@ Description describe_study(const Plan& plan, const Survey& survey) {
     }
   }
   for (const StudyCell& cell : plan.config().cells) {
-    add("press", hash_value(Hasher().add(revision_on(plan.bundle().manifest(), cell.cell.press))),
+    add("press",
+        results::hash_value(
+            Hasher().add(presses::revision_on(plan.bundle().manifest(), cell.cell.press))),
         cell.id);
   }
-  for (const std::string& key : varying) description[key] = hash_value(Hasher().add(sums[key]));
+  for (const std::string& key : varying)
+    description[key] = results::hash_value(Hasher().add(sums[key]));
   return description;
 }
 
 }  // namespace
 
-Survey survey_plan(const Plan& plan, Shard shard) {
+Survey survey_plan(const Plan& plan, results::Shard shard) {
   Survey survey;
   int64_t longest = 0;
   for (const Group& group : plan.groups()) {
@@ -165,4 +169,4 @@ bool is_planned(const StudyCell& cell, const TrialDigest& trial) {
   return !(cell.is_baseline() && trial.passes_limit);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -9,11 +9,11 @@
 #include "base/scan.h"
 #include "base/trace.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // The tags of a thinking trace stay, even where they are special tokens.
-std::string decode_with_trace(const Tokenizer& tokenizer, std::span<const Token> tokens) {
+std::string decode_with_trace(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
   std::string text;
   size_t start = 0;
   for (size_t at = 0; at < tokens.size(); ++at) {
@@ -27,7 +27,7 @@ std::string decode_with_trace(const Tokenizer& tokenizer, std::span<const Token>
 }
 
 // Where a stop text ends the output, or npos.
-size_t end_of_answer(std::string_view output, const Sample& sample, bool starts_in_trace) {
+size_t end_of_answer(std::string_view output, const tasks::Sample& sample, bool starts_in_trace) {
   // LongBench stops at the newline's own token, so a first token of several newlines goes on.
   const size_t start = sample.forbids_empty_answer ? output.find_first_not_of('\n') : 0;
   if (start == std::string::npos) return start;
@@ -36,14 +36,14 @@ size_t end_of_answer(std::string_view output, const Sample& sample, bool starts_
 }
 
 // A ratio is taken of the context alone, but a decode-time press holds the answer to it too.
-bool answer_outgrows_budget(const Trial& trial, const Cell& cell) {
+bool answer_outgrows_budget(const Trial& trial, const engine::Cell& cell) {
   if (!cell.press.evicts_while_decoding || !cell.budget.ratio) return false;
   if (!trial.sample->continuation.empty()) return false;
   return trial.answer_length() > 2 * cell.budget.capacity(std::ssize(trial.prompt.context));
 }
 
 // A press may also shrink what it keeps, or evict only while decoding.
-bool evicted_nothing(const Outcome& outcome) {
+bool evicted_nothing(const engine::Outcome& outcome) {
   return outcome.measured_ratio <= 0 && !outcome.evicted_while_decoding &&
          outcome.bytes.compressed >= outcome.bytes.full;
 }
@@ -59,22 +59,23 @@ int64_t Trial::positions() const {
   return std::ssize(prompt.context) + std::ssize(prompt.question) + answer_length() - 1;
 }
 
-Trial ask_within_limit(const FramedContext& context, std::shared_ptr<const Sample> sample,
-                       PromptOptions options, int64_t context_limit) {
-  const Question question{sample->question, sample->answer_prefix, sample->evidence};
+Trial ask_within_limit(const text::FramedContext& context,
+                       std::shared_ptr<const tasks::Sample> sample, text::PromptOptions options,
+                       int64_t context_limit) {
+  const text::Question question{sample->question, sample->answer_prefix, sample->evidence};
   // With neither a context nor a start token, the question is all that there is to prefill.
-  if (context.tokens().empty()) options.protocol = Protocol::kWholePrompt;
+  if (context.tokens().empty()) options.protocol = text::Protocol::kWholePrompt;
   Trial trial{std::move(sample), context.ask(question, options)};
   const int64_t excess = trial.positions() - context_limit;
   const int64_t room = std::ssize(trial.prompt.context) - excess;
-  if (excess > 0 && room > 0 && options.truncation != Truncation::kError) {
+  if (excess > 0 && room > 0 && options.truncation != text::Truncation::kError) {
     options.max_context_tokens = room;
     trial.prompt = context.ask(question, options);
   }
   return trial;
 }
 
-bool can_pass_limit(const Cell& cell, const Trial& trial, int64_t context_limit) {
+bool can_pass_limit(const engine::Cell& cell, const Trial& trial, int64_t context_limit) {
   const int64_t context_tokens = std::ssize(trial.prompt.context);
   const int64_t held = std::max(context_tokens, cell.budget.capacity(context_tokens));
   return cell.press.renumbers_positions &&
@@ -89,14 +90,14 @@ std::string describe_overflow(const Trial& trial, int64_t context_limit) {
       trial.positions(), context_limit);
 }
 
-Query make_query(const Trial& trial, const Tokenizer& tokenizer) {
-  const Sample& sample = *trial.sample;
-  Query query{.question = trial.prompt.question,
-              .cells = {},
-              .max_new_tokens = trial.answer_length(),
-              .ignore_eos = sample.ignore_eos,
-              .evidence = trial.prompt.evidence,
-              .visible_question = trial.prompt.visible_question};
+engine::Request make_query(const Trial& trial, const text::Tokenizer& tokenizer) {
+  const tasks::Sample& sample = *trial.sample;
+  engine::Request query{.question = trial.prompt.question,
+                        .cells = {},
+                        .max_new_tokens = trial.answer_length(),
+                        .ignore_eos = sample.ignore_eos,
+                        .evidence = trial.prompt.evidence,
+                        .visible_question = trial.prompt.visible_question};
   if (!sample.continuation.empty()) {
     query.continuation.assign(sample.continuation.begin() + 1, sample.continuation.end());
   }
@@ -116,15 +117,16 @@ Query make_query(const Trial& trial, const Tokenizer& tokenizer) {
   return query;
 }
 
-std::string answer_text(const Tokens& tokens, const Trial& trial, const Tokenizer& tokenizer) {
+std::string answer_text(const Tokens& tokens, const Trial& trial,
+                        const text::Tokenizer& tokenizer) {
   const bool in_trace = trial.prompt.in_trace;
   std::string text = decode_with_trace(tokenizer, tokens);
   text.resize(std::min(text.size(), end_of_answer(text, *trial.sample, in_trace)));
   return in_trace ? with_open_trace_marked(std::move(text)) : text;
 }
 
-std::vector<std::string> answer_warnings(const Trial& trial, const Cell& cell,
-                                         const Outcome& outcome) {
+std::vector<std::string> answer_warnings(const Trial& trial, const engine::Cell& cell,
+                                         const engine::Outcome& outcome) {
   std::vector<std::string> warnings = outcome.warnings;
   warnings.insert(warnings.end(), trial.warnings.begin(), trial.warnings.end());
   if (trial.prompt.has_special_text && !trial.is_framed) {
@@ -141,4 +143,4 @@ std::vector<std::string> answer_warnings(const Trial& trial, const Cell& cell,
   return warnings;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -18,20 +18,20 @@
 #include "results/folder/results_file.h"
 #include "run/sweep/rescore.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
-bool is_from_first_release(const Record& line) {
+bool is_from_first_release(const results::Record& line) {
   return !contains(line.description, R"("stop_ids")");
 }
 
 // kvbench 0.1 let a stop text end a thinking trace, dropped the trace's tags where they are special
 // tokens, and let LongBench's summaries end before they began.
-bool was_made_wrongly(const Plan& plan, const TrialDigest& trial, const Record& line) {
-  if (!is_from_first_release(line) || line.cell.metric == kPerplexityMetric) return false;
+bool was_made_wrongly(const Plan& plan, const TrialDigest& trial, const results::Record& line) {
+  if (!is_from_first_release(line) || line.cell.metric == results::kPerplexityMetric) return false;
   const std::string& text = line.prediction;
   if (trial.forbids_empty_answer && text.empty()) return true;
-  const Tokenizer& tokenizer = plan.bundle().tokenizer();
+  const text::Tokenizer& tokenizer = plan.bundle().tokenizer();
   if ((trial.starts_in_trace || plan.config().thinking) &&
       tokenizer.decode(tokenizer.encode(kTraceClosing)).empty()) {
     return true;
@@ -43,29 +43,30 @@ bool was_made_wrongly(const Plan& plan, const TrialDigest& trial, const Record& 
 }
 
 // kvbench 0.1 left entries that had passed out of a sliding window out of the bytes, but held them.
-bool has_too_few_bytes(const Plan& plan, const Record& line) {
-  const auto has_expired = [&](const LayerSpec& layer) {
+bool has_too_few_bytes(const Plan& plan, const results::Record& line) {
+  const auto has_expired = [&](const model::LayerSpec& layer) {
     return layer.expired_before(line.context_tokens + line.new_tokens) > 0;
   };
   return is_from_first_release(line) &&
          std::ranges::any_of(plan.bundle().manifest().layers, has_expired);
 }
 
-using Visit = std::function<void(const Record& planned, std::optional<Record> stored)>;
+using Visit =
+    std::function<void(const results::Record& planned, std::optional<results::Record> stored)>;
 
 // The stored line is absent if it is an error.
 void visit_lines(const Plan& plan, const Group& group, const TrialDigest& trial,
-                 const StudyCell& cell, int64_t repeat, const StoredLines& store,
+                 const StudyCell& cell, int64_t repeat, const results::StoredLines& store,
                  const Visit& visit) {
   if (!is_planned(cell, trial)) return;
-  const Record planned = planned_line(plan, group, trial, cell);
-  std::optional<Record> stored = store.find(planned.cell, planned.sample_id, repeat);
+  const results::Record planned = planned_line(plan, group, trial, cell);
+  std::optional<results::Record> stored = store.find(planned.cell, planned.sample_id, repeat);
   if (stored && !stored->ok()) stored.reset();
   visit(planned, std::move(stored));
 }
 
 void visit_lines(const Plan& plan, const Group& group, const TrialDigest& trial,
-                 const StoredLines& store, const Visit& visit) {
+                 const results::StoredLines& store, const Visit& visit) {
   for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
     for (const StudyCell& cell : plan.config().cells) {
       visit_lines(plan, group, trial, cell, repeat, store, visit);
@@ -73,9 +74,9 @@ void visit_lines(const Plan& plan, const Group& group, const TrialDigest& trial,
   }
 }
 
-bool is_finished(const Plan& plan, const TrialDigest& trial, const Record& planned,
-                 const std::optional<Record>& stored) {
-  return stored && has_diagnostics(stored->fingerprint, planned.fingerprint) &&
+bool is_finished(const Plan& plan, const TrialDigest& trial, const results::Record& planned,
+                 const std::optional<results::Record>& stored) {
+  return stored && results::has_diagnostics(stored->fingerprint, planned.fingerprint) &&
          !was_made_wrongly(plan, trial, *stored);
 }
 
@@ -83,93 +84,99 @@ bool is_finished(const Plan& plan, const TrialDigest& trial, const Record& plann
 class LastRun {
  public:
   explicit LastRun(const std::filesystem::path& folder) {
-    if (folder.empty() || !holds_data(folder / kResultsFile)) return;
-    const Json results =
-        Json::parse(read_bytes(folder / kResultsFile), nullptr, /*allow_exceptions=*/false);
-    settings_ = settings_in(results);
+    if (folder.empty() || !holds_data(folder / results::kResultsFile)) return;
+    const Json results = Json::parse(read_bytes(folder / results::kResultsFile), nullptr,
+                                     /*allow_exceptions=*/false);
+    settings_ = results::settings_in(results);
     try {
-      samples_ = SampleFilter(sample_lists_in(results));
-      for (const PlannedCell& cell : plan_in(results))
-        revisions_[cell_key(cell.info)] = cell.scorer_revision;
+      samples_ = results::SampleFilter(results::sample_lists_in(results));
+      for (const results::PlannedCell& cell : results::plan_in(results))
+        revisions_[results::cell_key(cell.info)] = cell.scorer_revision;
     } catch (const InputError&) {
       revisions_.clear();
     }
   }
 
-  [[nodiscard]] const Description& settings() const { return settings_; }
+  [[nodiscard]] const results::Description& settings() const { return settings_; }
 
   // A line whose score a new scorer left as it was is not written again.
-  [[nodiscard]] Mismatches changes_since(const Record& stored, const Record& planned) const {
-    Mismatches changes = kvbench::changes_since(stored, planned, settings_);
-    const auto checked = revisions_.find(cell_key(stored.cell));
+  [[nodiscard]] results::Mismatches changes_since(const results::Record& stored,
+                                                  const results::Record& planned) const {
+    results::Mismatches changes = run::changes_since(stored, planned, settings_);
+    const auto checked = revisions_.find(results::cell_key(stored.cell));
     if (!changes.empty() && checked != revisions_.end() && !samples_.leaves_out(stored) &&
-        std::to_string(checked->second) == description_of(planned).at("scorer_revision")) {
-      std::erase_if(changes, [](const Mismatch& part) { return part.key == "scorer_revision"; });
+        std::to_string(checked->second) == results::description_of(planned).at("scorer_revision")) {
+      std::erase_if(changes,
+                    [](const results::Mismatch& part) { return part.key == "scorer_revision"; });
     }
     return changes;
   }
 
  private:
-  Description settings_;
-  SampleFilter samples_;
+  results::Description settings_;
+  results::SampleFilter samples_;
   std::map<std::string, int64_t> revisions_;  // by cell_key
 };
 
-[[noreturn]] void refuse(const Plan& plan, const Record& stored, const Record& planned,
-                         const LastRun& last_run, const StoredLines& store) {
+[[noreturn]] void refuse(const Plan& plan, const results::Record& stored,
+                         const results::Record& planned, const LastRun& last_run,
+                         const results::StoredLines& store) {
   // A line holds no key of the config that changes it only through its prompt. The configs do.
-  Description before = description_of(stored);
+  results::Description before = results::description_of(stored);
   before.insert(last_run.settings().begin(), last_run.settings().end());
-  Description after = description_of(planned);
-  after.merge(settings_in({{"config", resolved_config(plan.config())}}));
-  Mismatches changes = last_run.changes_since(stored, planned);
-  for (const Mismatch& detailed : mismatches(before, after)) {
-    const auto change = std::ranges::find(changes, detailed.key, &Mismatch::key);
+  results::Description after = results::description_of(planned);
+  after.merge(results::settings_in({{"config", resolved_config(plan.config())}}));
+  results::Mismatches changes = last_run.changes_since(stored, planned);
+  for (const results::Mismatch& detailed : results::mismatches(before, after)) {
+    const auto change = std::ranges::find(changes, detailed.key, &results::Mismatch::key);
     if (change != changes.end()) *change = detailed;
   }
   // A new scorer would only have scored the answer again, so it is not why the run stops.
-  if (!needs_only_rescoring(changes)) {
-    std::erase_if(changes, [](const Mismatch& part) { return part.key == "scorer_revision"; });
+  if (!results::needs_only_rescoring(changes)) {
+    std::erase_if(changes,
+                  [](const results::Mismatch& part) { return part.key == "scorer_revision"; });
   }
   throw InputError(
       "{}: {} changed since cell {} answered sample {}{}. Choose another --output, or pass --fresh "
       "to move the old results aside",
-      (store.folder() / kRecordFile).string(), mismatch_names(changes), stored.cell.cell_id,
-      stored.sample_id, mismatch_details(changes));
+      (store.folder() / results::kRecordFile).string(), results::mismatch_names(changes),
+      stored.cell.cell_id, stored.sample_id, results::mismatch_details(changes));
 }
 
-Record scored_again(const Task& task, const Trial& trial, const Record& planned, Record line) {
-  const Sample& sample = *trial.sample;
+results::Record scored_again(const tasks::Task& task, const Trial& trial,
+                             const results::Record& planned, results::Record line) {
+  const tasks::Sample& sample = *trial.sample;
   if (trial.prompt.in_trace) line.prediction = with_open_trace_marked(std::move(line.prediction));
   line.answers = sample.answers;
   for (const auto& [name, value] : sample.metrics) line.metrics[name] = value;
-  Record scored = line;
+  results::Record scored = line;
   score_again(task, scored);
   scored.metrics.insert(sample.metrics.begin(), sample.metrics.end());
   // The rest of the description stays as it is, since it tells how the answer was made.
-  Description description = description_in(Json::parse(line.description, nullptr, false));
-  const Description wanted = description_of(planned);
+  results::Description description =
+      results::description_in(Json::parse(line.description, nullptr, false));
+  const results::Description wanted = results::description_of(planned);
   for (const char* key : {"answers", "metrics", "scorer_revision"})
     description[key] = wanted.at(key);
-  scored.description = description_json(description);
+  scored.description = results::description_json(description);
   return scored;
 }
 
 }  // namespace
 
 std::vector<size_t> missing_cells(const Plan& plan, const Group& group, const TrialDigest& trial,
-                                  int64_t repeat, const StoredLines& store) {
+                                  int64_t repeat, const results::StoredLines& store) {
   std::vector<size_t> missing;
   for (size_t index = 0; index < plan.config().cells.size(); ++index) {
     visit_lines(plan, group, trial, plan.config().cells[index], repeat, store,
-                [&](const Record& planned, const std::optional<Record>& stored) {
+                [&](const results::Record& planned, const std::optional<results::Record>& stored) {
                   if (!is_finished(plan, trial, planned, stored)) missing.push_back(index);
                 });
   }
   return missing;
 }
 
-Backlog find_backlog(const Plan& plan, const Survey& survey, const StoredLines& store) {
+Backlog find_backlog(const Plan& plan, const Survey& survey, const results::StoredLines& store) {
   const LastRun last_run(store.folder());
   Backlog backlog;
   int64_t of_other_builds = 0;
@@ -180,11 +187,13 @@ Backlog find_backlog(const Plan& plan, const Survey& survey, const StoredLines& 
     const int64_t missing_before = backlog.missing;
     bool needs_scoring = false;
     for (const TrialDigest& trial : survey.trials[index]) {
-      const auto tally = [&](const Record& planned, const std::optional<Record>& stored) {
-        if (const Mismatches changes =
-                stored ? last_run.changes_since(*stored, planned) : Mismatches();
+      const auto tally = [&](const results::Record& planned,
+                             const std::optional<results::Record>& stored) {
+        if (const results::Mismatches changes =
+                stored ? last_run.changes_since(*stored, planned) : results::Mismatches();
             !changes.empty()) {
-          if (!needs_only_rescoring(changes) || planned.cell.metric == kPerplexityMetric) {
+          if (!results::needs_only_rescoring(changes) ||
+              planned.cell.metric == results::kPerplexityMetric) {
             refuse(plan, *stored, planned, last_run, store);
           }
           needs_scoring = true;
@@ -209,46 +218,47 @@ Backlog find_backlog(const Plan& plan, const Survey& survey, const StoredLines& 
     backlog.warnings.push_back(fmt::format(
         "kvbench 0.1 counted too few bytes in the sliding windows of {}; their scores hold, but "
         "run with --fresh before you report sizes",
-        counted(undercounted, "answer")));
+        results::counted(undercounted, "answer")));
   }
   if (made_wrongly > 0) {
     backlog.warnings.push_back(fmt::format(
         "made again: {} that kvbench 0.1 ended too early, or whose thinking trace it did not mark",
-        counted(made_wrongly, "answer")));
+        results::counted(made_wrongly, "answer")));
   }
   return backlog;
 }
 
 std::string score_backlog(const Plan& plan, const Survey& survey, const Backlog& backlog,
-                          Store& store) {
+                          results::Store& store) {
   int64_t scored = 0;
   int64_t changed = 0;
-  Mismatches causes;
+  results::Mismatches causes;
   for (const size_t index : backlog.groups_to_score) {
     const Group& group = plan.groups()[index];
     const std::vector<Trial> trials = plan.trials(group);
     for (size_t member = 0; member < trials.size(); ++member) {
-      const auto score = [&](const Record& planned, const std::optional<Record>& stored) {
+      const auto score = [&](const results::Record& planned,
+                             const std::optional<results::Record>& stored) {
         check_interrupt();
         if (!stored) return;
-        const Mismatches changes = changes_since(*stored, planned);
+        const results::Mismatches changes = changes_since(*stored, planned);
         if (changes.empty()) return;
         if (changes.size() > causes.size()) causes = changes;
-        const Record line =
+        const results::Record line =
             scored_again(*plan.config().tasks[group.task], trials[member], planned, *stored);
         ++scored;
         if (line.score != stored->score) ++changed;
         // results.json tells the revision of a line that stays the same.
-        Record same = *stored;
+        results::Record same = *stored;
         same.description = line.description;
         if (line != same) store.append(line);
       };
       visit_lines(plan, group, survey.trials[index][member], store, score);
     }
   }
-  return fmt::format("{} changed, so {} scored again; {} of the scores changed",
-                     mismatch_text(causes),
-                     counted(scored, "stored answer") + (scored == 1 ? " was" : " were"), changed);
+  return fmt::format(
+      "{} changed, so {} scored again; {} of the scores changed", results::mismatch_text(causes),
+      results::counted(scored, "stored answer") + (scored == 1 ? " was" : " were"), changed);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -5,7 +5,7 @@
 #include "base/json_fwd.h"
 #include "kernels/gpu_log.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 // Says what has run on a GPU for a results folder, in its earlier runs and in this one.
 class GpuProvenance {
@@ -16,7 +16,7 @@ class GpuProvenance {
   [[nodiscard]] Json added_to(Json provenance) const;
 
  private:
-  GpuLog earlier_;
+  kernels::GpuLog earlier_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::run

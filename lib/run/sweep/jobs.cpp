@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // Neighbouring queries on one context share a job.
@@ -15,7 +15,8 @@ void ask(const Plan& plan, const Trial& trial, Asked asked, std::vector<Draft>& 
     drafts.emplace_back().job.context = trial.prompt.context;
   }
   Draft& draft = drafts.back();
-  Query& query = draft.job.queries.emplace_back(plan.query(*asked.group, trial, asked.repeat));
+  engine::Request& query =
+      draft.job.queries.emplace_back(plan.query(*asked.group, trial, asked.repeat));
   for (const size_t cell : asked.cells) query.cells.push_back(plan.config().cells[cell].cell);
   asked.prefilled = std::ssize(trial.prompt.context);
   draft.asked.push_back(std::move(asked));
@@ -24,7 +25,7 @@ void ask(const Plan& plan, const Trial& trial, Asked asked, std::vector<Draft>& 
 }  // namespace
 
 std::vector<Draft> draft_jobs(const Plan& plan, const Survey& survey, size_t group,
-                              const StoredLines& stored) {
+                              const results::StoredLines& stored) {
   const Group& samples = plan.groups()[group];
   std::vector<Trial> trials = plan.trials(samples);
   std::vector<Draft> pressed;
@@ -51,4 +52,4 @@ std::vector<Draft> draft_jobs(const Plan& plan, const Survey& survey, size_t gro
   return pressed;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -8,7 +8,7 @@
 #include "run/sweep/backlog.h"
 
 // From a group of samples to what the engine is asked.
-namespace kvbench {
+namespace kvbench::run {
 
 // What a query's outcomes are recorded as. The engine may answer after its group is gone.
 struct Asked {
@@ -22,12 +22,12 @@ struct Asked {
 
 // A job without its on_outcome.
 struct Draft {
-  Job job;
+  engine::Job job;
   std::vector<Asked> asked;  // for each query
 };
 
 // Asks for the lines that are not stored. Throws RunError if a sample is no longer as surveyed.
 std::vector<Draft> draft_jobs(const Plan& plan, const Survey& survey, size_t group,
-                              const StoredLines& stored);
+                              const results::StoredLines& stored);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

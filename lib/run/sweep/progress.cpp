@@ -8,7 +8,7 @@
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 constexpr std::chrono::seconds kBetweenLines{15};
@@ -49,4 +49,4 @@ void Progress::show() {
   std::fputs(fmt::format("{} in {:.0f} s\n", count, elapsed.count()).c_str(), stderr);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -8,7 +8,7 @@ namespace indicators {
 class ProgressBar;
 }
 
-namespace kvbench {
+namespace kvbench::run {
 
 // Shows on standard error how much is done: a bar on a terminal, else occasional lines.
 class Progress {
@@ -33,4 +33,4 @@ class Progress {
   std::unique_ptr<indicators::ProgressBar> bar_;  // only on a terminal
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "run/build_id.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 Json describe_data(const Plan& plan, const Survey& survey) {
@@ -29,7 +29,7 @@ Json describe_data(const Plan& plan, const Survey& survey) {
 }  // namespace
 
 Json describe_provenance(const Plan& plan) {
-  const Manifest& model = plan.bundle().manifest();
+  const model::Manifest& model = plan.bundle().manifest();
   return {{"build", build_id()},
           {"model",
            {{"source", model.source},
@@ -40,7 +40,7 @@ Json describe_provenance(const Plan& plan) {
 }
 
 Json describe_provenance(const Plan& plan, const Survey& survey) {
-  const ModelOptions& machine = plan.config().machine;
+  const model::ModelOptions& machine = plan.config().machine;
   Json provenance = describe_provenance(plan);
   provenance["data"] = describe_data(plan, survey);
   provenance["device"] = {
@@ -48,4 +48,4 @@ Json describe_provenance(const Plan& plan, const Survey& survey) {
   return provenance;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

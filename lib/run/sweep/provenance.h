@@ -3,11 +3,11 @@
 #include "base/json_fwd.h"
 #include "run/plan/survey.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 // The build and the model.
 Json describe_provenance(const Plan& plan);
 // Those, the data and the device.
 Json describe_provenance(const Plan& plan, const Survey& survey);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

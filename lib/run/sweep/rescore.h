@@ -7,7 +7,7 @@
 #include "results/import/peers.h"
 #include "tasks/task.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 struct Rescoring {
   std::string path;  // our results, or another tool's predictions
@@ -24,17 +24,17 @@ struct Rescoring {
 
 // Gives a stored answer the task's present metric, score and further scores, without the model.
 // It serves any task but perplexity.
-void score_again(const Task& task, Record& record);
+void score_again(const tasks::Task& task, results::Record& record);
 
 // A task that scores as the cell's variant and metric say. It is not prepared, so it has no
 // samples.
-std::unique_ptr<Task> scorer_of(const CellInfo& cell);
+std::unique_ptr<tasks::Task> scorer_of(const results::CellInfo& cell);
 
 // The answers with new scores. Of our records, failed and superseded ones are left out. Throws
 // InputError if there is none.
-Predictions rescore(const Rescoring& request);
+results::Predictions rescore(const Rescoring& request);
 
 // For the run folders of other tools.
-PeerScorer peer_scorer();
+results::PeerScorer peer_scorer();
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -17,7 +17,7 @@
 #include "run/sweep/provenance.h"
 #include "run/sweep/sweep.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // Adds the time of its life to a total.
@@ -43,7 +43,7 @@ struct Timing {
 Timing earlier_timing(const std::filesystem::path& folder) {
   const DeferInterrupts not_taken_for_damage;
   try {
-    const Json timing = read_json(folder / kResultsFile).at("timing");
+    const Json timing = read_json(folder / results::kResultsFile).at("timing");
     return {.load_seconds = timing.at("load_seconds").get<double>(),
             .sweep_seconds = timing.at("sweep_seconds").get<double>(),
             .counts = {.answers = timing.at("answers").get<int64_t>()}};
@@ -52,12 +52,12 @@ Timing earlier_timing(const std::filesystem::path& folder) {
   }
 }
 
-void load_and_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog, Store& store,
-                    Timing& timing) {
-  std::shared_ptr<const Model> model;
+void load_and_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog,
+                    results::Store& store, Timing& timing) {
+  std::shared_ptr<const model::Model> model;
   {
     const Timed loading(timing.load_seconds);
-    model = load_model(plan.bundle(), plan.config().machine);
+    model = model::load_model(plan.bundle(), plan.config().machine);
   }
   check_interrupt();
   const Timed sweeping(timing.sweep_seconds);
@@ -69,10 +69,10 @@ RunResult run_plan(const Plan& plan, const RunOptions& options) {
   if (plan.groups().size() > kNoticeableWait) {
     options.note(fmt::format("making and checking {} contexts", plan.groups().size()));
   }
-  const Survey survey = survey_plan(plan, options.shard.value_or(Shard{}));
+  const Survey survey = survey_plan(plan, options.shard.value_or(results::Shard{}));
   const std::filesystem::path folder = options.folder(plan.config());
-  if (options.shard) check_replaceable(folder / kShardFile, summary_kind());
-  Store store(folder, options.fresh);
+  if (options.shard) check_replaceable(folder / results::kShardFile, results::summary_kind());
+  results::Store store(folder, options.fresh);
   remember_code(plan.config(), folder);
   for (const std::string& notice : store.notices()) options.note(notice);
   const Backlog backlog = find_backlog(plan, survey, store);
@@ -81,23 +81,25 @@ RunResult run_plan(const Plan& plan, const RunOptions& options) {
   // This comes first, since the files below say that every stored line has the present revision.
   if (!backlog.groups_to_score.empty()) options.note(score_backlog(plan, survey, backlog, store));
   if (options.shard) {
-    write_shard_file(folder, {*options.shard, survey.cells_of_study, survey.samples_of_study});
+    results::write_shard_file(folder,
+                              {*options.shard, survey.cells_of_study, survey.samples_of_study});
   }
 
-  RunState state{.plan = survey.cells,
-                 .warnings = survey.warnings,
-                 .samples = survey.samples,
-                 .description = survey.description};
+  results::RunState state{.plan = survey.cells,
+                          .warnings = survey.warnings,
+                          .samples = survey.samples,
+                          .description = survey.description};
   state.warnings.insert(state.warnings.end(), backlog.warnings.begin(), backlog.warnings.end());
   Timing timing = earlier_timing(store.folder());
   const GpuProvenance gpu(store.folder());
   const auto save = [&] {
     const DeferInterrupts until_saved;
-    return write_results(folder, state, stored_config(resolved_config(plan.config()), folder),
-                         gpu.added_to(describe_provenance(plan, survey)),
-                         {{"load_seconds", timing.load_seconds},
-                          {"sweep_seconds", timing.sweep_seconds},
-                          {"answers", timing.counts.answers}});
+    return results::write_results(folder, state,
+                                  results::stored_config(resolved_config(plan.config()), folder),
+                                  gpu.added_to(describe_provenance(plan, survey)),
+                                  {{"load_seconds", timing.load_seconds},
+                                   {"sweep_seconds", timing.sweep_seconds},
+                                   {"answers", timing.counts.answers}});
   };
   if (backlog.missing > 0) {
     save();
@@ -117,8 +119,8 @@ RunResult run_plan(const Plan& plan, const RunOptions& options) {
 
 RunResult run_study(Config config, const RunOptions& options) {
   resolve_machine(config);
-  const Bundle bundle(resolve_bundle(config.model));
+  const model::Bundle bundle(model::resolve_bundle(config.model));
   return run_plan(Plan(config, bundle), options);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -8,11 +8,11 @@
 #include "results/record/study.h"
 #include "run/config/config.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 struct RunOptions {
   bool fresh = false;  // moves earlier results aside first
-  std::optional<Shard> shard;
+  std::optional<results::Shard> shard;
   std::function<void(std::string_view)> note;  // tells the user what is happening
 
   [[nodiscard]] std::filesystem::path folder(const Config& config) const {
@@ -22,7 +22,7 @@ struct RunOptions {
 };
 
 struct RunResult {
-  Study study;
+  results::Study study;
   int64_t errors = 0;  // answers that were recorded as errors
 };
 
@@ -30,4 +30,4 @@ struct RunResult {
 // and weights are loaded. Whatever stops a sweep, results.json is written before it is thrown.
 RunResult run_study(Config config, const RunOptions& options);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

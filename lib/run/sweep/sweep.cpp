@@ -13,7 +13,7 @@
 #include "run/sweep/jobs.h"
 #include "run/sweep/progress.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 std::vector<double> rounded(std::vector<double> values) {
@@ -22,7 +22,7 @@ std::vector<double> rounded(std::vector<double> values) {
   return values;
 }
 
-void copy_measurements(const Outcome& outcome, Record& record) {
+void copy_measurements(const engine::Outcome& outcome, results::Record& record) {
   record.metrics.insert(outcome.metrics.begin(), outcome.metrics.end());
   for (const auto& [name, values] : outcome.layer_metrics) {
     record.layer_metrics[name] = rounded(values);
@@ -38,10 +38,10 @@ void copy_measurements(const Outcome& outcome, Record& record) {
 }
 
 // The engine measured no_context against its own short prompt, not against the sample's.
-void relate_to_sample(const Asked& asked, const Model& model, Record& record) {
+void relate_to_sample(const Asked& asked, const model::Model& model, results::Record& record) {
   const int64_t whole = std::max(record.context_tokens, asked.prefilled);
   record.measured_ratio = 1 - (static_cast<double>(asked.prefilled) / static_cast<double>(whole));
-  record.full_cache_bytes = full_cache_bytes(model, whole);
+  record.full_cache_bytes = engine::full_cache_bytes(model, whole);
   record.kept_hash.clear();
   record.layer_metrics.clear();
   record.metrics = asked.trial->sample->metrics;
@@ -50,7 +50,8 @@ void relate_to_sample(const Asked& asked, const Model& model, Record& record) {
 
 class Sweep {
  public:
-  Sweep(const Plan& plan, const Model& model, Store& store, int64_t lines, SweepCounts& counts)
+  Sweep(const Plan& plan, const model::Model& model, results::Store& store, int64_t lines,
+        SweepCounts& counts)
       : plan_(&plan),
         model_(&model),
         store_(&store),
@@ -62,7 +63,7 @@ class Sweep {
     check_interrupt();
     draft.job.on_outcome = [this,
                             asked = std::make_shared<std::vector<Asked>>(std::move(draft.asked))](
-                               size_t query, size_t cell, const Outcome& outcome) {
+                               size_t query, size_t cell, const engine::Outcome& outcome) {
       const Asked& origin = (*asked)[query];
       save(make_record(origin, plan_->config().cells[origin.cells[cell]], outcome));
     };
@@ -72,11 +73,11 @@ class Sweep {
   void finish() { engine_.flush(); }
 
  private:
-  [[nodiscard]] Record make_record(const Asked& asked, const StudyCell& cell,
-                                   const Outcome& outcome) const {
+  [[nodiscard]] results::Record make_record(const Asked& asked, const StudyCell& cell,
+                                            const engine::Outcome& outcome) const {
     const Trial& trial = *asked.trial;
-    const Sample& sample = *trial.sample;
-    Record record = planned_line(*plan_, *asked.group, *asked.digest, cell);
+    const tasks::Sample& sample = *trial.sample;
+    results::Record record = planned_line(*plan_, *asked.group, *asked.digest, cell);
     record.repeat = asked.repeat;
     record.error = without_folders(outcome.error);
     if (!record.ok()) return record;
@@ -88,14 +89,15 @@ class Sweep {
     }
     record.answers = sample.answers;
     record.classes = sample.classes;
-    const Task& task = *plan_->config().tasks[asked.group->task];
-    const Prediction prediction{record.prediction, outcome.negative_log_likelihood};
+    const tasks::Task& task = *plan_->config().tasks[asked.group->task];
+    const tasks::Prediction prediction{record.prediction, outcome.negative_log_likelihood};
     record.score = task.score(sample, prediction);
     if (!std::isfinite(record.score)) record.error = "the score is not finite";
     record.metrics = sample.metrics;
     record.metrics.merge(task.further_scores(sample, prediction));
     record.warnings = answer_warnings(trial, cell.cell, outcome);
-    if (sample.continuation.empty()) note_missing_answer(record.prediction, record.warnings);
+    if (sample.continuation.empty())
+      results::note_missing_answer(record.prediction, record.warnings);
     record.context_tokens = std::ssize(trial.prompt.context);
     record.truncated_tokens = trial.prompt.tokens_cut;
     copy_measurements(outcome, record);
@@ -103,7 +105,7 @@ class Sweep {
     return record;
   }
 
-  void save(const Record& record) {
+  void save(const results::Record& record) {
     store_->append(record);
     ++counts_->answers;
     if (!record.ok()) ++counts_->errors;
@@ -111,17 +113,17 @@ class Sweep {
   }
 
   const Plan* plan_;
-  const Model* model_;
-  Store* store_;
+  const model::Model* model_;
+  results::Store* store_;
   SweepCounts* counts_;
   Progress progress_;
-  Engine engine_;
+  engine::Engine engine_;
 };
 
 }  // namespace
 
-void run_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog, const Model& model,
-               Store& store, SweepCounts& counts) {
+void run_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog,
+               const model::Model& model, results::Store& store, SweepCounts& counts) {
   Sweep sweep(plan, model, store, backlog.missing, counts);
   for (const size_t group : backlog.groups) {
     for (Draft& draft : draft_jobs(plan, survey, group, store)) sweep.submit(std::move(draft));
@@ -129,4 +131,4 @@ void run_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog, c
   sweep.finish();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

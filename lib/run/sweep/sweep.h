@@ -7,7 +7,7 @@
 #include "run/plan/plan.h"
 #include "run/sweep/backlog.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 struct SweepCounts {
   int64_t answers = 0;
@@ -16,7 +16,7 @@ struct SweepCounts {
 
 // Gives the engine what the store lacks, and appends each answer as soon as it is finished. The
 // counts are kept up to date, so they hold when this throws.
-void run_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog, const Model& model,
-               Store& store, SweepCounts& counts);
+void run_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog,
+               const model::Model& model, results::Store& store, SweepCounts& counts);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

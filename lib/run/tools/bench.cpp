@@ -18,14 +18,14 @@
 #include "run/sweep/progress.h"
 #include "run/sweep/provenance.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // One cell on one sample.
 struct Subject {
   std::shared_ptr<const Trial> trial;
-  Query query;
-  Speed speed;
+  engine::Request query;
+  results::Speed speed;
 };
 
 // The control no_context has no cost of its own to show.
@@ -44,31 +44,32 @@ void keep_cells(const std::vector<std::string>& wanted, std::vector<StudyCell>& 
 void add_subjects(const Plan& plan, Group group, std::vector<Subject>& subjects) {
   group.count = 1;
   const auto trial = std::make_shared<const Trial>(std::move(plan.trials(group).front()));
-  const ModelOptions& machine = plan.config().machine;
+  const model::ModelOptions& machine = plan.config().machine;
   const TrialDigest digest = digest_trial(plan, group, *trial);
   for (const StudyCell& cell : plan.config().cells) {
     if (cell.is_baseline() && plan.passes_limit(*trial)) continue;
-    Query query = plan.query(group, *trial, /*repeat=*/0);
+    engine::Request query = plan.query(group, *trial, /*repeat=*/0);
     query.cells = {cell.cell};
     query.ignore_eos = true;
     query.stop = nullptr;
-    subjects.push_back({trial,
-                        std::move(query),
-                        {.cell = plan.cell_info(group, trial->sample->key, cell),
-                         .sample_id = trial->sample->key.id,
-                         .description = description_of(planned_line(plan, group, digest, cell)),
-                         .device = machine.device,
-                         .dtype = machine.dtype,
-                         .threads = machine.threads,
-                         .context_tokens = std::ssize(trial->prompt.context),
-                         .question_tokens = std::ssize(trial->prompt.question),
-                         .new_tokens = trial->answer_length()}});
+    subjects.push_back(
+        {trial,
+         std::move(query),
+         {.cell = plan.cell_info(group, trial->sample->key, cell),
+          .sample_id = trial->sample->key.id,
+          .description = results::description_of(planned_line(plan, group, digest, cell)),
+          .device = machine.device,
+          .dtype = machine.dtype,
+          .threads = machine.threads,
+          .context_tokens = std::ssize(trial->prompt.context),
+          .question_tokens = std::ssize(trial->prompt.question),
+          .new_tokens = trial->answer_length()}});
   }
 }
 
 std::vector<Subject> choose_subjects(const Plan& plan) {
   std::vector<Subject> subjects;
-  std::set<std::tuple<std::string, int64_t, Protocol>> seen;
+  std::set<std::tuple<std::string, int64_t, text::Protocol>> seen;
   for (const Group& group : plan.groups()) {
     const std::string& task = plan.config().tasks[group.task].name();
     if (seen.emplace(task, plan.key(group, 0).context_length, group.protocol).second) {
@@ -78,7 +79,7 @@ std::vector<Subject> choose_subjects(const Plan& plan) {
   return subjects;
 }
 
-void note_times(const TimedAnswer& timed, Speed& speed) {
+void note_times(const engine::TimedAnswer& timed, results::Speed& speed) {
   speed.prefill.push_back(timed.phases.prefill);
   speed.scoring.push_back(timed.phases.scoring);
   speed.compaction.push_back(timed.phases.compaction);
@@ -89,20 +90,20 @@ void note_times(const TimedAnswer& timed, Speed& speed) {
 }
 
 // The first round also measures memory, from a heap that holds nothing of the last cell.
-void run_subject(const Model& model, const EngineOptions& options, bool is_first, bool counts,
-                 Subject& subject) {
-  const bool peak_is_own = is_first && restart_peak_memory(model);
-  const TimedAnswer timed =
-      time_alone(model, options, subject.trial->prompt.context, subject.query);
-  Speed& speed = subject.speed;
+void run_subject(const model::Model& model, const engine::EngineOptions& options, bool is_first,
+                 bool counts, Subject& subject) {
+  const bool peak_is_own = is_first && engine::restart_peak_memory(model);
+  const engine::TimedAnswer timed =
+      engine::time_alone(model, options, subject.trial->prompt.context, subject.query);
+  results::Speed& speed = subject.speed;
   speed.error = timed.outcome.error;
   if (!speed.error.empty()) return;
   if (counts) note_times(timed, speed);
   if (!is_first) return;
-  const PeakMemory peak = peak_memory(model);
+  const engine::PeakMemory peak = engine::peak_memory(model);
   if (peak_is_own) speed.peak_resident_bytes = peak.resident;
   speed.peak_device_bytes = peak.device;
-  const CacheBytes& bytes = timed.outcome.bytes;
+  const engine::CacheBytes& bytes = timed.outcome.bytes;
   speed.cache_bytes = bytes.compressed;
   speed.peak_cache_bytes = bytes.peak;
   speed.final_cache_bytes = bytes.final;
@@ -112,11 +113,11 @@ void run_subject(const Model& model, const EngineOptions& options, bool is_first
 Bench bench_plan(const Plan& plan, const BenchOptions& options) {
   const Config& config = plan.config();
   std::vector<Subject> subjects = choose_subjects(plan);
-  const std::filesystem::path file = std::filesystem::path(config.output) / kBenchFile;
-  check_replaceable(file, summary_kind());
+  const std::filesystem::path file = std::filesystem::path(config.output) / results::kBenchFile;
+  check_replaceable(file, results::summary_kind());
   // Only a bench of all cells starts the file anew. A damaged one is refused before the work.
-  const auto all_speeds = [&](const std::vector<Speed>& measured) {
-    return options.cells.empty() ? measured : with_earlier_speeds(file, measured);
+  const auto all_speeds = [&](const std::vector<results::Speed>& measured) {
+    return options.cells.empty() ? measured : results::with_earlier_speeds(file, measured);
   };
   all_speeds({});
   make_folders(config.output);
@@ -130,7 +131,8 @@ Bench bench_plan(const Plan& plan, const BenchOptions& options) {
        plan.bundle().warnings(longest, config.sampling.temperature == 0)) {
     options.note("warning: " + warning);
   }
-  const std::shared_ptr<const Model> model = load_model(plan.bundle(), config.machine);
+  const std::shared_ptr<const model::Model> model =
+      model::load_model(plan.bundle(), config.machine);
   Progress progress(rounds * std::ssize(subjects));
   Bench bench;
   // In turns, so that a slow spell of the machine falls on all cells.
@@ -145,12 +147,13 @@ Bench bench_plan(const Plan& plan, const BenchOptions& options) {
       progress.advance();
     }
     if (counted <= 0) continue;
-    bench.text = bench_text({{"complete", counted == options.repeats},
-                             {"warm_up", options.warm_up},
-                             {"repeats", counted},
-                             {"config", stored_config(resolved_config(config), config.output)},
-                             {"provenance", describe_provenance(plan)}},
-                            all_speeds(bench.speeds));
+    bench.text = results::bench_text(
+        {{"complete", counted == options.repeats},
+         {"warm_up", options.warm_up},
+         {"repeats", counted},
+         {"config", results::stored_config(resolved_config(config), config.output)},
+         {"provenance", describe_provenance(plan)}},
+        all_speeds(bench.speeds));
     write_atomically(file, bench.text);
   }
   return bench;
@@ -161,8 +164,8 @@ Bench bench_plan(const Plan& plan, const BenchOptions& options) {
 Bench run_bench(Config config, const BenchOptions& options) {
   keep_cells(options.cells, config.cells);
   resolve_machine(config);
-  const Bundle bundle(resolve_bundle(config.model));
+  const model::Bundle bundle(model::resolve_bundle(config.model));
   return bench_plan(Plan(config, bundle), options);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -9,7 +9,7 @@
 #include "results/folder/speed.h"
 #include "run/config/config.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 struct BenchOptions {
   std::vector<std::string> cells;              // by id; all if empty
@@ -19,7 +19,7 @@ struct BenchOptions {
 };
 
 struct Bench {
-  std::vector<Speed> speeds;
+  std::vector<results::Speed> speeds;
   std::string text;  // of bench.json
 };
 
@@ -28,4 +28,4 @@ struct Bench {
 // keeps its others.
 Bench run_bench(Config config, const BenchOptions& options);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

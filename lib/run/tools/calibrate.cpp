@@ -9,12 +9,12 @@
 #include "run/sweep/progress.h"
 #include "tasks/synthetic/prose.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
-Tokens read_tokens(std::vector<std::string> files, const Tokenizer& tokenizer) {
+Tokens read_tokens(std::vector<std::string> files, const text::Tokenizer& tokenizer) {
   if (files.empty()) {
-    for (const char* name : kProseNames) files.push_back(prose_path(name).string());
+    for (const char* name : tasks::kProseNames) files.push_back(tasks::prose_path(name).string());
   }
   Tokens all;
   for (const std::string& file : files) {
@@ -25,7 +25,7 @@ Tokens read_tokens(std::vector<std::string> files, const Tokenizer& tokenizer) {
 }
 
 // Spread evenly over the text.
-std::vector<Tokens> cut_samples(const CalibrateRequest& request, const Bundle& bundle) {
+std::vector<Tokens> cut_samples(const CalibrateRequest& request, const model::Bundle& bundle) {
   const Tokens head = bundle.tokenizer().encode(bundle.framing(request.chat_template, false).head);
   if (const int64_t room = bundle.manifest().context_limit - std::ssize(head);
       request.tokens > room) {
@@ -57,16 +57,17 @@ void check_output(const std::filesystem::path& folder) {
 }  // namespace
 
 std::string calibrate(const CalibrateRequest& request) {
-  const ModelOptions machine = resolve_options(request.machine);
-  const Bundle bundle(resolve_bundle(request.model));
+  const model::ModelOptions machine = model::resolve_options(request.machine);
+  const model::Bundle bundle(model::resolve_bundle(request.model));
   const std::vector<Tokens> samples = cut_samples(request, bundle);
   check_output(request.output);
   for (const std::string& warning : bundle.warnings(request.tokens, /*is_greedy=*/false)) {
     fmt::print(stderr, "warning: {}\n", warning);
   }
-  const std::shared_ptr<const Model> model = load_model(bundle, machine);
+  const std::shared_ptr<const model::Model> model = model::load_model(bundle, machine);
   Progress progress(std::ssize(samples), "samples");
-  return fit_artefact(*model, request.press, samples, request.output, [&] { progress.advance(); });
+  return engine::fit_artefact(*model, request.press, samples, request.output,
+                              [&] { progress.advance(); });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -7,12 +7,12 @@
 #include "model/load.h"
 #include "model/source.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 struct CalibrateRequest {
   std::string press;
-  ModelSource model;
-  ModelOptions machine;
+  model::ModelSource model;
+  model::ModelOptions machine;
   std::string output;              // a folder
   std::vector<std::string> files;  // of text; by default the bundled prose
   int64_t samples = 32;            // at most: they never overlap
@@ -23,4 +23,4 @@ struct CalibrateRequest {
 // Fits the press's artefact, with progress on standard error. Returns a call that uses it.
 std::string calibrate(const CalibrateRequest& request);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

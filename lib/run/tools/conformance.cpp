@@ -12,7 +12,7 @@
 #include "presses/core/press.h"
 #include "tasks/synthetic/prose.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 constexpr size_t kContextTokens = 300;
@@ -20,12 +20,12 @@ constexpr size_t kQuestionTokens = 8;
 constexpr size_t kAnswerTokens = 24;
 constexpr size_t kAllTokens = kContextTokens + kQuestionTokens + kAnswerTokens;
 
-using Outcomes = std::vector<Outcome>;
+using Outcomes = std::vector<engine::Outcome>;
 
 // The tokens of some prose, each once. Equal tokens tie under many scores, and rounding would then
 // decide what is kept.
-Tokens distinct_tokens(const Tokenizer& tokenizer) {
-  LineReader prose(prose_path(kProseNames[0]));
+Tokens distinct_tokens(const text::Tokenizer& tokenizer) {
+  LineReader prose(tasks::prose_path(tasks::kProseNames[0]));
   Tokens tokens;
   std::set<Token> seen;
   for (std::string line; tokens.size() < kAllTokens && prose.next(line);) {
@@ -39,19 +39,19 @@ Tokens distinct_tokens(const Tokenizer& tokenizer) {
   return tokens;
 }
 
-std::vector<Cell> cells_of(const ConfiguredPress& press) {
+std::vector<engine::Cell> cells_of(const presses::ConfiguredPress& press) {
   if (!press.takes_budget) return {{press, {}}};
   return {{press, {.ratio = 0.5}}, {press, {.ratio = 0.7}}, {press, {.tokens = 120}}};
 }
 
 // The first difference between two runs of a cell, beyond rounding.
-std::string difference(const Outcome& one, const Outcome& other) {
+std::string difference(const engine::Outcome& one, const engine::Outcome& other) {
   constexpr double kTolerance = 0.05;  // a rounding can move a quantised number by a whole step
   if (one.error != other.error) return "one run failed: " + one.error + other.error;
   if (one.kept != other.kept || one.final_kept != other.final_kept) {
     return "the kept entries differ";
   }
-  const auto bytes = [](const CacheBytes& of) {
+  const auto bytes = [](const engine::CacheBytes& of) {
     return std::tie(of.compressed, of.peak, of.final);
   };
   if (bytes(one.bytes) != bytes(other.bytes)) return "the bytes differ";
@@ -66,28 +66,28 @@ bool is_refusal(const std::string& error) {
   };
   return error.find("Error:") != std::string::npos ||
          error.find("Exception:") != std::string::npos ||
-         std::ranges::any_of(describe_presses(), is_named);
+         std::ranges::any_of(presses::describe_presses(), is_named);
 }
 
 class Suite {
  public:
-  Suite(const Model& model, const ConfiguredPress& press)
+  Suite(const model::Model& model, const presses::ConfiguredPress& press)
       : model_(model),
         manifest_(model.manifest()),
         press_(press),
         tokens_(distinct_tokens(model.tokenizer())) {}
 
   Conformance run() {
-    std::vector<Cell> cells = cells_of(press_);
-    for (const Cell& cell : cells) check_press(press_, manifest_, cell.budget);
+    std::vector<engine::Cell> cells = cells_of(press_);
+    for (const engine::Cell& cell : cells) presses::check_press(press_, manifest_, cell.budget);
     const size_t own = cells.size();
     // It comes last, and so shows whether the press changes what the cells share.
-    cells.push_back({parse_press("keydiff"), {.ratio = 0.5}});
+    cells.push_back({presses::parse_press("keydiff"), {.ratio = 0.5}});
     const Outcomes shared = answer(kContextTokens, cells);
     for (size_t i = 0; i < own; ++i) {
       // The engine ends a cell whose logits are not finite.
       const std::string& error = shared[i].error;
-      if (error.starts_with("the logits")) breach(Rule::kFiniteLogits, error);
+      if (error.starts_with("the logits")) breach(presses::Rule::kFiniteLogits, error);
       if (!error.empty()) return {.error = error, .breaches = breaches_};
       check_entries(shared[i], cells[i].budget);
       check_bytes(shared[i]);
@@ -97,41 +97,43 @@ class Suite {
     Outcomes reversed = answer(kContextTokens, {cells.rbegin(), cells.rend()});
     std::ranges::reverse(reversed);
     for (size_t i = 0; i < cells.size(); ++i) {
-      breach(Rule::kSharedEqualsAlone, difference(shared[i], alone[i]));
-      breach(Rule::kOrderIndependence, difference(shared[i], reversed[i]));
+      breach(presses::Rule::kSharedEqualsAlone, difference(shared[i], alone[i]));
+      breach(presses::Rule::kOrderIndependence, difference(shared[i], reversed[i]));
     }
-    Waivers waived = press_.waived;
+    presses::Waivers waived = press_.waived;
     // A reason to keep fewer is no excuse for keeping more.
-    if (!breaches_.contains(Rule::kBudgetHeld) && !press_.keeps_fewer.empty()) {
-      waived.emplace(Rule::kBudgetHeld, press_.keeps_fewer);
+    if (!breaches_.contains(presses::Rule::kBudgetHeld) && !press_.keeps_fewer.empty()) {
+      waived.emplace(presses::Rule::kBudgetHeld, press_.keeps_fewer);
     }
-    breach(Rule::kBudgetHeld, shortfall_);
+    breach(presses::Rule::kBudgetHeld, shortfall_);
     return {.breaches = breaches_, .waived = waived};
   }
 
  private:
-  void breach(Rule rule, const std::string& how) {
+  void breach(presses::Rule rule, const std::string& how) {
     if (!how.empty()) breaches_.emplace(rule, how);
   }
 
   // The answer is forced, so that every run sees the same tokens.
-  [[nodiscard]] Outcomes answer(size_t context_tokens, std::vector<Cell> cells,
+  [[nodiscard]] Outcomes answer(size_t context_tokens, std::vector<engine::Cell> cells,
                                 bool share = true) const {
     Outcomes outcomes(cells.size());
     const auto question = tokens_.begin() + kContextTokens;
-    Query query{.question = {question, question + kQuestionTokens}, .cells = std::move(cells)};
+    engine::Request query{.question = {question, question + kQuestionTokens},
+                          .cells = std::move(cells)};
     query.continuation = {question + kQuestionTokens, tokens_.end()};
     if (press_.reads_question) query.visible_question = std::min(kQuestionTokens, context_tokens);
-    Engine engine(model_, {.share = share, .details = true});
-    engine.submit({{tokens_.begin(), tokens_.begin() + context_tokens},
-                   {query},
-                   [&](size_t, size_t cell, Outcome done) { outcomes[cell] = std::move(done); }});
+    engine::Engine engine(model_, {.share = share, .details = true});
+    engine.submit(
+        {{tokens_.begin(), tokens_.begin() + context_tokens},
+         {query},
+         [&](size_t, size_t cell, engine::Outcome done) { outcomes[cell] = std::move(done); }});
     engine.flush();
     return outcomes;
   }
 
   // What is left of the context when the answer ends, so evicting late counts too.
-  void check_entries(const Outcome& outcome, const Budget& budget) {
+  void check_entries(const engine::Outcome& outcome, const presses::Budget& budget) {
     int64_t entries = 0;
     int64_t with_answer = 0;
     int64_t heads = 0;
@@ -144,7 +146,8 @@ class Suite {
         with_answer += std::ssize(held);
         if (!outcome.kept[layer][head].empty()) continue;
         ++empty_heads;
-        breach(Rule::kNoEmptyHead, fmt::format("head {} of layer {} keeps nothing", head, layer));
+        breach(presses::Rule::kNoEmptyHead,
+               fmt::format("head {} of layer {} keeps nothing", head, layer));
       }
     }
     if (!press_.takes_budget) return;
@@ -156,23 +159,24 @@ class Suite {
       return fmt::format("a head keeps {} entries on average, and its budget is {}", count / heads,
                          asked);
     };
-    if (entries > most * heads) breach(Rule::kBudgetHeld, finding(entries));
+    if (entries > most * heads) breach(presses::Rule::kBudgetHeld, finding(entries));
     if (spent < (asked - 1) * (heads - empty_heads)) shortfall_ = finding(spent);
   }
 
   // What the entries within the windows take, if in the pressed layers a number has `bits` and a
   // key that share of its channels. It is worked out from the model's shape, and asks the cache
   // nothing.
-  [[nodiscard]] int64_t count_bytes(const KeptPositions& kept, int64_t next_position, int64_t bits,
-                                    double key_channels) const {
+  [[nodiscard]] int64_t count_bytes(const engine::KeptPositions& kept, int64_t next_position,
+                                    int64_t bits, double key_channels) const {
     constexpr int64_t kPositionBytes = 4;
     constexpr int64_t kHeadBytes = 16;
     const int64_t width = manifest_.head_dim;
     int64_t bytes = 0;
     for (size_t index = 0; index < kept.size(); ++index) {
-      const LayerSpec& layer = manifest_.layers[index];
-      const int64_t entry = layer.pressed ? (width + share_of(width, key_channels)) * bits / 8
-                                          : 2 * width * number_bits() / 8;
+      const model::LayerSpec& layer = manifest_.layers[index];
+      const int64_t entry = layer.pressed
+                                ? (width + presses::share_of(width, key_channels)) * bits / 8
+                                : 2 * width * number_bits() / 8;
       for (const std::vector<int32_t>& head : kept[index]) {
         const auto first = std::ranges::lower_bound(head, layer.expired_before(next_position));
         bytes += kHeadBytes + (head.end() - first) * (entry + kPositionBytes);
@@ -187,9 +191,9 @@ class Suite {
 
   // The bytes must follow from the kept entries. A decode policy may add state and spare slots, and
   // like a quantised store it holds the entries that have left a sliding window.
-  void check_bytes(const Outcome& outcome) {
-    const PressTraits traits = press_.press->traits();
-    const auto least = [&](const KeptPositions& kept, int64_t next_position) {
+  void check_bytes(const engine::Outcome& outcome) {
+    const presses::PressTraits traits = press_.press->traits();
+    const auto least = [&](const engine::KeptPositions& kept, int64_t next_position) {
       return count_bytes(kept, next_position, std::min(traits.least_bits, number_bits()),
                          traits.least_key_channels);
     };
@@ -199,11 +203,11 @@ class Suite {
         count_bytes(outcome.kept, owns_entries ? 0 : kContextTokens, number_bits(), 1);
     const auto report = [&](std::string_view when, int64_t bytes, std::string_view side,
                             int64_t bound) {
-      breach(Rule::kBytesAsReported,
+      breach(presses::Rule::kBytesAsReported,
              fmt::format("it reports {} bytes {}, and its entries take {} {}", bytes, when, side,
                          bound));
     };
-    const CacheBytes& bytes = outcome.bytes;
+    const engine::CacheBytes& bytes = outcome.bytes;
     if (bytes.compressed > most) report("for the context", bytes.compressed, "at most", most);
     if (const int64_t bound = least(outcome.kept, kContextTokens); bytes.compressed < bound) {
       report("for the context", bytes.compressed, "at least", bound);
@@ -212,7 +216,7 @@ class Suite {
       report("at the end", bytes.final, "at least", bound);
     }
     if (bytes.peak < std::max(bytes.compressed, bytes.final)) {
-      breach(Rule::kBytesAsReported, "its peak is below what it held at another time");
+      breach(presses::Rule::kBytesAsReported, "its peak is below what it held at another time");
     }
   }
 
@@ -221,15 +225,15 @@ class Suite {
     for (const size_t tokens : {1, 2, 5, 17}) {
       const std::string error = answer(tokens, {cells_of(press_)[0]})[0].error;
       if (error.empty() || is_refusal(error)) continue;
-      breach(Rule::kShortContexts, fmt::format("on a context of {}: {}", tokens, error));
+      breach(presses::Rule::kShortContexts, fmt::format("on a context of {}: {}", tokens, error));
     }
   }
 
-  const Model& model_;
-  const Manifest& manifest_;
-  const ConfiguredPress& press_;
+  const model::Model& model_;
+  const model::Manifest& manifest_;
+  const presses::ConfiguredPress& press_;
   Tokens tokens_;
-  std::map<Rule, std::string> breaches_;
+  std::map<presses::Rule, std::string> breaches_;
   std::string shortfall_;  // how the press stayed below a budget, if it did
 };
 
@@ -242,26 +246,27 @@ bool Conformance::passed() const {
 
 std::string Conformance::text() const {
   if (!error.empty()) {
-    const bool overflowed = breaches.contains(Rule::kFiniteLogits);
-    return fmt::format("  FAILED  {}: {}\n", overflowed ? name_of(Rule::kFiniteLogits) : "to run",
+    const bool overflowed = breaches.contains(presses::Rule::kFiniteLogits);
+    return fmt::format("  FAILED  {}: {}\n",
+                       overflowed ? presses::name_of(presses::Rule::kFiniteLogits) : "to run",
                        error);
   }
   std::string text;
-  for (size_t index = 0; index < kRuleNames.size(); ++index) {
-    const auto rule = static_cast<Rule>(index);
+  for (size_t index = 0; index < presses::kRuleNames.size(); ++index) {
+    const auto rule = static_cast<presses::Rule>(index);
     if (!breaches.contains(rule)) {
-      text += fmt::format("  ok      {}\n", name_of(rule));
+      text += fmt::format("  ok      {}\n", presses::name_of(rule));
     } else if (waived.contains(rule)) {
-      text += fmt::format("  waived  {}: {}\n", name_of(rule), waived.at(rule));
+      text += fmt::format("  waived  {}: {}\n", presses::name_of(rule), waived.at(rule));
     } else {
-      text += fmt::format("  FAILED  {}: {}\n", name_of(rule), breaches.at(rule));
+      text += fmt::format("  FAILED  {}: {}\n", presses::name_of(rule), breaches.at(rule));
     }
   }
   return text;
 }
 
-Conformance check_conformance(const Model& model, const ConfiguredPress& press) {
+Conformance check_conformance(const model::Model& model, const presses::ConfiguredPress& press) {
   return Suite(model, press).run();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -5,15 +5,17 @@
 
 #include "presses/registry/catalog.h"
 
-namespace kvbench {
-
+namespace kvbench::model {
 class Model;
+}
+
+namespace kvbench::run {
 
 // How a press fared under the rules of presses/registry/rules.h.
 struct Conformance {
   std::string error{};  // if a cell failed, which ends the check
-  std::map<Rule, std::string> breaches{};
-  Waivers waived{};
+  std::map<presses::Rule, std::string> breaches{};
+  presses::Waivers waived{};
 
   // A rule that the press waives may be broken.
   [[nodiscard]] bool passed() const;
@@ -23,6 +25,6 @@ struct Conformance {
 
 // Runs the press on a few hundred tokens at several budgets: shared and alone, in two orders, and
 // on tiny contexts. Throws InputError if it does not fit the model.
-Conformance check_conformance(const Model& model, const ConfiguredPress& press);
+Conformance check_conformance(const model::Model& model, const presses::ConfiguredPress& press);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -17,7 +17,7 @@
 #include "results/format/json_fields.h"
 #include "run/sweep/jobs.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 // Within this factor, time is close enough to linear in a context's length.
@@ -42,7 +42,8 @@ struct Work {
 // Groups that cost about the same.
 using Kind = std::vector<Work>;
 
-Work work_of(const Plan& plan, const Survey& survey, size_t index, const StoredLines& stored) {
+Work work_of(const Plan& plan, const Survey& survey, size_t index,
+             const results::StoredLines& stored) {
   const Group& group = plan.groups()[index];
   Work work{.group = index};
   for (const TrialDigest& trial : survey.trials[index]) {
@@ -67,7 +68,7 @@ void interleave(Kind& kind) {
 std::vector<Kind> sort_into_kinds(const Plan& plan, std::vector<Work> all) {
   std::ranges::stable_sort(all, {}, &Work::tokens);
   std::vector<Kind> kinds;
-  std::map<std::tuple<size_t, Protocol, int>, size_t> longest;
+  std::map<std::tuple<size_t, text::Protocol, int>, size_t> longest;
   for (const Work& work : all) {
     const Group& group = plan.groups()[work.group];
     const int size = std::bit_width(static_cast<uint64_t>(work.lines));
@@ -84,7 +85,7 @@ std::vector<Kind> sort_into_kinds(const Plan& plan, std::vector<Work> all) {
 }
 
 // From the times of a kind's first contexts to those of all.
-Forecast for_whole_kind(Forecast part, const Kind& kind) {
+engine::Forecast for_whole_kind(engine::Forecast part, const Kind& kind) {
   const auto factor = [&](int64_t Work::* amount) {
     double probed = 0;
     double all = 0;
@@ -99,10 +100,12 @@ Forecast for_whole_kind(Forecast part, const Kind& kind) {
   return part;
 }
 
-double seconds_of(const Forecast& times) { return times.prompt_seconds + times.decode_seconds; }
+double seconds_of(const engine::Forecast& times) {
+  return times.prompt_seconds + times.decode_seconds;
+}
 
 // How many contexts to answer in full: whole waves, or none.
-int64_t contexts_to_sample(const Kind& kind, const Forecast& most) {
+int64_t contexts_to_sample(const Kind& kind, const engine::Forecast& most) {
   const auto waves = static_cast<double>(kind.size()) / static_cast<double>(most.contexts);
   if (std::ranges::none_of(kind, &Work::may_end_early) || waves * kMostSampledShare < 1 ||
       most.decode_seconds < kNotableDecodeShare * seconds_of(most)) {
@@ -115,24 +118,25 @@ int64_t contexts_to_sample(const Kind& kind, const Forecast& most) {
 
 class Estimator {
  public:
-  Estimator(const Plan& plan, const Survey& survey, const StoredLines& stored)
+  Estimator(const Plan& plan, const Survey& survey, const results::StoredLines& stored)
       : plan_(&plan),
         survey_(&survey),
         stored_(&stored),
-        model_(load_model(plan.bundle(), plan.config().machine)),
-        peak_(peak_memory(*model_)) {}
+        model_(model::load_model(plan.bundle(), plan.config().machine)),
+        peak_(engine::peak_memory(*model_)) {}
 
   void add(const Kind& kind, double least_seconds, RunEstimate& estimate) {
-    const EngineOptions options = plan_->config().engine_options();
-    restart_peak_memory(*model_);
-    const Forecast most = for_whole_kind(
-        forecast_wave(*model_, options, jobs_of(kind, std::ssize(kind)), least_seconds), kind);
+    const engine::EngineOptions options = plan_->config().engine_options();
+    engine::restart_peak_memory(*model_);
+    const engine::Forecast most = for_whole_kind(
+        engine::forecast_wave(*model_, options, jobs_of(kind, std::ssize(kind)), least_seconds),
+        kind);
     note_peak(most.bytes_not_probed);
     double seconds = seconds_of(most);
     double most_seconds = seconds;
     if (const int64_t contexts = contexts_to_sample(kind, most); contexts > 0) {
-      const Forecast real =
-          for_whole_kind(measure_jobs(*model_, options, jobs_of(kind, contexts)), kind);
+      const engine::Forecast real =
+          for_whole_kind(engine::measure_jobs(*model_, options, jobs_of(kind, contexts)), kind);
       note_peak(0);
       seconds = seconds_of(real);
       most_seconds = real.prompt_seconds + std::max(real.decode_seconds, most.decode_seconds);
@@ -148,9 +152,9 @@ class Estimator {
   }
 
  private:
-  [[nodiscard]] JobSource jobs_of(const Kind& kind, int64_t contexts) const {
+  [[nodiscard]] engine::JobSource jobs_of(const Kind& kind, int64_t contexts) const {
     return [this, &kind, contexts, next = int64_t{0}]() mutable {
-      std::vector<Job> jobs;
+      std::vector<engine::Job> jobs;
       if (next == contexts) return jobs;
       for (Draft& draft : draft_jobs(*plan_, *survey_, kind[next++].group, *stored_)) {
         jobs.push_back(std::move(draft.job));
@@ -160,22 +164,22 @@ class Estimator {
   }
 
   void note_peak(int64_t further_cache) {
-    PeakMemory peak = peak_memory(*model_);
+    engine::PeakMemory peak = engine::peak_memory(*model_);
     (peak.device ? *peak.device : peak.resident) += further_cache;
     peak_ = {std::max(peak_.resident, peak.resident), std::max(peak_.device, peak.device)};
   }
 
   const Plan* plan_;
   const Survey* survey_;
-  const StoredLines* stored_;
-  std::shared_ptr<const Model> model_;
-  PeakMemory peak_;
+  const results::StoredLines* stored_;
+  std::shared_ptr<const model::Model> model_;
+  engine::PeakMemory peak_;
 };
 
 RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Stopwatch& watch) {
-  const Survey survey = survey_plan(plan, options.shard.value_or(Shard{}));
-  const StoredLines stored =
-      options.fresh ? StoredLines() : StoredLines(options.folder(plan.config()));
+  const Survey survey = survey_plan(plan, options.shard.value_or(results::Shard{}));
+  const results::StoredLines stored =
+      options.fresh ? results::StoredLines() : results::StoredLines(options.folder(plan.config()));
   const Backlog backlog = find_backlog(plan, survey, stored);
   RunEstimate estimate{.stored_answers = backlog.stored,
                        .missing_answers = backlog.missing,
@@ -192,7 +196,7 @@ RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Sto
   all.reserve(backlog.groups.size());
   for (const size_t group : backlog.groups) all.push_back(work_of(plan, survey, group, stored));
   const std::vector<Kind> kinds = sort_into_kinds(plan, std::move(all));
-  options.note(fmt::format("probing {} of context", counted(std::ssize(kinds), "kind")));
+  options.note(fmt::format("probing {} of context", results::counted(std::ssize(kinds), "kind")));
   for (const Kind& kind : kinds) {
     estimator.add(kind, kLeastProbeSeconds / static_cast<double>(kinds.size()), estimate);
   }
@@ -207,25 +211,28 @@ RunEstimate estimate_run(Config config, const RunOptions& options) {
     if (!fault.empty()) throw InputError("{}: {}: {}", config.file, cell.place, fault);
   }
   resolve_machine(config);
-  const std::filesystem::path file = resolve_bundle(config.model);
+  const std::filesystem::path file = model::resolve_bundle(config.model);
   const Stopwatch watch;  // from after an export, which the run need not repeat
-  const Bundle bundle(file);
+  const model::Bundle bundle(file);
   return estimate_plan(Plan(config, bundle), options, watch);
 }
 
 std::string to_text(const RunEstimate& estimate) {
   std::string text =
       fmt::format("{}:\n  {}\n\nanswers  {} done, {} to do on {}\n",
-                  counted(std::ssize(estimate.cells), "cell"), fmt::join(estimate.cells, "\n  "),
-                  estimate.stored_answers, estimate.missing_answers,
-                  counted(estimate.missing_contexts, "context"));
+                  results::counted(std::ssize(estimate.cells), "cell"),
+                  fmt::join(estimate.cells, "\n  "), estimate.stored_answers,
+                  estimate.missing_answers, results::counted(estimate.missing_contexts, "context"));
   if (!estimate.peak_resident_bytes) return text;
   text += "time     about ";
-  if (estimate.seconds < estimate.most_seconds) text += seconds_text(estimate.seconds) + ", or ";
-  text += seconds_text(estimate.most_seconds) + " if every answer reaches max_new_tokens\n";
-  text += fmt::format("memory   about {} resident", bytes_text(*estimate.peak_resident_bytes));
+  if (estimate.seconds < estimate.most_seconds)
+    text += results::seconds_text(estimate.seconds) + ", or ";
+  text +=
+      results::seconds_text(estimate.most_seconds) + " if every answer reaches max_new_tokens\n";
+  text +=
+      fmt::format("memory   about {} resident", results::bytes_text(*estimate.peak_resident_bytes));
   if (const std::optional<int64_t> bytes = estimate.peak_device_bytes) {
-    text += fmt::format(", and {} on the GPU", bytes_text(*bytes));
+    text += fmt::format(", and {} on the GPU", results::bytes_text(*bytes));
   }
   return text + '\n';
 }
@@ -237,9 +244,9 @@ Json to_json(const RunEstimate& estimate) {
           {"missing_contexts", estimate.missing_contexts},
           {"seconds", estimate.seconds},
           {"most_seconds", estimate.most_seconds},
-          {"peak_resident_bytes", field_json(estimate.peak_resident_bytes)},
-          {"peak_device_bytes", field_json(estimate.peak_device_bytes)},
+          {"peak_resident_bytes", results::field_json(estimate.peak_resident_bytes)},
+          {"peak_device_bytes", results::field_json(estimate.peak_device_bytes)},
           {"warnings", estimate.warnings}};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -9,7 +9,7 @@
 #include "run/sweep/runner.h"
 
 // `run --dry-run`: what a run has left to do, and what that will cost on this machine.
-namespace kvbench {
+namespace kvbench::run {
 
 struct RunEstimate {
   std::vector<std::string> cells;  // their ids
@@ -30,4 +30,4 @@ RunEstimate estimate_run(Config config, const RunOptions& options);
 std::string to_text(const RunEstimate& estimate);
 Json to_json(const RunEstimate& estimate);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

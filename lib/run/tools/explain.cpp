@@ -15,7 +15,7 @@
 #include "run/plan/fingerprint.h"
 #include "run/plan/plan.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 [[noreturn]] void reject_name(const ExplainRequest& request, std::string_view kind,
@@ -26,12 +26,13 @@ namespace {
   throw InputError("{}: {}", request.folder.string(), unknown_name(kind, given, names));
 }
 
-Record find_record(const ExplainRequest& request) {
+results::Record find_record(const ExplainRequest& request) {
   std::set<std::string> samples;
   std::set<std::string> cells;
-  std::map<std::string, Record> found;
-  read_records(request.folder / kRecordFile, [&](const Record& record, LinePlace /*line*/) {
-    const CellInfo& cell = record.cell;
+  std::map<std::string, results::Record> found;
+  results::read_records(request.folder / results::kRecordFile, [&](const results::Record& record,
+                                                                   results::LinePlace /*line*/) {
+    const results::CellInfo& cell = record.cell;
     if (request.task.value_or(cell.task) != cell.task) return;
     if (request.protocol.value_or(cell.protocol) != cell.protocol) return;
     samples.insert(record.sample_id);
@@ -60,12 +61,13 @@ const StudyCell& find_cell(const Config& config, const std::string& id) {
 }
 
 // A group of that sample alone.
-Group find_group(const Plan& plan, const Record& record, const StudyCell& cell) {
+Group find_group(const Plan& plan, const results::Record& record, const StudyCell& cell) {
   for (const Group& group : plan.groups()) {
     for (int64_t member = 0; member < group.count; ++member) {
-      const SampleKey key = plan.key(group, member);
+      const tasks::SampleKey key = plan.key(group, member);
       if (key.id != record.sample_id) continue;
-      if (cell_key(plan.cell_info(group, key, cell)) != cell_key(record.cell)) continue;
+      if (results::cell_key(plan.cell_info(group, key, cell)) != results::cell_key(record.cell))
+        continue;
       return {group.task, group.first + member, 1, group.protocol};
     }
   }
@@ -74,28 +76,32 @@ Group find_group(const Plan& plan, const Record& record, const StudyCell& cell) 
 }
 
 // The outcomes without the press, with it, and, if there is evidence, with that put back.
-std::vector<Outcome> answer_again(const Plan& plan, const Group& group, const Trial& trial,
-                                  const StudyCell& cell) {
-  std::vector<Query> queries(trial.prompt.evidence.empty() ? 2 : 3, plan.query(group, trial, 0));
-  for (Query& query : queries) query.cells = {cell.cell};
+std::vector<engine::Outcome> answer_again(const Plan& plan, const Group& group, const Trial& trial,
+                                          const StudyCell& cell) {
+  std::vector<engine::Request> queries(trial.prompt.evidence.empty() ? 2 : 3,
+                                       plan.query(group, trial, 0));
+  for (engine::Request& query : queries) query.cells = {cell.cell};
   queries.front().cells = {plan.config().cells.front().cell};
   queries.back().restore_evidence = !trial.prompt.evidence.empty();
 
-  const std::shared_ptr<const Model> model = load_model(plan.bundle(), plan.config().machine);
-  Engine engine(*model, {.memory_limit = plan.config().memory_limit,
-                         .seed = static_cast<uint64_t>(plan.config().seed),
-                         .sampling = plan.config().sampling,
-                         .details = true});
-  std::vector<Outcome> outcomes(queries.size());
-  engine.submit(
-      {trial.prompt.context, std::move(queries),
-       [&](size_t query, size_t /*cell*/, Outcome done) { outcomes[query] = std::move(done); }});
+  const std::shared_ptr<const model::Model> model =
+      model::load_model(plan.bundle(), plan.config().machine);
+  engine::Engine engine(*model, {.memory_limit = plan.config().memory_limit,
+                                 .seed = static_cast<uint64_t>(plan.config().seed),
+                                 .sampling = plan.config().sampling,
+                                 .details = true});
+  std::vector<engine::Outcome> outcomes(queries.size());
+  engine.submit({trial.prompt.context, std::move(queries),
+                 [&](size_t query, size_t /*cell*/, engine::Outcome done) {
+                   outcomes[query] = std::move(done);
+                 }});
   engine.flush();
   return outcomes;
 }
 
 // As in the record, a press that acts only while decoding is judged by what it left at the end.
-const KeptPositions& positions_to_show(const Outcome& outcome, size_t context_tokens) {
+const engine::KeptPositions& positions_to_show(const engine::Outcome& outcome,
+                                               size_t context_tokens) {
   for (const auto& layer : outcome.kept) {
     for (const std::vector<int32_t>& head : layer) {
       if (head.size() < context_tokens) return outcome.kept;
@@ -104,7 +110,8 @@ const KeptPositions& positions_to_show(const Outcome& outcome, size_t context_to
   return outcome.final_kept;
 }
 
-void measure_kept(const KeptPositions& kept, const Manifest& model, Explanation& explanation) {
+void measure_kept(const engine::KeptPositions& kept, const model::Manifest& model,
+                  Explanation& explanation) {
   const std::vector<int32_t>& evidence = explanation.evidence;
   std::vector<double>& shares = explanation.kept_share;
   shares.resize(explanation.pieces.size());
@@ -130,9 +137,9 @@ void measure_kept(const KeptPositions& kept, const Manifest& model, Explanation&
 
 Explanation explain_trial(const Plan& plan, const Group& group, const Trial& trial,
                           const StudyCell& cell) {
-  const Sample& sample = *trial.sample;
-  const Tokenizer& tokenizer = plan.bundle().tokenizer();
-  const auto scored = [&](const Outcome& outcome) {
+  const tasks::Sample& sample = *trial.sample;
+  const text::Tokenizer& tokenizer = plan.bundle().tokenizer();
+  const auto scored = [&](const engine::Outcome& outcome) {
     if (!outcome.error.empty()) throw RunError("{}", outcome.error);
     ScoredAnswer answer;
     if (sample.continuation.empty()) {
@@ -142,7 +149,7 @@ Explanation explain_trial(const Plan& plan, const Group& group, const Trial& tri
         sample, {answer.text, outcome.negative_log_likelihood});
     return answer;
   };
-  const std::vector<Outcome> outcomes = answer_again(plan, group, trial, cell);
+  const std::vector<engine::Outcome> outcomes = answer_again(plan, group, trial, cell);
   Explanation explanation;
   explanation.question = sample.question;
   explanation.answers = sample.answers;
@@ -167,19 +174,19 @@ Explanation explain_trial(const Plan& plan, const Group& group, const Trial& tri
 }  // namespace
 
 Explanation explain(const ExplainRequest& request) {
-  const Record record = find_record(request);
+  const results::Record record = find_record(request);
   Config config = read_trusted_config(request.folder, request.cell, request.approve);
-  config.machine = resolve_options({.dtype = config.machine.dtype});
+  config.machine = model::resolve_options({.dtype = config.machine.dtype});
   const StudyCell& cell = find_cell(config, request.cell);
-  const Bundle bundle(resolve_bundle(config.model));
+  const model::Bundle bundle(model::resolve_bundle(config.model));
   const Plan plan(config, bundle);
   const Group group = find_group(plan, record, cell);
   const Trial trial = plan.trials(group).front();
-  const Mismatches changes =
+  const results::Mismatches changes =
       changes_since(record, planned_line(plan, group, digest_trial(plan, group, trial), cell));
-  if (!changes.empty() && !needs_only_rescoring(changes)) {
+  if (!changes.empty() && !results::needs_only_rescoring(changes)) {
     throw InputError("{}: {} changed since the sample was answered{}", request.folder.string(),
-                     mismatch_names(changes), mismatch_details(changes));
+                     results::mismatch_names(changes), results::mismatch_details(changes));
   }
   if (plan.passes_limit(trial)) {
     throw InputError("sample {} passes the model's limit, so it has no uncompressed answer",
@@ -197,4 +204,4 @@ Explanation explain(const ExplainRequest& request) {
   return explanation;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

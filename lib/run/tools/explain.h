@@ -9,7 +9,7 @@
 
 #include "base/json_fwd.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 struct ExplainRequest {
   std::filesystem::path folder;
@@ -49,4 +49,4 @@ Explanation explain(const ExplainRequest& request);
 std::string to_text(const Explanation& explanation);
 Json to_json(const Explanation& explanation);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -7,7 +7,7 @@
 #include "results/format/escape.h"
 #include "run/tools/explain.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 bool continues_character(std::string_view piece) {
@@ -33,14 +33,14 @@ std::string printable_lines(std::string_view text) {
   std::string lines;
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.find('\n', start), text.size());
-    lines += printable(text.substr(start, end - start)) + '\n';
+    lines += results::printable(text.substr(start, end - start)) + '\n';
     start = end + 1;
   }
   return lines;
 }
 
 std::string answer_line(std::string_view name, const ScoredAnswer& answer) {
-  return fmt::format("{:<18} {:>7.1f}  {}\n", name, answer.score, printable(answer.text));
+  return fmt::format("{:<18} {:>7.1f}  {}\n", name, answer.score, results::printable(answer.text));
 }
 
 Json answer_json(const ScoredAnswer& answer) {
@@ -53,8 +53,9 @@ std::string to_text(const Explanation& explanation) {
   std::string text = "Context, with [-what most heads dropped-]:\n";
   text += printable_lines(marked_context(explanation));
   if (!explanation.answers.empty()) {
-    text += fmt::format("\nQuestion: {}\nExpected: {}\n", printable(explanation.question),
-                        printable(fmt::format("{}", fmt::join(explanation.answers, ", "))));
+    text +=
+        fmt::format("\nQuestion: {}\nExpected: {}\n", results::printable(explanation.question),
+                    results::printable(fmt::format("{}", fmt::join(explanation.answers, ", "))));
   }
   if (!explanation.evidence_kept.empty()) {
     text += fmt::format("\nShare of the evidence ({} tokens) kept, by pressed layer:\n{:.2f}\n",
@@ -81,4 +82,4 @@ Json to_json(const Explanation& explanation) {
           {"warnings", explanation.warnings}};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

@@ -11,23 +11,23 @@
 #include "results/record/record.h"
 #include "run/plan/trial.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
-Trial make_trial(const GenerateRequest& request, const Bundle& bundle) {
+Trial make_trial(const GenerateRequest& request, const model::Bundle& bundle) {
   const int64_t limit = bundle.manifest().context_limit;
-  const FramedContext context(bundle.tokenizer(), bundle.framing(request.chat_template, false),
-                              request.sample.context);
-  Trial trial =
-      ask_within_limit(context, std::make_shared<const Sample>(request.sample),
-                       {.protocol = request.protocol, .truncation = Truncation::kError}, limit);
+  const text::FramedContext context(
+      bundle.tokenizer(), bundle.framing(request.chat_template, false), request.sample.context);
+  Trial trial = ask_within_limit(
+      context, std::make_shared<const tasks::Sample>(request.sample),
+      {.protocol = request.protocol, .truncation = text::Truncation::kError}, limit);
   if (trial.positions() > limit && !can_pass_limit(request.cell, trial, limit)) {
     throw InputError("{}", describe_overflow(trial, limit));
   }
   return trial;
 }
 
-Json counts_of(const KeptPositions& kept) {
+Json counts_of(const engine::KeptPositions& kept) {
   Json counts = Json::array();
   for (const auto& layer : kept) {
     Json& heads = counts.emplace_back(Json::array());
@@ -38,13 +38,13 @@ Json counts_of(const KeptPositions& kept) {
 
 }  // namespace
 
-Cell make_cell(std::string_view press, const Budget& budget) {
-  if (press == kNoContextPress) {
+engine::Cell make_cell(std::string_view press, const presses::Budget& budget) {
+  if (press == results::kNoContextPress) {
     throw InputError("no_context is a control for configs; here, give an empty --context-file");
   }
-  Cell cell{parse_press(press), budget};
+  engine::Cell cell{presses::parse_press(press), budget};
   if (budget.ratio && budget.tokens) throw InputError("give --ratio or --token-budget, not both");
-  const bool is_uncompressed = cell.press.spec == kBaselinePress;
+  const bool is_uncompressed = cell.press.spec == results::kBaselinePress;
   if (cell.press.takes_budget && !is_uncompressed) {
     if (budget.ratio || budget.tokens) return cell;
     throw InputError("{} needs --ratio or --token-budget", cell.press.spec);
@@ -54,29 +54,30 @@ Cell make_cell(std::string_view press, const Budget& budget) {
         is_uncompressed ? "the budget is ignored without a --press"
                         : cell.press.spec + " sets its own ratio, so the budget is ignored");
   }
-  cell.budget = is_uncompressed ? Budget{.ratio = 0} : Budget{};
+  cell.budget = is_uncompressed ? presses::Budget{.ratio = 0} : presses::Budget{};
   return cell;
 }
 
 Generation generate(const GenerateRequest& request) {
   check_utf8(request.sample.question, "the question");
   check_utf8(request.sample.answer_prefix, "the answer prefix");
-  const ModelOptions machine = resolve_options(request.machine);
-  const Bundle bundle(resolve_bundle(request.model));
-  const Cell& cell = request.cell;
-  check_press(cell.press, bundle.manifest(), cell.budget);
+  const model::ModelOptions machine = model::resolve_options(request.machine);
+  const model::Bundle bundle(model::resolve_bundle(request.model));
+  const engine::Cell& cell = request.cell;
+  presses::check_press(cell.press, bundle.manifest(), cell.budget);
   Trial trial = make_trial(request, bundle);
-  Query query = make_query(trial, bundle.tokenizer());
+  engine::Request query = make_query(trial, bundle.tokenizer());
   query.cells = {cell};
 
-  const std::shared_ptr<const Model> model = load_model(bundle, machine);
-  Engine engine(*model,
-                {.share = false, .seed = static_cast<uint64_t>(request.seed), .details = true});
-  Outcome outcome;
-  engine.submit(
-      {trial.prompt.context,
-       {std::move(query)},
-       [&](size_t /*query*/, size_t /*cell*/, Outcome done) { outcome = std::move(done); }});
+  const std::shared_ptr<const model::Model> model = model::load_model(bundle, machine);
+  engine::Engine engine(
+      *model, {.share = false, .seed = static_cast<uint64_t>(request.seed), .details = true});
+  engine::Outcome outcome;
+  engine.submit({trial.prompt.context,
+                 {std::move(query)},
+                 [&](size_t /*query*/, size_t /*cell*/, engine::Outcome done) {
+                   outcome = std::move(done);
+                 }});
   engine.flush();
   if (!outcome.error.empty()) throw RunError("{}", outcome.error);
 
@@ -93,7 +94,7 @@ Generation generate(const GenerateRequest& request) {
 }
 
 Json to_json(const Generation& generation) {
-  const Outcome& outcome = generation.outcome;
+  const engine::Outcome& outcome = generation.outcome;
   Json metrics = outcome.metrics;
   for (const auto& [name, values] : outcome.layer_metrics) metrics[name] = values;
   return {{"text", generation.text},
@@ -116,4 +117,4 @@ Json to_json(const Generation& generation) {
           {"kept", outcome.kept}};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

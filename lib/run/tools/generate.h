@@ -11,31 +11,31 @@
 #include "tasks/sample.h"
 #include "text/chat.h"
 
-namespace kvbench {
+namespace kvbench::run {
 
 // One question, answered by one cell alone on a compacted cache.
 struct GenerateRequest {
-  ModelSource model;
-  ModelOptions machine;
-  Sample sample;
-  Cell cell;
-  Protocol protocol = Protocol::kQuestionHidden;
+  model::ModelSource model;
+  model::ModelOptions machine;
+  tasks::Sample sample;
+  engine::Cell cell;
+  text::Protocol protocol = text::Protocol::kQuestionHidden;
   bool chat_template = true;
   int64_t seed = 42;
 };
 
 struct Generation {
-  Prompt prompt;
-  Outcome outcome;  // with its details, and every warning
+  text::Prompt prompt;
+  engine::Outcome outcome;  // with its details, and every warning
   std::string text;
 };
 
 // Throws InputError unless the budget suits the press.
-Cell make_cell(std::string_view press, const Budget& budget);
+engine::Cell make_cell(std::string_view press, const presses::Budget& budget);
 
 // Throws InputError before weights are loaded if it can, and RunError if the cell fails.
 Generation generate(const GenerateRequest& request);
 
 Json to_json(const Generation& generation);
 
-}  // namespace kvbench
+}  // namespace kvbench::run

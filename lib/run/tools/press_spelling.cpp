@@ -9,7 +9,7 @@
 #include "results/analysis/wording.h"
 #include "run/config/cells.h"
 
-namespace kvbench {
+namespace kvbench::run {
 namespace {
 
 std::set<std::string> canonical_calls(const std::string& text) {
@@ -32,20 +32,22 @@ std::string without_hashes(std::string call) {
   return call;
 }
 
-bool is_spelled(const CellInfo& cell, const std::string& text) {
+bool is_spelled(const results::CellInfo& cell, const std::string& text) {
   return cell.label == text || cell.press == text;
 }
 
 // The cells that the text means in another spelling than their own.
-std::vector<const CellInfo*> respelled(const Study& study, const std::string& text) {
+std::vector<const results::CellInfo*> respelled(const results::Study& study,
+                                                const std::string& text) {
   const std::set<std::string> calls = canonical_calls(text);
-  const bool has_call = std::ranges::any_of(
-      study.cells, [&](const CellResults& cell) { return calls.contains(cell.info.press); });
+  const bool has_call = std::ranges::any_of(study.cells, [&](const results::CellResults& cell) {
+    return calls.contains(cell.info.press);
+  });
   std::string compact = text;
   std::erase(compact, ' ');
-  std::vector<const CellInfo*> cells;
-  for (const CellResults& cell : study.cells) {
-    const CellInfo& info = cell.info;
+  std::vector<const results::CellInfo*> cells;
+  for (const results::CellResults& cell : study.cells) {
+    const results::CellInfo& info = cell.info;
     const bool is_swept = info.label.starts_with(text + " (") && info.label.ends_with(')');
     if (is_swept ||
         (has_call ? calls.contains(info.press) : without_hashes(info.press) == compact)) {
@@ -57,33 +59,35 @@ std::vector<const CellInfo*> respelled(const Study& study, const std::string& te
 
 }  // namespace
 
-std::vector<std::string> spelled_as_in(const Study& study,
+std::vector<std::string> spelled_as_in(const results::Study& study,
                                        const std::vector<std::string>& presses) {
   std::vector<std::string> spellings;
   for (const std::string& text : presses) {
-    const std::vector<const CellInfo*> cells = respelled(study, text);
-    const auto selects = [&](const CellResults& cell) {
+    const std::vector<const results::CellInfo*> cells = respelled(study, text);
+    const auto selects = [&](const results::CellResults& cell) {
       return is_spelled(cell.info, text) || cell.info.press.starts_with(text + '(');
     };
     if (cells.empty() || std::ranges::any_of(study.cells, selects)) spellings.push_back(text);
     // A bare name would select the press with any parameters.
-    for (const CellInfo* cell : cells) {
+    for (const results::CellInfo* cell : cells) {
       spellings.push_back(cell->press.ends_with(')') ? cell->press : cell->press + "()");
     }
   }
   return spellings;
 }
 
-std::string one_spelled_as_in(const Study& study, const std::string& press) {
-  const auto is_named = [&](const CellResults& cell) { return is_spelled(cell.info, press); };
+std::string one_spelled_as_in(const results::Study& study, const std::string& press) {
+  const auto is_named = [&](const results::CellResults& cell) {
+    return is_spelled(cell.info, press);
+  };
   if (std::ranges::any_of(study.cells, is_named)) return press;
   std::set<std::string> calls;
-  for (const CellInfo* cell : respelled(study, press)) calls.insert(cell->press);
+  for (const results::CellInfo* cell : respelled(study, press)) calls.insert(cell->press);
   if (calls.size() > 1) {
     throw InputError("{} stands for several presses; name one of {}", press,
-                     listed({calls.begin(), calls.end()}, calls.size()));
+                     results::listed({calls.begin(), calls.end()}, calls.size()));
   }
   return calls.empty() ? press : *calls.begin();
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::run

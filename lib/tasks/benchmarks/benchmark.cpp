@@ -10,7 +10,7 @@
 #include "base/suggest.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 const Json& prompt_file(const std::string& stem) {
@@ -114,4 +114,4 @@ Sample Benchmark::prompt(const std::string& subtask, Fields fields) const {
           .max_new_tokens = form.at("max_new_tokens").get<int64_t>()};
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

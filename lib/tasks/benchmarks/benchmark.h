@@ -7,7 +7,7 @@
 
 #include "tasks/source.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // A published set of rows, with prompts in datasets/prompts in two variants: the benchmark's own
 // and kvpress's. A derived class reads a row and scores an answer.
@@ -59,4 +59,4 @@ class Benchmark : public Task {
   std::optional<FileSamples> local_samples_;
 };
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

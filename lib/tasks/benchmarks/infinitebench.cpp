@@ -9,7 +9,7 @@
 #include "tasks/rows.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr std::string_view kLetters = "ABCD";
@@ -125,4 +125,4 @@ const RegisterTask<InfiniteBench> kEntry{
     "InfiniteBench's 12 tests on books, code and numbers of about 100,000 tokens."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

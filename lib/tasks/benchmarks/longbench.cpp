@@ -13,7 +13,7 @@
 #include "tasks/scoring/metrics.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 enum class Kind : uint8_t { kChat, kFewShot, kCode };  // only the first has the chat template
@@ -185,4 +185,4 @@ const RegisterTask<LongBenchE> kEntryE{
     "longbench_e", "13 of LongBench's sets with evenly spread lengths, also scored by length."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

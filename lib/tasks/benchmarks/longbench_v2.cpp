@@ -8,7 +8,7 @@
 #include "tasks/rows.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr std::string_view kLetters = "ABCD";
@@ -94,4 +94,4 @@ const RegisterTask<LongBenchV2> kEntry{
     "longbench_v2", "LongBench v2's 503 multiple-choice questions on very long texts."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

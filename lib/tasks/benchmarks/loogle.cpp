@@ -8,7 +8,7 @@
 #include "tasks/scoring/overlap.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr std::string_view kCloze = "shortdep_cloze";
@@ -151,4 +151,4 @@ const RegisterTask<Loogle> kEntry{
     "loogle", "LooGLE's questions, clozes and summaries, with many questions on each document."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -8,7 +8,7 @@
 #include "tasks/scoring/metrics.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 // A table may print a gold answer as a list of one, ['214']. The interval [2,5] is no list.
@@ -113,4 +113,4 @@ const RegisterTask<Math500> kMath500{"math500", "500 competition problems of the
 const RegisterTask<Aime25> kAime25{"aime25", "The 30 problems of AIME 2025."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -10,7 +10,7 @@
 #include "base/utf8.h"
 #include "tasks/synthetic/prose.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 std::filesystem::path data_path(const char* name) { return project_home() / "datasets" / name; }
@@ -177,4 +177,4 @@ bool ends_sentence(std::string_view word) {
          (word[last] == '.' || word[last] == '?' || word[last] == '!');
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -7,7 +7,7 @@
 #include <vector>
 
 // RULER's files in datasets/. Each is read on first use and then kept.
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 
 // One subtask's entries in templates.json, with those of its family.
 struct Recipe {
@@ -61,4 +61,4 @@ const Corpus& qa_corpus(std::string_view dataset);
 // Whether a word ends in a full stop, a question mark or an exclamation mark, and any quotes.
 bool ends_sentence(std::string_view word);
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -7,7 +7,7 @@
 
 #include "base/errors.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 struct Trial {
@@ -118,7 +118,7 @@ void split_prompt(const std::string& prompt, const Recipe& recipe, Sample& sampl
   sample.answer_prefix = prompt.substr(answer);
 }
 
-int64_t total_tokens(const Sample& sample, const Tokenizer& tokenizer) {
+int64_t total_tokens(const Sample& sample, const text::Tokenizer& tokenizer) {
   const auto tokens = [&](const std::string& text) { return std::ssize(tokenizer.encode(text)); };
   return tokens(sample.context) + tokens(sample.question) + tokens(sample.answer_prefix) +
          sample.max_new_tokens;
@@ -133,4 +133,4 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -17,7 +17,7 @@
 #include "text/tokenizer.h"
 
 // The generators of RULER (Hsieh et al., arXiv 2404.06654), one for each family of subtasks.
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 
 struct Draft {
   std::string prompt;  // the answer prefix included
@@ -40,7 +40,7 @@ class Generator {
 
 struct GeneratorSetting {
   const Recipe& recipe;
-  const Tokenizer& tokenizer;
+  const text::Tokenizer& tokenizer;
   int64_t context_length;
   uint64_t seed;
 };
@@ -72,7 +72,7 @@ void scatter(const std::vector<std::string>& items, std::vector<std::string>& li
 void split_prompt(const std::string& prompt, const Recipe& recipe, Sample& sample);
 
 // Of its texts and its longest answer, without framing.
-int64_t total_tokens(const Sample& sample, const Tokenizer& tokenizer);
+int64_t total_tokens(const Sample& sample, const text::Tokenizer& tokenizer);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
@@ -82,4 +82,4 @@ std::string fill(std::string_view text, Arguments... arguments) {
   return fmt::vformat(text, fmt::make_format_args(arguments...));
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

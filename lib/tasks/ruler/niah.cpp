@@ -4,7 +4,7 @@
 
 #include "tasks/ruler/generator.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 // The first `count` words of the prose, which repeats if need be. The last may be cut short.
@@ -137,4 +137,4 @@ std::unique_ptr<Generator> make_niah(const GeneratorSetting& setting) {
   return std::make_unique<Niah>(setting.recipe);
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -7,7 +7,7 @@
 #include "tasks/ruler/generator.h"
 #include "tasks/source.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 // kvpress keeps all subtasks of a length in one table, and RULER each in a folder of its own.
@@ -66,4 +66,4 @@ FileSamples published_samples(const Published& wanted, const AnswerOptions& answ
   return samples;
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -6,7 +6,7 @@
 
 #include "tasks/file_samples.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 
 // Rows that kvpress or RULER made, in place of generated ones.
 struct Published {
@@ -18,4 +18,4 @@ struct Published {
 
 FileSamples published_samples(const Published& wanted, const AnswerOptions& answer);
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

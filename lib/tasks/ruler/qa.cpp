@@ -2,7 +2,7 @@
 
 #include "tasks/ruler/generator.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 class QuestionAnswering : public Generator {
@@ -61,4 +61,4 @@ std::unique_ptr<Generator> make_qa(const GeneratorSetting& setting) {
   return std::make_unique<QuestionAnswering>(setting.recipe);
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -10,7 +10,7 @@
 #include "tasks/series.h"
 #include "tasks/source.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 constexpr int64_t kDefaultSamples = 500;
@@ -215,4 +215,4 @@ const RegisterTask<Ruler> kEntry{
     "ruler", "RULER's 13 generated tests of retrieval, tracing, counting and question answering."};
 
 }  // namespace
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

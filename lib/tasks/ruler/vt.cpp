@@ -1,7 +1,7 @@
 #include "base/utf8.h"
 #include "tasks/ruler/generator.h"
 
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 constexpr int kExampleNameLength = 3;
@@ -71,4 +71,4 @@ std::unique_ptr<Generator> make_vt(const GeneratorSetting& setting) {
   return std::make_unique<VariableTracking>(setting);
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -5,7 +5,7 @@
 
 // The two subtasks that ask for the most frequent words. All of the context bears on the answer,
 // so they name no evidence.
-namespace kvbench::ruler {
+namespace kvbench::tasks::ruler {
 namespace {
 
 std::string prompt_for(const Recipe& recipe, const std::string& context) {
@@ -130,4 +130,4 @@ std::unique_ptr<Generator> make_fwe(const GeneratorSetting& setting) {
   return std::make_unique<FrequentWords>(setting);
 }
 
-}  // namespace kvbench::ruler
+}  // namespace kvbench::tasks::ruler

@@ -11,7 +11,7 @@
 #include "base/utf8.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using Text = std::u32string_view;
@@ -105,4 +105,4 @@ double levenshtein_ratio(std::string_view prediction, std::string_view reference
   return std::nearbyint(kPercent * (1 - ((total - (2.0 * common.back())) / total)));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -4,7 +4,7 @@
 #include <string_view>
 
 // Runs of code points that two texts have in common, as Python's difflib finds them.
-namespace kvbench {
+namespace kvbench::tasks {
 
 int64_t longest_common_run(std::string_view one, std::string_view other);
 
@@ -13,4 +13,4 @@ double fuzzy_ratio(std::string_view prediction, std::string_view reference);
 // Its ratio with python-Levenshtein, which counts the longest common subsequence instead.
 double levenshtein_ratio(std::string_view prediction, std::string_view reference);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

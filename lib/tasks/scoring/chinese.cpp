@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 // LongBench's set, which has 》 but not 《.
@@ -52,4 +52,4 @@ Words normal_chinese(const Words& words) {
   return normal;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

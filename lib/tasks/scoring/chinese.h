@@ -4,7 +4,7 @@
 
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // Whether kvbench's Python has the package jieba.
 bool has_segmenter();
@@ -15,4 +15,4 @@ Words segment(std::string_view text);
 // Without case, whitespace, and punctuation of ASCII and Chinese. Words that vanish are left out.
 Words normal_chinese(const Words& words);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -9,7 +9,7 @@
 #include "tasks/scoring/overlap.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
@@ -154,4 +154,4 @@ double infinitebench_score(std::string_view subtask, InfiniteBenchRules rules,
   return percent_if(is_right(subtask, rules == InfiniteBenchRules::kPaper, prediction, labels));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -4,7 +4,7 @@
 
 #include "tasks/scoring/metrics.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // InfiniteBench loosened its scorer for three subtasks after the paper, and kvpress has that one.
 enum class InfiniteBenchRules : bool { kPaper, kCurrent };
@@ -14,4 +14,4 @@ enum class InfiniteBenchRules : bool { kPaper, kCurrent };
 double infinitebench_score(std::string_view subtask, InfiniteBenchRules rules,
                            std::string_view prediction, Answers labels);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

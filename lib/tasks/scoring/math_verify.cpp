@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 // That of environment.yml. Another version is another scorer, and needs a new scorer_revision.
@@ -35,4 +35,4 @@ double math_verify(std::string_view prediction, Answers answers) {
   });
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

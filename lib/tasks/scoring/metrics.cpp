@@ -15,7 +15,7 @@
 #include "tasks/scoring/overlap.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr std::array<std::pair<std::string_view, Metric>, 9> kMetrics{{
@@ -152,4 +152,4 @@ double ruler_score(std::string_view subtask, std::string_view variant, std::stri
   return metric(trim(clean), answers);
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -7,7 +7,7 @@
 #include <vector>
 
 // Scores of one prediction against its reference answers, in percent.
-namespace kvbench {
+namespace kvbench::tasks {
 
 using Answers = std::span<const std::string>;
 using Metric = double (*)(std::string_view prediction, Answers answers);
@@ -49,4 +49,4 @@ Metric find_metric(std::string_view name);
 double ruler_score(std::string_view subtask, std::string_view variant, std::string_view prediction,
                    Answers answers);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

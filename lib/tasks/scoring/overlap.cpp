@@ -10,7 +10,7 @@
 #include "base/utf8.h"
 #include "tasks/scoring/words.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 using Sentences = std::vector<Words>;
@@ -165,4 +165,4 @@ double bleu(std::string_view prediction, std::string_view reference, size_t size
   return brevity * share(count_common(given, ngrams(expected, size)), given.size());
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -3,7 +3,7 @@
 #include <string_view>
 
 // How much of a reference a prediction repeats. All values lie between 0 and 1.
-namespace kvbench {
+namespace kvbench::tasks {
 
 struct PrecisionRecall {
   double precision = 0;
@@ -28,4 +28,4 @@ double rouge_lsum(std::string_view prediction, std::string_view reference);
 // The clipped precision of the n-grams of this one size, times the brevity penalty.
 double bleu(std::string_view prediction, std::string_view reference, size_t size);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -7,7 +7,7 @@
 #include "base/scan.h"
 #include "base/utf8.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 std::string without_articles(std::string_view text) {
@@ -91,4 +91,4 @@ double f1(Words predicted, Words expected) {
   return 2.0 * std::ssize(common) / (std::ssize(predicted) + std::ssize(expected));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -6,7 +6,7 @@
 #include <vector>
 
 // How the benchmarks' scorers cut and clean a text.
-namespace kvbench {
+namespace kvbench::tasks {
 
 using Words = std::vector<std::string>;
 
@@ -37,4 +37,4 @@ Words normal_words(std::string_view text);
 // Of two multisets, between 0 and 1.
 double f1(Words predicted, Words expected);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -9,7 +9,7 @@
 #include "tasks/ruler/generator.h"
 #include "tasks/series.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr int64_t kKvpressReserve = 150;
@@ -160,4 +160,4 @@ std::unique_ptr<Samples> haystack_samples(const HaystackGrid& grid, Haystack hay
   return samples;
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -9,7 +9,7 @@
 #include "tasks/options.h"
 
 // One needle in a text, at every length and depth of a grid.
-namespace kvbench {
+namespace kvbench::tasks {
 
 struct Needle {
   std::string opening;  // the context's text before the haystack,
@@ -49,4 +49,4 @@ struct Haystack {
 std::unique_ptr<Samples> haystack_samples(const HaystackGrid& grid, Haystack haystack,
                                           const TaskSetting& setting);
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

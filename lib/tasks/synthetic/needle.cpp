@@ -10,7 +10,7 @@
 #include "tasks/source.h"
 #include "tasks/synthetic/haystack.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 constexpr const char* kKvpressEssays = "alessiodevoto/paul_graham_essays";
@@ -143,4 +143,4 @@ const RegisterTask<NeedleGrid> kEntry{"needle",
                                       "A needle in a haystack, on a grid of lengths and depths."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

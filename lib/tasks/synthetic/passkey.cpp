@@ -4,7 +4,7 @@
 #include "tasks/scoring/words.h"
 #include "tasks/synthetic/haystack.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 namespace {
 
 Needle draw_passkey(Random random, int64_t digits) {
@@ -58,4 +58,4 @@ const RegisterTask<Passkey> kEntry{
     "passkey", "A key of 64 digits in prose, by length and depth, with exact and partial match."};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::tasks

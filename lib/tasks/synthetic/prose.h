@@ -6,7 +6,7 @@
 
 #include "base/io/paths.h"
 
-namespace kvbench {
+namespace kvbench::tasks {
 
 // The bundled books, in the order in which RULER's essay haystack joins them.
 constexpr std::array<const char*, 3> kProseNames{"emerson_essays", "thoreau_walden",
@@ -16,4 +16,4 @@ inline std::filesystem::path prose_path(const std::string& name) {
   return project_home() / "datasets" / "prose" / (name + ".txt");
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::tasks

@@ -6,7 +6,7 @@
 #include "model/rope.h"
 #include "presses/learned/fits/fit.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // kvpress's on-the-fly scores: how far back a head's mean query looks, when its mean key stands at
@@ -17,7 +17,7 @@ struct DuoAttentionFit : Fit {
 
   void observe(LayerView& layer) override {
     const Tensor positions = at::arange(kPositions, layer.tensors().positions.options());
-    const Rotation rotation(layer.place().spec->rope, positions);
+    const model::Rotation rotation(layer.place().spec->rope, positions);
     const auto everywhere = [&](const Tensor& by_head) {
       return rotation.apply(by_head.repeat({kPositions, 1, 1}));
     };
@@ -29,7 +29,7 @@ struct DuoAttentionFit : Fit {
   }
 
   [[nodiscard]] std::string save(const std::filesystem::path& folder,
-                                 const Manifest& /*model*/) const override {
+                                 const model::Manifest& /*model*/) const override {
     std::string table;
     for (const auto& [index, scores] : layers) {
       table += fmt::format("{}\n", fmt::join(to_vector<float>(at::stack(scores).mean(0)), "\t"));
@@ -43,4 +43,4 @@ struct DuoAttentionFit : Fit {
 const RegisterFit<DuoAttentionFit> kEntry{"duo_attention"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

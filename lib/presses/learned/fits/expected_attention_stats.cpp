@@ -2,7 +2,7 @@
 
 #include "presses/learned/fits/fit.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // The mean and covariance of each head's queries before RoPE, the sinks' apart.
@@ -19,7 +19,7 @@ struct QueryStatisticsFit : Fit {
   }
 
   [[nodiscard]] std::string save(const std::filesystem::path& folder,
-                                 const Manifest& model) const override {
+                                 const model::Manifest& model) const override {
     std::vector<Tensor> means;
     std::vector<Tensor> covariances;
     for (const auto& [index, queries] : layers) {
@@ -39,4 +39,4 @@ struct QueryStatisticsFit : Fit {
 const RegisterFit<QueryStatisticsFit> kEntry{"expected_attention_stats"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,7 +4,7 @@
 
 #include "base/io/files.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 std::map<std::string, std::unique_ptr<Fit> (*)()>& fit_registry() {
   static std::map<std::string, std::unique_ptr<Fit> (*)()> registry;
@@ -25,10 +25,10 @@ Tensor RunningMoments::centred_products() const {
   return products_.sub(sum_.unsqueeze(-1).mul(mean().unsqueeze(-2)));
 }
 
-void save_module(const std::filesystem::path& folder, const NamedTensors& tensors,
+void save_module(const std::filesystem::path& folder, const model::NamedTensors& tensors,
                  std::string_view members) {
-  write_safetensors(folder / "model.safetensors", tensors);
+  model::write_safetensors(folder / "model.safetensors", tensors);
   write_atomically(folder / "config.json", fmt::format("{{{}}}\n", members));
 }
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -7,7 +7,7 @@
 #include "model/safetensors.h"
 #include "presses/core/layer_view.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 
 // Learns a press's artefact from the prefills of some texts.
 class Fit {
@@ -19,7 +19,7 @@ class Fit {
   // Writes the published layout, which kvpress reads too. Returns the start of the call that uses
   // it, up to the folder.
   [[nodiscard]] virtual std::string save(const std::filesystem::path& folder,
-                                         const Manifest& model) const = 0;
+                                         const model::Manifest& model) const = 0;
 };
 
 // By the name of the press.
@@ -52,7 +52,7 @@ class RunningMoments {
 };
 
 // model.safetensors, and config.json with these members.
-void save_module(const std::filesystem::path& folder, const NamedTensors& tensors,
+void save_module(const std::filesystem::path& folder, const model::NamedTensors& tensors,
                  std::string_view members);
 
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -4,7 +4,7 @@
 #include "presses/learned/artefact.h"
 #include "presses/learned/fits/fit.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // A ridge regression in each layer, from the hidden state to the logarithm of KVzip+'s scores.
@@ -20,9 +20,9 @@ struct LinearKvZapFit : Fit {
   }
 
   [[nodiscard]] std::string save(const std::filesystem::path& folder,
-                                 const Manifest& model) const override {
+                                 const model::Manifest& model) const override {
     const int64_t width = model.hidden_size;
-    NamedTensors tensors;
+    model::NamedTensors tensors;
     for (const auto& [index, rows] : layers) {
       const Tensor products = rows.centred_products().slice(0, 0, width);
       products.diagonal().add_(kPenalty);
@@ -44,4 +44,4 @@ struct LinearKvZapFit : Fit {
 const RegisterFit<LinearKvZapFit> kEntry{"kvzap"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses

@@ -3,7 +3,7 @@
 
 #include "presses/learned/fits/fit.h"
 
-namespace kvbench {
+namespace kvbench::presses {
 namespace {
 
 // A query head's direction is the first right singular vector of its queries after RoPE, on the
@@ -14,7 +14,7 @@ struct QFilterFit : Fit {
   void observe(LayerView& layer) override { layers[layer.place().index].add(layer.queries()); }
 
   [[nodiscard]] std::string save(const std::filesystem::path& folder,
-                                 const Manifest& model) const override {
+                                 const model::Manifest& model) const override {
     std::vector<Tensor> filters;
     for (const auto& [index, queries] : layers) {
       const Tensor direction = std::get<1>(at::linalg_eigh(queries.products())).select(-1, -1);
@@ -31,4 +31,4 @@ struct QFilterFit : Fit {
 const RegisterFit<QFilterFit> kEntry{"qfilter"};
 
 }  // namespace
-}  // namespace kvbench
+}  // namespace kvbench::presses
