@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(kvbench VERSION 0.2.0 LANGUAGES CXX)
 
 option(KVBENCH_TESTS "Build the tests" ON)
+option(KVBENCH_UNITY "Compile the sources of each folder as one unit" ON)
 option(KVBENCH_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -16,6 +17,8 @@ endif()
 # Only the CPU kernels gain from more optimisation; elsewhere it just lengthens the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+# In a unity batch gcc takes every source for a header, where this warning would have a point.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 if(KVBENCH_SANITIZE)
   # The vptr check wants type information that other libraries need not export.
   string(APPEND CMAKE_CXX_FLAGS
@@ -23,6 +26,7 @@ if(KVBENCH_SANITIZE)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 add_subdirectory(lib)
 add_subdirectory(apps/kvbench)
 include(cmake/install.cmake)

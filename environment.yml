@@ -27,13 +27,18 @@ dependencies:
   - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
   - pcre2=10.47
+  - pybind11=3.0.4
+  - reproc-cpp=14.2.8.post0
   - simdjson=4.6.11
   - yaml-cpp=0.8.0
   # Python: the exporter, figures for print, tests
   - python=3.13.16
   - huggingface_hub=1.32.0
+  - ipykernel=7.4.0
   - matplotlib-base=3.11.2
+  - nbclient=0.11.0
   - numpy=2.5.4
+  - pandas=3.0.6
   - pip=26.2.1
   - pytest=9.1.1
   - safetensors=0.7.0

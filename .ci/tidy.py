@@ -39,6 +39,14 @@ def parsing_flags(command: str) -> list[str]:
     return flags
 
 
+def sources_of(entry: dict[str, str]) -> list[Path]:
+    """The file of a compile command, or for a unity batch the sources that it includes."""
+    file = Path(entry["file"])
+    if file.parent.name != "Unity":
+        return [file]
+    return [ROOT / name.decode() for name in INCLUDE.findall(file.read_bytes())]
+
+
 def files_read(source: Path, flags: list[str]) -> set[Path]:
     """The source and all that it may include from -I folders, whatever the #if around it."""
     folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
@@ -77,9 +85,10 @@ class Tidy:
         entries = json.loads((build_folder / "compile_commands.json").read_text())
         self._compiler = shlex.split(entries[0]["command"])[0]
         self._flags = {
-            Path(entry["file"]): parsing_flags(entry["command"])
+            source: parsing_flags(entry["command"])
             for entry in entries
-            if build_folder not in Path(entry["file"]).parents and Path(entry["file"]).exists()
+            for source in sources_of(entry)
+            if build_folder not in source.parents and source.exists()
         }
         self._clean = cache_dir() / "lint/clang-tidy"
         self._clean.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ function(kvbench_tests name module)
   endif()
   add_executable(test_${name} ${sources})
   target_link_libraries(test_${name} PRIVATE test_main kvbench_${module})
+  kvbench_unity(test_${name})
   target_compile_options(test_${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND test_${name})
   # Paths come from the environment, so that objects do not depend on where the checkout lies.
@@ -26,8 +27,8 @@ endforeach()
 kvbench_tests(presses engine)
 kvbench_tests(study run)
 kvbench_tests(export model)
-target_precompile_headers(test_kernels PRIVATE support/tensors.h)
-foreach(name cache presses engine api)
+target_precompile_headers(test_kernels PRIVATE ../lib/base/precompiled.h support/tensors.h)
+foreach(name cache presses engine study export api)
   target_precompile_headers(test_${name} REUSE_FROM test_kernels)
 endforeach()
 
@@ -60,11 +61,16 @@ set_tests_properties(real_model PROPERTIES
 # Instrumented kernels take up to a minute for each case. The tiny models run the same code.
 set_tests_properties(real_model PROPERTIES DISABLED ${KVBENCH_SANITIZE})
 
-add_test(NAME cli COMMAND ${Python3_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/cli)
-set_tests_properties(cli PROPERTIES FIXTURES_REQUIRED models ENVIRONMENT
-  "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_TEST_MODELS=${models};KVBENCH_PYTHON=${Python3_EXECUTABLE}")
+# Each file of the command line's tests is a test of its own, so that they can run in parallel.
+file(GLOB cli_files CONFIGURE_DEPENDS cli/test_*.py)
+foreach(file IN LISTS cli_files)
+  string(REGEX REPLACE ".*/test_(.*)[.]py" "cli_\\1" name ${file})
+  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q ${file})
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED models ENVIRONMENT
+    "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_TEST_MODELS=${models};KVBENCH_PYTHON=${Python3_EXECUTABLE}")
+endforeach()
 # How the test of the installed files builds the examples.
-set_property(TEST cli APPEND PROPERTY ENVIRONMENT
+set_property(TEST cli_installed APPEND PROPERTY ENVIRONMENT
   "CMAKE=${CMAKE_COMMAND}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}" "CXX=${CMAKE_CXX_COMPILER}"
   "CXXFLAGS=${CMAKE_CXX_FLAGS}" "CMAKE_PREFIX_PATH=$<JOIN:${CMAKE_PREFIX_PATH},:>")
 
@@ -73,6 +79,9 @@ set_tests_properties(report PROPERTIES ENVIRONMENT
   "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_PYTHON=${Python3_EXECUTABLE}")
 
 # The other tests expect the CPU's figures, also where "auto" would find a GPU.
-get_property(cpu_tests DIRECTORY PROPERTY TESTS)
+get_property(all_tests DIRECTORY PROPERTY TESTS)
+set(cpu_tests ${all_tests})
 list(REMOVE_ITEM cpu_tests cuda)
 set_property(TEST ${cpu_tests} APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+# Tests run side by side, so an idle thread must sleep, and not spin on a core that another needs.
+set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT OMP_WAIT_POLICY=passive)

@@ -4,6 +4,8 @@ list(FILTER sources EXCLUDE REGEX "/main[.]cpp$")
 add_library(kvbench_lib SHARED ${sources})
 add_library(kvbench::lib ALIAS kvbench_lib)
 target_link_libraries(kvbench_lib PRIVATE kvbench_api CLI11::CLI11 INTERFACE torch)
+kvbench_unity(kvbench_lib)
+target_precompile_headers(kvbench_lib REUSE_FROM kvbench_kernels_objects)
 target_include_directories(kvbench_lib INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(kvbench_lib INTERFACE cxx_std_20)
 set_target_properties(kvbench_lib PROPERTIES

@@ -32,7 +32,7 @@ struct Calibrate {
   }
 };
 
-const RegisterCommand<Calibrate> kEntry{
+const RegisterCommand<Calibrate> kCalibrate{
     "calibrate", "Fits what a learned press needs, and prints the call that uses it.",
     "kvbench calibrate qfilter --model HuggingFaceTB/SmolLM2-135M-Instruct --output "
     "learned/qfilter"};

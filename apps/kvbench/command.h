@@ -13,7 +13,7 @@
 #include "base/params.h"
 
 // A command is a struct with `void declare(Options&)` and `int run()`, in a file of its own:
-//   const RegisterCommand<Tasks> kEntry{"tasks", "Lists the tasks.", "kvbench tasks ruler"};
+//   const RegisterCommand<Tasks> kTasks{"tasks", "Lists the tasks.", "kvbench tasks ruler"};
 // Only command_line.cpp includes the parser, which is slow to compile.
 namespace kvbench::cli {
 

@@ -70,8 +70,9 @@ struct Complete {
   }
 };
 
-const RegisterCommand<Complete> kEntry{"complete", "Lists the words that may follow, for a shell.",
-                                       "kvbench complete -- run --config ru"};
+const RegisterCommand<Complete> kComplete{"complete",
+                                          "Lists the words that may follow, for a shell.",
+                                          "kvbench complete -- run --config ru"};
 
 }  // namespace
 }  // namespace kvbench::cli

@@ -37,7 +37,7 @@ struct Doctor {
   }
 };
 
-const RegisterCommand<Doctor> kEntry{
+const RegisterCommand<Doctor> kDoctor{
     "doctor", "Shows versions and devices, and checks every kernel against its reference.",
     "kvbench doctor --device cpu"};
 

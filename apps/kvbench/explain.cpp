@@ -67,7 +67,7 @@ struct Explain {
   }
 };
 
-const RegisterCommand<Explain> kEntry{
+const RegisterCommand<Explain> kExplain{
     "explain", "Shows what a cell dropped of a sample, and whether the evidence repairs it.",
     "kvbench explain results/ruler --sample niah_single_2-1024-0 --cell knorm@0.5"};
 

@@ -57,7 +57,7 @@ struct Generate {
   }
 };
 
-const RegisterCommand<Generate> kEntry{
+const RegisterCommand<Generate> kGenerate{
     "generate", "Answers one question on a compressed context.",
     "kvbench generate --model HuggingFaceTB/SmolLM2-135M-Instruct --context-file README.md \\\n"
     "    --question 'What is kvbench?' --press snapkv --ratio 0.5"};

@@ -37,7 +37,7 @@ struct Score {
   }
 };
 
-const RegisterCommand<Score> kEntry{"score", "Scores another tool's predictions, or ours again.",
+const RegisterCommand<Score> kScore{"score", "Scores another tool's predictions, or ours again.",
                                     "kvbench score predictions.csv --task ruler --json"};
 
 }  // namespace

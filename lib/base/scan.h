@@ -5,6 +5,8 @@
 // For parsers that consume a text from its start.
 namespace kvbench {
 
+constexpr std::string_view kBlanks = " \t\r\n";
+
 // Removes and gives the first `count` bytes, or all if there are fewer.
 inline std::string_view take(std::string_view& text, size_t count) {
   const std::string_view taken = text.substr(0, count);

@@ -102,7 +102,7 @@ class Jsonl : public Task {
   FileSamples samples_;
 };
 
-const RegisterTask<Jsonl> kEntry{"jsonl", "Your own contexts, questions and answers, from a file."};
+const RegisterTask<Jsonl> kJsonl{"jsonl", "Your own contexts, questions and answers, from a file."};
 
 }  // namespace
 }  // namespace kvbench::tasks

@@ -177,7 +177,7 @@ class Perplexity : public Task {
   UnusedColumns unused_;
 };
 
-const RegisterTask<Perplexity> kEntry{
+const RegisterTask<Perplexity> kPerplexity{
     "perplexity", "How well the model predicts a text that follows a compressed context."};
 
 }  // namespace

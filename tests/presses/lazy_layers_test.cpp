@@ -6,7 +6,7 @@
 namespace kvbench::presses {
 namespace {
 
-const Stream kExample = weighted_stream({{8, 1, 1, 1, 1, 2, 2, 4}});
+const Stream kLazyExample = weighted_stream({{8, 1, 1, 1, 1, 2, 2, 4}});
 
 std::string example_call(std::string_view arguments, double threshold = 0.6) {
   return fmt::format("simlayerkv({}, n_initial=1, n_recent=3, {})", threshold, arguments);
@@ -31,11 +31,11 @@ double plain_mass(const Stream& stream, const Positions& queries,
 TEST_CASE("simlayerkv: the worked example in each form") {
   const auto check = [](std::string_view arguments, double mass, const Positions& kept) {
     INFO(std::string(arguments));
-    const Pressed lazy(example_call(arguments), kExample);
+    const Pressed lazy(example_call(arguments), kLazyExample);
     CHECK_NEAR(lazy.metric("lazy_mass"), mass);
     CHECK(lazy.kept() == Kept{kept});
     // A layer is lazy only strictly above the threshold.
-    CHECK(kept_by(example_call(arguments, lazy.metric("lazy_mass")[0]), kExample) ==
+    CHECK(kept_by(example_call(arguments, lazy.metric("lazy_mass")[0]), kLazyExample) ==
           Kept{range(0, 8)});
   };
   check("n_last=1", 0.65, {0, 6, 7});
@@ -44,7 +44,7 @@ TEST_CASE("simlayerkv: the worked example in each form") {
   check("form=lse, n_last=1", 0.8, {0, 5, 6, 7});
   check("form=prefill, n_last=2, span=3", 0.7, {0, 5, 6, 7});
 
-  Pressed decode(example_call("form=decode"), kExample, {.context = 7});
+  Pressed decode(example_call("form=decode"), kLazyExample, {.context = 7});
   CHECK(decode.kept() == Kept{range(0, 7)});
   decode.generate_until(8);
   CHECK_NEAR(decode.metric("lazy_mass"), 0.8);
@@ -52,7 +52,7 @@ TEST_CASE("simlayerkv: the worked example in each form") {
 }
 
 TEST_CASE("simlayerkv: a threshold of 1 only measures") {
-  const Pressed pressed(example_call("form=lse, n_last=2", 1), kExample);
+  const Pressed pressed(example_call("form=lse, n_last=2", 1), kLazyExample);
   CHECK_NEAR(pressed.metric("lazy_mass"), 0.775);
   CHECK(pressed.kept() == Kept{range(0, 8)});
 }
@@ -115,7 +115,7 @@ TEST_CASE("simlayerkv: the decode form decides once, even if the cache is still 
 
 TEST_CASE("lighttransfer makes the laziest layers lazy, as many as the budget takes") {
   // The sink and the last three hold 8/12, 16/20, 8/24 and 12/16 of the last query's attention.
-  const std::vector<Stream> layers{weighted_stream({{2, 1, 1, 1, 1, 2, 2, 2}}), kExample,
+  const std::vector<Stream> layers{weighted_stream({{2, 1, 1, 1, 1, 2, 2, 2}}), kLazyExample,
                                    weighted_stream({{2, 4, 4, 4, 4, 2, 2, 2}}),
                                    weighted_stream({{3, 1, 1, 1, 1, 3, 3, 3}})};
   const auto run = [&](const Budget& budget) {

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-from .build import Build
+from .build import Build, usable_jobs
 from .environment import program_variables
 
 # libtorch leaks its registries. A finding aborts, so that no test takes it for an exit status.
@@ -34,7 +34,7 @@ def run_tests(build: Build, arguments: list[str]) -> int:
         report = Path(scratch) / "report.xml"
         command = [str(build.tool("ctest")), "--test-dir", str(build.folder)]
         command += ["--output-on-failure", "--no-tests=error", "--output-junit", str(report)]
-        command += ["--test-output-size-passed", "65536", *arguments]
+        command += ["--test-output-size-passed", "65536", f"-j{usable_jobs()}", *arguments]
         variables = {**program_variables(build.prefix), **build.variables()}
         if build.sanitized:
             variables = {**SANITIZER_VARIABLES, **variables}

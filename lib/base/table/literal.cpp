@@ -14,8 +14,6 @@
 namespace kvbench {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\r\n";
-
 bool is_digits(std::string_view text) {
   return text.find_first_not_of("0123456789") == std::string_view::npos;
 }

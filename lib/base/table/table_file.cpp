@@ -22,8 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kBlanks = " \t\r\n";
-
 bool is_blank(const std::string& text) { return trim(text).empty(); }
 
 // A pipe cannot be asked, and gives nothing.

@@ -3,6 +3,7 @@ add_library(kvbench_cuda_host STATIC EXCLUDE_FROM_ALL
   kernels/aten/batch.cpp kernels/aten/efficient.cpp kernels/aten/flash.cpp kernels/aten/kernels.cpp
   kernels/aten/padded.cpp kernels/cuda/attention_tables.cpp kernels/cuda/kernels.cpp)
 target_link_libraries(kvbench_cuda_host PUBLIC kvbench_kernels_objects)
+kvbench_unity(kvbench_cuda_host)
 target_precompile_headers(kvbench_cuda_host REUSE_FROM kvbench_kernels_objects)
 
 if(TARGET torch_cuda)

@@ -26,7 +26,7 @@ struct AdaKv : Allocator, HeadShares {
   }
 };
 
-const RegisterPress<AdaKv> kEntry{
+const RegisterPress<AdaKv> kAdaKv{
     {.name = "adakv",
      .summary = "Shares a layer's budget among its heads by their scores.",
      .source = "arXiv 2407.11550",

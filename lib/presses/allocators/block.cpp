@@ -43,7 +43,7 @@ struct Block : Press {
   }
 };
 
-const RegisterPress<Block> kEntry{
+const RegisterPress<Block> kBlock{
     {.name = "block",
      .summary = "Takes the context a block at a time, and cuts back to the budget after each. "
                 "The keys and values are those of an uncompressed prefill, as in kvpress.",

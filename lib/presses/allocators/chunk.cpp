@@ -40,7 +40,7 @@ struct Chunk : Press {
   }
 };
 
-const RegisterPress<Chunk> kEntry{
+const RegisterPress<Chunk> kChunk{
     {.name = "chunk",
      .summary = "Runs a scorer on each chunk apart, so that all lose the same share.",
      .source = "kvpress's ChunkPress, after doi 10.1162/tacl_a_00716",

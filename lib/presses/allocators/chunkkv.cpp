@@ -30,7 +30,7 @@ struct ChunkKv : Press {
   }
 };
 
-const RegisterPress<ChunkKv> kEntry{
+const RegisterPress<ChunkKv> kChunkKv{
     {.name = "chunkkv",
      .summary = "Keeps whole chunks, the same in every head. The ratio is one of chunks, and a "
                 "token budget is rounded down to them.",

@@ -35,7 +35,7 @@ struct CriticalAdaKv : Press, HeadShares, CriticalScores {
   }
 };
 
-const RegisterPress<CriticalAdaKv> kEntry{
+const RegisterPress<CriticalAdaKv> kCriticalAdaKv{
     {.name = "critical_adakv",
      .summary = "Gives each head the count that adakv would, and fills it as criticalkv does.",
      .source = "arXiv 2502.03805",

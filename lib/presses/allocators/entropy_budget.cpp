@@ -38,7 +38,7 @@ struct EntropyBudget : Press {
   }
 };
 
-const RegisterPress<EntropyBudget> kEntry{
+const RegisterPress<EntropyBudget> kEntropyBudget{
     {.name = "entropy_budget",
      .summary = "Moves budget from layers with peaked attention to flat ones. The total is exact.",
      .source = "kvbench's own design, after the aim of NVIDIA/kvpress pull request 206"}};

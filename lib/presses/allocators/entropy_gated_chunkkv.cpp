@@ -58,7 +58,7 @@ struct EntropyGatedChunkKv : Press {
   }
 };
 
-const RegisterPress<EntropyGatedChunkKv> kEntry{
+const RegisterPress<EntropyGatedChunkKv> kEntropyGatedChunkKv{
     {.name = "entropy_gated_chunkkv",
      .summary = "chunkkv that takes only the best few tokens of a peaked chunk, pinned or not.",
      .source = "kvpress's EntropyGatedChunkKVPress, after arXiv 2502.00299",

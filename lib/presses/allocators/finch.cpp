@@ -61,7 +61,7 @@ struct Finch : Press {
   }
 };
 
-const RegisterPress<Finch> kEntry{
+const RegisterPress<Finch> kFinch{
     {.name = "finch",
      .summary = "Keeps what the question attends to. It needs the protocol question_visible or "
                 "whole_prompt.",

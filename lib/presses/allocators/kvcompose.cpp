@@ -79,7 +79,7 @@ struct KvCompose : Press {
   }
 };
 
-const RegisterPress<KvCompose> kEntry{
+const RegisterPress<KvCompose> kKvCompose{
     {.name = "kvcompose",
      .summary = "Keeps what a second copy of the context attends to, and shares the budget among "
                 "the layers by those scores.",

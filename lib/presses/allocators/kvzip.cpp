@@ -21,7 +21,7 @@ struct KvZip : ModelWidePress {
   }
 };
 
-const RegisterPress<KvZip> kEntry{
+const RegisterPress<KvZip> kKvZip{
     {.name = "kvzip",
      .summary = "Keeps what the model attends to while it repeats the context, wherever in the "
                 "model that is.",

@@ -52,7 +52,7 @@ struct LightTransfer : Press {
   }
 };
 
-const RegisterPress<LightTransfer> kEntry{
+const RegisterPress<LightTransfer> kLightTransfer{
     {.name = "lighttransfer",
      .summary = "Cuts the laziest layers down to sinks and recent tokens, until the budget is met.",
      .source = "arXiv 2410.13846, later versions",

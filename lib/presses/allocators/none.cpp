@@ -11,7 +11,7 @@ struct NoPress : Press {
   }
 };
 
-const RegisterPress<NoPress> kEntry{
+const RegisterPress<NoPress> kNoPress{
     {.name = "none", .summary = "Keeps everything: the baseline.", .source = "kvpress's no_press"}};
 
 }  // namespace

@@ -46,7 +46,7 @@ struct PyramidKv : Press {
   }
 };
 
-const RegisterPress<PyramidKv> kEntry{
+const RegisterPress<PyramidKv> kPyramidKv{
     {.name = "pyramidkv",
      .summary = "snapkv with counts that fall from the first layer to the last. As in kvpress, "
                 "they are equal once the budget is below beta times window_size.",

@@ -111,7 +111,7 @@ struct SimLayerKv : Press {
   }
 };
 
-const RegisterPress<SimLayerKv> kEntry{
+const RegisterPress<SimLayerKv> kSimLayerKv{
     {.name = "simlayerkv",
      .summary = "Cuts each layer that attends mostly to sinks and recent tokens down to those.",
      .source = "arXiv 2410.13846",

@@ -109,7 +109,7 @@ struct Cam : FixedSizePress {
   }
 };
 
-const RegisterPress<Cam> kEntry{
+const RegisterPress<Cam> kCam{
     {.name = "cam",
      .summary = "decoding that adds some evicted values to the kept ones after them, with a "
                 "chance that grows with their attention.",

@@ -122,7 +122,7 @@ struct ColdCache : Press, ColdOptions {
   }
 };
 
-const RegisterPress<ColdCache> kEntry{
+const RegisterPress<ColdCache> kColdCache{
     {.name = "cold_cache",
      .summary = "Cold Compress's decode caches: each new token overwrites the least valued slot.",
      .source = "AnswerDotAI/cold-compress",

@@ -3,7 +3,7 @@
 namespace kvbench::presses {
 namespace {
 
-const RegisterPress<FixedSizePress> kEntry{
+const RegisterPress<FixedSizePress> kFixedSizePress{
     {.name = "decoding",
      .summary = "Cuts the cache to a fixed size every few passes, with any scorer.",
      .source = "kvpress's DecodingPress",

@@ -77,7 +77,7 @@ struct Dms : Press {
   }
 };
 
-const RegisterPress<Dms> kEntry{
+const RegisterPress<Dms> kDms{
     {.name = "dms",
      .summary = "Evicts whatever scores below a threshold, once it has left a window.",
      .source = "arXiv 2506.05345: its rule for inference, without its trained evictor",

@@ -97,7 +97,7 @@ struct FastGen : Press {
   }
 };
 
-const RegisterPress<FastGen> kEntry{
+const RegisterPress<FastGen> kFastGen{
     {.name = "fastgen",
      .summary = "Gives each head the cheapest policy that recovers enough of its attention.",
      .source = "arXiv 2310.01801, as Cold Compress's hybrid cache",

@@ -90,7 +90,7 @@ struct H2o : Press {
   }
 };
 
-const RegisterPress<H2o> kEntry{
+const RegisterPress<H2o> kH2o{
     {.name = "h2o",
      .summary = "Keeps the newest tokens and those with the most attention so far, at every step.",
      .source = "arXiv 2306.14048; FMInference/H2O",

@@ -96,7 +96,7 @@ struct LagKvStream : Press {
   }
 };
 
-const RegisterPress<LagKvStream> kEntry{
+const RegisterPress<LagKvStream> kLagKvStream{
     {.name = "lagkv_stream",
      .summary = "LagKV's own cache: thins each block once, when the next is complete.",
      .source = "arXiv 2504.04704; AI-Lab-China-Merchants-Bank/LagKV",

@@ -23,7 +23,7 @@ struct RatioDecoding : PeriodicPress {
   }
 };
 
-const RegisterPress<RatioDecoding> kEntry{
+const RegisterPress<RatioDecoding> kRatioDecoding{
     {.name = "ratio_decoding",
      .summary = "Cuts the cache to a share of all tokens seen every few passes, with any scorer.",
      .source = "kvpress's CompressionRatioDecodingPress",

@@ -18,7 +18,7 @@ struct KeyRerotation : Press {
   }
 };
 
-const RegisterPress<KeyRerotation> kEntry{
+const RegisterPress<KeyRerotation> kKeyRerotation{
     {.name = "key_rerotation",
      .summary = "Turns the kept keys so that they stand next to each other, and to the question.",
      .source = "kvpress's KeyRerotationPress",

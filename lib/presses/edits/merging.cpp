@@ -73,7 +73,7 @@ struct Merging : Press {
   }
 };
 
-const RegisterPress<Merging> kEntry{
+const RegisterPress<Merging> kMerging{
     {.name = "merging",
      .summary = "Folds each evicted value into that of the kept token with the nearest key.",
      .source = "kvpress's MergingPress, after arXiv 2210.09461 and 2406.13035",

@@ -68,7 +68,7 @@ struct DuoAttention : Press {
   }
 };
 
-const RegisterPress<DuoAttention> kEntry{
+const RegisterPress<DuoAttention> kDuoAttention{
     {.name = "duo_attention",
      .summary = "Cuts the heads that a learned table finds least retrieving down to sinks and "
                 "recent tokens.",

@@ -43,7 +43,7 @@ struct ExpectedAttentionStats : ExpectedAttentionScorer {
   mutable int64_t kv_heads = 0;  // of the model that the statistics were checked against
 };
 
-const RegisterPress<ExpectedAttentionStats> kEntry{
+const RegisterPress<ExpectedAttentionStats> kExpectedAttentionStats{
     {.name = "expected_attention_stats",
      .summary = "expected_attention, with the queries' mean and covariance learned beforehand.",
      .source = "arXiv 2510.00636",

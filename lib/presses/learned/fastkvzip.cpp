@@ -75,7 +75,7 @@ struct FastKvZip : ModelWidePress {
   }
 };
 
-const RegisterPress<FastKvZip> kEntry{
+const RegisterPress<FastKvZip> kFastKvZip{
     {.name = "fastkvzip",
      .summary = "Keeps what learned gates expect kvzip to keep, wherever in the model that is.",
      .source = "arXiv 2601.17668",

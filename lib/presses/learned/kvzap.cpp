@@ -52,7 +52,7 @@ struct KvZap : Scorer {
   }
 };
 
-const RegisterPress<KvZap> kEntry{
+const RegisterPress<KvZap> kKvZap{
     {.name = "kvzap",
      .summary = "Keeps what a small learned network expects KVzip+ to keep. The paper's method is "
                 "dms(kvzap).",

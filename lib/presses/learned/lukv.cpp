@@ -58,7 +58,7 @@ struct LuKv : Press {
   }
 };
 
-const RegisterPress<LuKv> kEntry{
+const RegisterPress<LuKv> kLuKv{
     {.name = "lukv",
      .summary = "Gives each head the share of the budget that a learned table sets for the ratio.",
      .source = "arXiv 2602.08585",

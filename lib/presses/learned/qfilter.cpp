@@ -33,7 +33,7 @@ struct QFilter : Scorer {
   }
 };
 
-const RegisterPress<QFilter> kEntry{
+const RegisterPress<QFilter> kQFilter{
     {.name = "qfilter",
      .summary = "Keeps the keys that lie along the queries' main direction, learned beforehand.",
      .source = "arXiv 2503.02812",

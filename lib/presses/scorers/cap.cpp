@@ -38,7 +38,7 @@ struct Cap : Scorer {
   }
 };
 
-const RegisterPress<Cap> kEntry{
+const RegisterPress<Cap> kCap{
     {.name = "cap",
      .summary = "Keeps the values that add most to the cache's capacity, weighed by how near "
                 "their keys are to the mean query.",

@@ -66,7 +66,7 @@ struct ColdPrompt : Scorer, ColdOptions {
   }
 };
 
-const RegisterPress<ColdPrompt> kEntry{
+const RegisterPress<ColdPrompt> kColdPrompt{
     {.name = "cold_prompt",
      .summary = "Cold Compress's prompt compressors. l2 and heavy_hitter choose for each head.",
      .source = "AnswerDotAI/cold-compress",

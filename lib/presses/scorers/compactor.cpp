@@ -44,7 +44,7 @@ struct Compactor : BudgetScorer {
   }
 };
 
-const RegisterPress<Compactor> kEntry{
+const RegisterPress<Compactor> kCompactor{
     {.name = "compactor",
      .summary = "Blends leverage with non_causal_attention, which need no question.",
      .source = "arXiv 2507.08143",

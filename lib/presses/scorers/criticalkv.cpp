@@ -24,7 +24,7 @@ struct CriticalKv : BudgetScorer, CriticalScores {
   }
 };
 
-const RegisterPress<CriticalKv> kEntry{
+const RegisterPress<CriticalKv> kCriticalKv{
     {.name = "criticalkv",
      .summary =
          "Keeps a scorer's best, then weighs the rest by their values' effect on the output.",

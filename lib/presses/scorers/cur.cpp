@@ -51,7 +51,7 @@ struct Cur : Scorer {
   }
 };
 
-const RegisterPress<Cur> kEntry{
+const RegisterPress<Cur> kCur{
     {.name = "cur",
      .summary = "Keeps the tokens whose keys and values are long for their neighbourhood.",
      .source = "arXiv 2509.15038",

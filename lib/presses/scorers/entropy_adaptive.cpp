@@ -18,7 +18,7 @@ struct EntropyAdaptive : Scorer {
   }
 };
 
-const RegisterPress<EntropyAdaptive> kEntry{
+const RegisterPress<EntropyAdaptive> kEntropyAdaptive{
     {.name = "entropy_adaptive",
      .summary = "observed_attention, scaled in each layer by the entropy of its attention.",
      .source = "NVIDIA/kvpress pull request 206",

@@ -16,7 +16,7 @@ struct ExpectedAttention : ExpectedAttentionScorer {
   }
 };
 
-const RegisterPress<ExpectedAttention> kEntry{
+const RegisterPress<ExpectedAttention> kExpectedAttention{
     {.name = "expected_attention",
      .summary = "Keeps what future queries are expected to attend to. This is the scorer alone; "
                 "kvpress's leaderboard runs adakv(expected_attention(epsilon=0.01)).",

@@ -11,7 +11,7 @@ struct KeyDiff : Scorer {
   }
 };
 
-const RegisterPress<KeyDiff> kEntry{
+const RegisterPress<KeyDiff> kKeyDiff{
     {.name = "keydiff",
      .summary = "Keeps the keys that point furthest from the mean direction of all keys.",
      .source = "arXiv 2504.15364"}};

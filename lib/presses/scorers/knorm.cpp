@@ -10,9 +10,9 @@ struct KeyNorm : Scorer {
   }
 };
 
-const RegisterPress<KeyNorm> kEntry{{.name = "knorm",
-                                     .summary = "Keeps the tokens with the shortest keys.",
-                                     .source = "arXiv 2406.11430"}};
+const RegisterPress<KeyNorm> kKeyNorm{{.name = "knorm",
+                                       .summary = "Keeps the tokens with the shortest keys.",
+                                       .source = "arXiv 2406.11430"}};
 
 }  // namespace
 }  // namespace kvbench::presses

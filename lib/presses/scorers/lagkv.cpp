@@ -45,7 +45,7 @@ struct LagKv : Scorer {
   }
 };
 
-const RegisterPress<LagKv> kEntry{
+const RegisterPress<LagKv> kLagKv{
     {.name = "lagkv",
      .summary = "Keeps, block by block, the tokens that stand out against the next block. Below "
                 "two blocks it keeps the sinks and the newest.",

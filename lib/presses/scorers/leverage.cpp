@@ -26,7 +26,7 @@ struct Leverage : Scorer {
   }
 };
 
-const RegisterPress<Leverage> kEntry{
+const RegisterPress<Leverage> kLeverage{
     {.name = "leverage",
      .summary = "Keeps the keys that are outliers before RoPE, by sketched leverage scores.",
      .source = "arXiv 2507.08143",

@@ -44,7 +44,7 @@ struct NonCausalAttention : Scorer {
   }
 };
 
-const RegisterPress<NonCausalAttention> kEntry{
+const RegisterPress<NonCausalAttention> kNonCausalAttention{
     {.name = "non_causal_attention",
      .summary = "Keeps what the tokens of its own chunk attend to, earlier ones included.",
      .source = "arXiv 2507.08143"}};

@@ -10,7 +10,7 @@ struct ObservedAttention : Scorer {
   Scores score(LayerView& layer) const override { return {layer.column_means()}; }
 };
 
-const RegisterPress<ObservedAttention> kEntry{
+const RegisterPress<ObservedAttention> kObservedAttention{
     {.name = "observed_attention",
      .summary = "Keeps the tokens with the highest mean attention during prefill.",
      .source = "kvpress's ObservedAttentionPress, after arXiv 2306.14048",

@@ -18,7 +18,7 @@ struct RandomPress : Scorer {
   }
 };
 
-const RegisterPress<RandomPress> kEntry{
+const RegisterPress<RandomPress> kRandomPress{
     {.name = "random",
      .summary = "Keeps a uniform sample in each head: the control that any press should beat.",
      .source = "kvpress's RandomPress",

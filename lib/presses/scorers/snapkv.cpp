@@ -26,7 +26,7 @@ struct SnapKv : Scorer {
   }
 };
 
-const RegisterPress<SnapKv> kEntry{
+const RegisterPress<SnapKv> kSnapKv{
     {.name = "snapkv",
      .summary = "Keeps the stretches that the last tokens attend to most.",
      .source = "arXiv 2404.14469",

@@ -23,7 +23,7 @@ struct StreamingLlm : Scorer {
   }
 };
 
-const RegisterPress<StreamingLlm> kEntry{
+const RegisterPress<StreamingLlm> kStreamingLlm{
     {.name = "streaming_llm",
      .summary = "Keeps the first few tokens and the newest, at their original positions.",
      .source = "arXiv 2309.17453"}};

@@ -12,7 +12,7 @@ struct Tova : Scorer {
   }
 };
 
-const RegisterPress<Tova> kEntry{
+const RegisterPress<Tova> kTova{
     {.name = "tova",
      .summary = "Keeps what the last token attends to most, the same in every head.",
      .source = "arXiv 2401.06104"}};

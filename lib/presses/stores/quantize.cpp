@@ -60,7 +60,7 @@ struct Quantize : Press {
   }
 };
 
-const RegisterPress<Quantize> kEntry{
+const RegisterPress<Quantize> kQuantize{
     {.name = "quantize",
      .summary = "Stores keys and values as packed codes. Compare it by bytes, not by ratio.",
      .source = "AnswerDotAI/cold-compress (slot); arXiv 2402.02750 (kivi)",

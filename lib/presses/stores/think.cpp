@@ -33,7 +33,7 @@ struct Think : Press {
   }
 };
 
-const RegisterPress<Think> kEntry{
+const RegisterPress<Think> kThink{
     {.name = "think",
      .summary = "Drops the weakest channels of the context's keys, and no token. Compare it by "
                 "bytes, not by ratio.",

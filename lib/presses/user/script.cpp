@@ -57,7 +57,7 @@ struct ScriptPress : Scorer {
   }
 };
 
-const RegisterPress<ScriptPress> kEntry{
+const RegisterPress<ScriptPress> kScriptPress{
     {.name = "script",
      .summary = "Keeps what your own score(...) function ranks highest. Its further arguments "
                 "become parameters.",

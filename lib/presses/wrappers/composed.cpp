@@ -77,7 +77,7 @@ struct Composed : Press {
   }
 };
 
-const RegisterPress<Composed> kEntry{
+const RegisterPress<Composed> kComposed{
     {.name = "composed",
      .summary = "Runs presses in turn, each on what the one before it left.",
      .source = "kvpress's ComposedPress",

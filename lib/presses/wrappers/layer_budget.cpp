@@ -94,7 +94,7 @@ struct LayerBudget : Press, LayerPattern {
   }
 };
 
-const RegisterPress<LayerBudget> kEntry{
+const RegisterPress<LayerBudget> kLayerBudget{
     {.name = "layer_budget",
      .summary = "Varies a press's budget with depth. The total is only near the budget, so read "
                 "the measured ratio.",

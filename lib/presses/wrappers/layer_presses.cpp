@@ -39,11 +39,12 @@ struct LayerPresses : Press, LayerPattern {
   }
 };
 
-const RegisterPress<LayerPresses> kEntry{{.name = "layer_presses",
-                                          .summary = "Gives different layers different presses.",
-                                          .source = "AnswerDotAI/cold-compress",
-                                          .example = "layer_presses([snapkv, keydiff])",
-                                          .revision_on_unpressed = 2}};
+const RegisterPress<LayerPresses> kLayerPresses{
+    {.name = "layer_presses",
+     .summary = "Gives different layers different presses.",
+     .source = "AnswerDotAI/cold-compress",
+     .example = "layer_presses([snapkv, keydiff])",
+     .revision_on_unpressed = 2}};
 
 }  // namespace
 }  // namespace kvbench::presses

@@ -38,7 +38,7 @@ struct PerLayer : Press {
   }
 };
 
-const RegisterPress<PerLayer> kEntry{
+const RegisterPress<PerLayer> kPerLayer{
     {.name = "per_layer",
      .summary = "Runs a press at a ratio of its own in each layer. layer_budget can be swept.",
      .source = "kvpress's PerLayerCompressionPress",

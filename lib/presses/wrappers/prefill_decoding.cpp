@@ -45,7 +45,7 @@ struct PrefillDecoding : Press {
   }
 };
 
-const RegisterPress<PrefillDecoding> kEntry{
+const RegisterPress<PrefillDecoding> kPrefillDecoding{
     {.name = "prefill_decoding",
      .summary = "One press for the context, and another while decoding. Both get the budget.",
      .source = "kvpress's PrefillDecodingPress",

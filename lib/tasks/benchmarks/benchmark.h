@@ -9,6 +9,8 @@
 
 namespace kvbench::tasks {
 
+constexpr std::string_view kChoiceLetters = "ABCD";
+
 // A published set of rows, with prompts in datasets/prompts in two variants: the benchmark's own
 // and kvpress's. A derived class reads a row and scores an answer.
 class Benchmark : public Task {

@@ -12,8 +12,6 @@
 namespace kvbench::tasks {
 namespace {
 
-constexpr std::string_view kLetters = "ABCD";
-
 bool is_choice(std::string_view subtask) {
   return subtask == "longbook_choice_eng" || subtask == "code_debug";
 }
@@ -46,8 +44,8 @@ std::string call_in(std::string_view input) {
 
 Words options_of(const Row& row) {
   Words options = row.texts("options");
-  if (options.size() != kLetters.size()) {
-    throw InputError("options must be {} texts, got {}", kLetters.size(), options.size());
+  if (options.size() != kChoiceLetters.size()) {
+    throw InputError("options must be {} texts, got {}", kChoiceLetters.size(), options.size());
   }
   return options;
 }
@@ -57,7 +55,7 @@ Words choice_labels(const Words& answers, const Words& options) {
   if (answers.size() != 1) return answers;
   const size_t index = std::ranges::find(options, answers.front()) - options.begin();
   if (index == options.size()) throw InputError("the answer is none of the options");
-  return {answers.front(), std::string(1, kLetters[index])};
+  return {answers.front(), std::string(1, kChoiceLetters[index])};
 }
 
 class InfiniteBench : public Benchmark {
@@ -115,12 +113,13 @@ class InfiniteBench : public Benchmark {
     }
     if (!is_choice(subtask)) return fields;
     const Words options = options_of(row);
-    for (size_t i = 0; i < options.size(); ++i) fields.emplace(kLetters.substr(i, 1), options[i]);
+    for (size_t i = 0; i < options.size(); ++i)
+      fields.emplace(kChoiceLetters.substr(i, 1), options[i]);
     return fields;
   }
 };
 
-const RegisterTask<InfiniteBench> kEntry{
+const RegisterTask<InfiniteBench> kInfiniteBench{
     "infinitebench",
     "InfiniteBench's 12 tests on books, code and numbers of about 100,000 tokens."};
 

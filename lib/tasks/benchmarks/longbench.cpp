@@ -179,9 +179,9 @@ struct LongBenchE : LongBench {
   LongBenchE() : LongBench(/*is_e=*/true) {}
 };
 
-const RegisterTask<LongBench> kEntry{
+const RegisterTask<LongBench> kLongBench{
     "longbench", "LongBench's 21 sets of questions, summaries and code, in English and Chinese."};
-const RegisterTask<LongBenchE> kEntryE{
+const RegisterTask<LongBenchE> kLongBenchEE{
     "longbench_e", "13 of LongBench's sets with evenly spread lengths, also scored by length."};
 
 }  // namespace

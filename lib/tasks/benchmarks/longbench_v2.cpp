@@ -11,13 +11,12 @@
 namespace kvbench::tasks {
 namespace {
 
-constexpr std::string_view kLetters = "ABCD";
 constexpr std::array<std::string_view, 2> kGroupings{"difficulty", "length"};
 
 // Where each letter is first given as the answer.
 std::array<size_t, 4> places_of_letters(const std::string& reply, bool in_brackets) {
   std::array<size_t, 4> places{};
-  std::ranges::transform(kLetters, places.begin(), [&](char letter) {
+  std::ranges::transform(kChoiceLetters, places.begin(), [&](char letter) {
     return reply.find(in_brackets ? fmt::format("The correct answer is ({})", letter)
                                   : fmt::format("The correct answer is {}", letter));
   });
@@ -25,7 +24,7 @@ std::array<size_t, 4> places_of_letters(const std::string& reply, bool in_bracke
 }
 
 size_t letter_index(std::string_view answer) {
-  const size_t index = answer.size() == 1 ? kLetters.find(answer) : std::string::npos;
+  const size_t index = answer.size() == 1 ? kChoiceLetters.find(answer) : std::string::npos;
   if (index == std::string::npos) throw InputError("answer must be A, B, C or D");
   return index;
 }
@@ -90,7 +89,7 @@ class LongBenchV2 : public Benchmark {
   }
 };
 
-const RegisterTask<LongBenchV2> kEntry{
+const RegisterTask<LongBenchV2> kLongBenchV2{
     "longbench_v2", "LongBench v2's 503 multiple-choice questions on very long texts."};
 
 }  // namespace

@@ -147,7 +147,7 @@ class Loogle : public Benchmark {
   }
 };
 
-const RegisterTask<Loogle> kEntry{
+const RegisterTask<Loogle> kLoogle{
     "loogle", "LooGLE's questions, clozes and summaries, with many questions on each document."};
 
 }  // namespace

@@ -211,7 +211,7 @@ class Ruler : public Task {
   std::optional<FileSamples> local_samples_;
 };
 
-const RegisterTask<Ruler> kEntry{
+const RegisterTask<Ruler> kRuler{
     "ruler", "RULER's 13 generated tests of retrieval, tracing, counting and question answering."};
 
 }  // namespace

@@ -139,8 +139,8 @@ class NeedleGrid : public Task {
   std::string variant_ = "official";
 };
 
-const RegisterTask<NeedleGrid> kEntry{"needle",
-                                      "A needle in a haystack, on a grid of lengths and depths."};
+const RegisterTask<NeedleGrid> kNeedleGrid{
+    "needle", "A needle in a haystack, on a grid of lengths and depths."};
 
 }  // namespace
 }  // namespace kvbench::tasks

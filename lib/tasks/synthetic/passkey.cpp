@@ -54,7 +54,7 @@ class Passkey : public Task {
   int64_t digits_ = 64;
 };
 
-const RegisterTask<Passkey> kEntry{
+const RegisterTask<Passkey> kPasskey{
     "passkey", "A key of 64 digits in prose, by length and depth, with exact and partial match."};
 
 }  // namespace

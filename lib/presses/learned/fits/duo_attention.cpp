@@ -40,7 +40,7 @@ struct DuoAttentionFit : Fit {
   }
 };
 
-const RegisterFit<DuoAttentionFit> kEntry{"duo_attention"};
+const RegisterFit<DuoAttentionFit> kDuoAttentionFit{"duo_attention"};
 
 }  // namespace
 }  // namespace kvbench::presses

@@ -36,7 +36,7 @@ struct QueryStatisticsFit : Fit {
   }
 };
 
-const RegisterFit<QueryStatisticsFit> kEntry{"expected_attention_stats"};
+const RegisterFit<QueryStatisticsFit> kQueryStatisticsFit{"expected_attention_stats"};
 
 }  // namespace
 }  // namespace kvbench::presses

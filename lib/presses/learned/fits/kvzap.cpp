@@ -41,7 +41,7 @@ struct LinearKvZapFit : Fit {
   }
 };
 
-const RegisterFit<LinearKvZapFit> kEntry{"kvzap"};
+const RegisterFit<LinearKvZapFit> kLinearKvZapFit{"kvzap"};
 
 }  // namespace
 }  // namespace kvbench::presses

@@ -28,7 +28,7 @@ struct QFilterFit : Fit {
   }
 };
 
-const RegisterFit<QFilterFit> kEntry{"qfilter"};
+const RegisterFit<QFilterFit> kQFilterFit{"qfilter"};
 
 }  // namespace
 }  // namespace kvbench::presses
