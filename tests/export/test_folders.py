@@ -44,7 +44,7 @@ def rotated(vectors, rope):
 
 
 def staged_logits(bundle, tokens):
-    """Runs a bundle as docs/models.md describes it, with torch's own attention."""
+    """Runs a bundle as docs/bundles.md describes it, with torch's own attention."""
     module = torch.jit.load(bundle).float()
     hidden = module.embed(torch.tensor(tokens))
     specs = extra(bundle, "manifest.json")["layers"]
