@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/json.h"
-#include "results/analysis/alarms.h"
 #include "results/analysis/flips.h"
+#include "results/analysis/warnings.h"
 #include "results/import/combine.h"
 #include "results/render/figures.h"
 #include "results/render/findings.h"

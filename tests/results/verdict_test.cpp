@@ -1,6 +1,6 @@
 // Verdicts follow the bytes that a cell held. The full cache is 1 MiB, of 1,024 tokens.
 #include "base/json.h"
-#include "results/analysis/alarms.h"
+#include "results/analysis/warnings.h"
 #include "results/render/figures.h"
 #include "results/render/findings.h"
 #include "results/render/table.h"

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 #include "run/config/config_file.h"
-#include "run/plan/survey.h"
+#include "run/plan/workload.h"
 #include "support/model_files.h"
 #include "support/scratch.h"
 

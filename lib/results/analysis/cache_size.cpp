@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "results/analysis/place.h"
+#include "results/analysis/dimensions.h"
+#include "results/analysis/display.h"
 #include "results/analysis/summary.h"
-#include "results/analysis/wording.h"
 
 namespace kvbench::results {
 namespace {

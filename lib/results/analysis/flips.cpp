@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "results/analysis/place.h"
+#include "results/analysis/dimensions.h"
 #include "results/analysis/summary.h"
 #include "results/format/groups.h"
 #include "results/record/record_reader.h"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "results/analysis/place.h"
+#include "results/analysis/dimensions.h"
 
 namespace kvbench::results {
 

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "results/analysis/cache_size.h"
-#include "results/analysis/place.h"
+#include "results/analysis/dimensions.h"
+#include "results/analysis/display.h"
 #include "results/analysis/statistics.h"
 #include "results/analysis/summary.h"
-#include "results/analysis/wording.h"
 
 // The numbers of a table, before they are laid out.
 namespace kvbench::results {

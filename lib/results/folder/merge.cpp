@@ -6,11 +6,11 @@
 
 #include "base/io/output.h"
 #include "base/json_input.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/folder/config_paths.h"
+#include "results/folder/record_writer.h"
 #include "results/folder/results_file.h"
 #include "results/folder/shard.h"
-#include "results/folder/store.h"
 #include "results/format/json_fields.h"
 
 namespace kvbench::results {

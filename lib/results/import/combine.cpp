@@ -8,8 +8,8 @@
 
 #include "base/errors.h"
 #include "results/analysis/cell_mismatches.h"
+#include "results/analysis/display.h"
 #include "results/analysis/summary.h"
-#include "results/analysis/wording.h"
 #include "results/folder/results_file.h"
 
 namespace kvbench::results {

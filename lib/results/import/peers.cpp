@@ -11,8 +11,8 @@
 #include "base/errors.h"
 #include "base/io/files.h"
 #include "base/table/table_file.h"
-#include "results/analysis/alarms.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
+#include "results/analysis/warnings.h"
 #include "results/import/peer_files.h"
 
 namespace kvbench::results {

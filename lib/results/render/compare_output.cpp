@@ -2,8 +2,8 @@
 #include <fmt/ranges.h>
 
 #include "results/analysis/compare.h"
+#include "results/analysis/display.h"
 #include "results/analysis/summary.h"
-#include "results/analysis/wording.h"
 #include "results/format/escape.h"
 #include "results/format/grid.h"
 #include "results/format/groups.h"

@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "base/io/files.h"
 #include "base/suggest.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/format/groups.h"
 #include "results/render/pivot.h"
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <set>
 
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/format/groups.h"
 
 namespace kvbench::results {

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/utf8.h"
+#include "results/analysis/display.h"
 #include "results/analysis/flips.h"
-#include "results/analysis/wording.h"
 #include "results/format/escape.h"
 #include "results/render/figures.h"
 #include "results/render/findings.h"

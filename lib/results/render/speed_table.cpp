@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/format/groups.h"
 
 namespace kvbench::results {

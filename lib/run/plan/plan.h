@@ -7,7 +7,7 @@
 #include "model/bundle.h"
 #include "results/record/record.h"
 #include "run/config/config.h"
-#include "run/plan/trial.h"
+#include "run/plan/input.h"
 #include "tasks/task.h"
 
 namespace kvbench::run {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/job.h"
-#include "run/sweep/backlog.h"
+#include "run/sweep/resume.h"
 
 // From a group of samples to what the engine is asked.
 namespace kvbench::run {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json_fwd.h"
-#include "run/plan/survey.h"
+#include "run/plan/workload.h"
 
 namespace kvbench::run {
 

@@ -15,7 +15,7 @@
 #include "base/json_input.h"
 #include "base/scan.h"
 #include "base/suggest.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/folder/own_files.h"
 #include "results/folder/results_file.h"
 #include "results/format/escape.h"

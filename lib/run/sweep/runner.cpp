@@ -12,7 +12,7 @@
 #include "results/folder/own_files.h"
 #include "results/folder/results_file.h"
 #include "run/config/trust.h"
-#include "run/plan/survey.h"
+#include "run/plan/workload.h"
 #include "run/sweep/gpu_provenance.h"
 #include "run/sweep/provenance.h"
 #include "run/sweep/sweep.h"

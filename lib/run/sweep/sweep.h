@@ -3,9 +3,9 @@
 #include <cstdint>
 
 #include "engine/engine.h"
-#include "results/folder/store.h"
+#include "results/folder/record_writer.h"
 #include "run/plan/plan.h"
-#include "run/sweep/backlog.h"
+#include "run/sweep/resume.h"
 
 namespace kvbench::run {
 

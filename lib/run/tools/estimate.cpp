@@ -13,7 +13,7 @@
 #include "base/stopwatch.h"
 #include "engine/measure/forecast.h"
 #include "engine/measure/peak_memory.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/format/json_fields.h"
 #include "run/sweep/jobs.h"
 

@@ -9,7 +9,7 @@
 #include "engine/engine.h"
 #include "model/bundle.h"
 #include "results/record/record.h"
-#include "run/plan/trial.h"
+#include "run/plan/input.h"
 
 namespace kvbench::run {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/json_input.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "run/config/cells.h"
 
 namespace kvbench::run {

@@ -1,10 +1,10 @@
-#include "results/analysis/place.h"
+#include "results/analysis/dimensions.h"
 
 #include <algorithm>
 #include <tuple>
 
+#include "results/analysis/display.h"
 #include "results/analysis/summary.h"
-#include "results/analysis/wording.h"
 
 namespace kvbench::results {
 namespace {

@@ -1,4 +1,4 @@
-#include "run/plan/trial.h"
+#include "run/plan/input.h"
 
 #include <fmt/format.h>
 

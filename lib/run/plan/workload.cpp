@@ -1,4 +1,4 @@
-#include "run/plan/survey.h"
+#include "run/plan/workload.h"
 
 #include <fmt/ranges.h>
 

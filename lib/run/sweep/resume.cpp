@@ -1,4 +1,4 @@
-#include "run/sweep/backlog.h"
+#include "run/sweep/resume.h"
 
 #include <algorithm>
 #include <functional>
@@ -14,7 +14,7 @@
 #include "base/scan.h"
 #include "base/trace.h"
 #include "base/utf8.h"
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 #include "results/folder/results_file.h"
 #include "run/sweep/rescore.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/io/files.h"
-#include "results/folder/stored_lines.h"
+#include "results/folder/record_index.h"
 
 namespace kvbench::results {
 

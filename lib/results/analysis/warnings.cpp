@@ -1,4 +1,4 @@
-#include "results/analysis/alarms.h"
+#include "results/analysis/warnings.h"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 
 #include "base/hash.h"
 #include "results/analysis/cache_size.h"
+#include "results/analysis/display.h"
 #include "results/analysis/summary.h"
-#include "results/analysis/wording.h"
 #include "results/format/escape.h"
 #include "results/format/groups.h"
 #include "results/record/missing_answers.h"

@@ -1,4 +1,4 @@
-#include "results/folder/stored_lines.h"
+#include "results/folder/record_index.h"
 
 #include <fcntl.h>
 

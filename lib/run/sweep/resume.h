@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "results/folder/store.h"
-#include "run/plan/survey.h"
+#include "results/folder/record_writer.h"
+#include "run/plan/workload.h"
 
 // How much of a study a results folder has.
 namespace kvbench::run {

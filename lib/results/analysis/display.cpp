@@ -1,4 +1,4 @@
-#include "results/analysis/wording.h"
+#include "results/analysis/display.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

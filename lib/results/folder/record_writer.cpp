@@ -1,4 +1,4 @@
-#include "results/folder/store.h"
+#include "results/folder/record_writer.h"
 
 #include <fcntl.h>
 #include <unistd.h>
