@@ -8,26 +8,25 @@ namespace kvbench::cli {
 namespace {
 
 struct Calibrate {
-  run::CalibrateRequest request;
+  run::CalibrateOptions args;
   bool no_chat_template = false;
 
   void declare(Options& options) {
-    options.add("PRESS", request.press, engine::fitted_presses(),
-                "What to fit; kvzap's is linear.");
+    options.add("PRESS", args.press, engine::fitted_presses(), "What to fit; kvzap's is linear.");
     options.require();
-    declare_model(options, "--model", request.model);
-    options.add("--output", request.output, "The folder to write.");
+    declare_model(options, "--model", args.model);
+    options.add("--output", args.output, "The folder to write.");
     options.require();
-    options.add("--file", request.files, "A text to learn from; by default the bundled prose.");
-    options.add("--samples", request.samples, at_least(1), "The most pieces of it to use.");
-    options.add("--tokens", request.tokens, at_least(16), "The length of each.");
+    options.add("--file", args.files, "A text to learn from; by default the bundled prose.");
+    options.add("--samples", args.samples, at_least(1), "The most pieces of it to use.");
+    options.add("--tokens", args.tokens, at_least(16), "The length of each.");
     options.add("--no-chat-template", no_chat_template, "Does not frame them as a chat.");
-    declare_machine(options, request.machine);
+    declare_machine(options, args.machine);
   }
 
   int run() {
-    request.chat_template = !no_chat_template;
-    print_data(run::calibrate(request) + '\n');
+    args.chat_template = !no_chat_template;
+    print_data(run::calibrate(args) + '\n');
     return kDone;
   }
 };

@@ -1,4 +1,4 @@
-// The commands that list what exists.
+// The commands that list the presses and the tasks.
 #include "presses/registry/catalog.h"
 
 #include <fmt/format.h>
@@ -58,7 +58,7 @@ std::string entry_text(const Json& entry) {
   return text;
 }
 
-// In the form of describe_presses.
+// Describes the tasks in the form in which describe_presses describes the presses.
 Json describe_tasks() {
   Json entries = Json::array();
   for (const tasks::TaskType& type : tasks::task_types()) {
@@ -162,7 +162,8 @@ struct Presses : Listing {
     Json entries = presses::describe_presses();
     if (name && name->starts_with(presses::kPresetPrefix))
       entries.push_back(describe_preset(*name));
-    // A config names this control as a press, but a script that tries every press must not get it.
+    // A config lists no_context among its presses, but it is none. So it is left out of the JSON
+    // list, which programs use to try every press.
     if (name || !json) {
       entries.push_back(
           {{"name", results::kNoContextPress},

@@ -86,7 +86,7 @@ struct Command {
 
 std::vector<Command>& commands();
 
-// run() returns an exit status. InputError, Interrupted and other exceptions become theirs.
+// run() returns an exit status. If it throws, the kind of exception decides the status.
 template <typename T>
 struct RegisterCommand {
   RegisterCommand(std::string_view name, std::string_view summary,

@@ -20,7 +20,7 @@
 namespace kvbench::cli {
 namespace {
 
-// What is no JSON number is passed on as text, for the option to refuse by name.
+// A word that is not a number is passed on as text, so that the option refuses it by name.
 Json read_word(const std::string& word, Options::Kind kind) {
   if (kind != Options::Kind::kNumber) return word;
   const Json number = Json::parse(word.starts_with('.') ? "0" + word : word, nullptr,

@@ -1,4 +1,4 @@
-// What a shell offers on Tab. It comes from the declarations, so no list is kept by hand.
+// Lists what a shell offers on Tab. The words come from the declarations of the commands.
 #include <algorithm>
 
 #include "base/json.h"

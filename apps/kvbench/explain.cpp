@@ -15,19 +15,19 @@ namespace {
 
 struct Explain {
   std::string folder;
-  run::ExplainRequest request;
+  run::ExplainOptions args;
   std::vector<std::string> trusted;
   bool json = false;
 
   void declare(Options& options) {
     options.add("DIR", folder, "A results folder.");
     options.require();
-    options.add("--sample", request.sample, "A sample_id of its predictions.jsonl.");
+    options.add("--sample", args.sample, "A sample_id of its predictions.jsonl.");
     options.require();
-    options.add("--cell", request.cell, "A cell_id.");
+    options.add("--cell", args.cell, "A cell_id.");
     options.require();
-    options.add("--task", request.task, "The task, if several have this sample.");
-    options.add("--protocol", request.protocol, text::protocol_names(),
+    options.add("--task", args.task, "The task, if several have this sample.");
+    options.add("--protocol", args.protocol, text::protocol_names(),
                 "The protocol, if several ran.");
     options.add("--trust", trusted,
                 "A script or bundle of the folder's config that may run. May repeat.");
@@ -58,9 +58,9 @@ struct Explain {
   }
 
   int run() {
-    request.approve = [this](const std::filesystem::path& file) { approve(file); };
-    request.folder = folder;
-    const run::Explanation explanation = run::explain(request);
+    args.approve = [this](const std::filesystem::path& file) { approve(file); };
+    args.folder = folder;
+    const run::Explanation explanation = run::explain(args);
     print_data(json ? dump_json(run::to_json(explanation)) + '\n' : run::to_text(explanation));
     for (const std::string& warning : explanation.warnings) print_warning(warning);
     return kDone;

@@ -31,7 +31,8 @@ struct Export {
   }
 };
 
-// A carriage return has a token too, so UTF-8 loses only its byte-order mark.
+// A carriage return is tokenized too, so a UTF-8 file keeps its line ends and loses only its
+// byte-order mark.
 std::string read_with_line_ends(const std::string& file) {
   constexpr std::string_view kMark = "\xef\xbb\xbf";
   const std::string bytes = read_bytes(file);

@@ -9,17 +9,17 @@
 #include "results/analysis/compare.h"
 #include "results/folder/own_files.h"
 #include "results/import/combine.h"
+#include "results/render/compare_output.h"
 #include "results/render/figures.h"
 #include "results/render/report.h"
 #include "results/render/table.h"
-#include "run/sweep/confirm.h"
 #include "run/sweep/rescore.h"
 #include "run/tools/press_spelling.h"
 
 namespace kvbench::cli {
 namespace {
 
-// The runs in a folder above kvpress's are taken as one.
+// A folder that holds several runs of kvpress is read as one study.
 results::Study read_folder(const std::string& folder, bool all_cells) {
   std::vector<results::Study> studies =
       results::read_any_results(folder, run::peer_scorer(), all_cells);
@@ -29,9 +29,9 @@ results::Study read_folder(const std::string& folder, bool all_cells) {
   return all;
 }
 
-// A slip of the shell's completion must not cost a run its record.
+// A wrong Tab completion must not overwrite a run's results.
 void check_output(const std::filesystem::path& path, const OutputKind& kind, bool force) {
-  if (path.filename() == results::kRecordFile || path.filename() == results::kResultsFile) {
+  if (path.filename() == results::kPredictionsFile || path.filename() == results::kResultsFile) {
     throw InputError("{}: this name is kept for a run's results; choose another", path.string());
   }
   if (!force) check_replaceable(path, kind);

@@ -1,4 +1,4 @@
-// Running a study: whole, as a shard, or as a shard on each device; and joining shards.
+// The commands that run a study, whole or in shards, and that join the shards.
 #include <fmt/format.h>
 
 #include <cstdlib>
@@ -72,7 +72,7 @@ struct Run {
       return kDone;
     }
     const run::RunResult result = run::run_study(std::move(config), options);
-    // A part's scores would be taken for the study's.
+    // A shard prints no table, since its scores could be mistaken for those of the whole study.
     if (options.shard) {
       print_note(fmt::format("{} has ended; kvbench merge joins the shards", result.study.name));
     } else {

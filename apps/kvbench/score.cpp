@@ -7,29 +7,28 @@ namespace kvbench::cli {
 namespace {
 
 struct Score {
-  run::Rescoring request;
+  run::ScoreOptions args;
   bool json = false;
 
   void declare(Options& options) {
-    options.add("PATH", request.path,
+    options.add("PATH", args.path,
                 "Our results, or another tool's predictions: a file or a folder.");
     options.require();
-    options.add("--task", request.task, "The benchmark; see `kvbench tasks`.");
+    options.add("--task", args.task, "The benchmark; see `kvbench tasks`.");
     options.require();
-    options.add("--subtask", request.subtask,
-                "Scores only this one, and names that of rows without.");
-    options.add("--cell", request.cell, "Scores only this cell or method.");
-    options.add("--variant", request.variant, Choices{"kvpress", "official"},
+    options.add("--subtask", args.subtask, "Scores only this one, and names that of rows without.");
+    options.add("--cell", args.cell, "Scores only this cell or method.");
+    options.add("--variant", args.variant, Choices{"kvpress", "official"},
                 "Whose scorer. By default that of the predictions, or else the task's.");
-    options.add("--metric", request.metric, tasks::metric_choices(), "For the task jsonl.");
-    options.add("--prediction-column", request.prediction_column,
+    options.add("--metric", args.metric, tasks::metric_choices(), "For the task jsonl.");
+    options.add("--prediction-column", args.prediction_column,
                 "The column with the model's output, if it has an unusual name.");
-    options.add("--answer-column", request.answer_column, "The same for the gold answers.");
+    options.add("--answer-column", args.answer_column, "The same for the gold answers.");
     options.add("--json", json, "Prints JSON, with `score` and `by_task`.");
   }
 
   [[nodiscard]] int run() const {
-    const results::Predictions predictions = run::rescore(request);
+    const results::Predictions predictions = run::rescore(args);
     for (const std::string& warning : predictions.warnings) print_warning(warning);
     const std::vector<results::PeerScores> scores = results::sum_scores(predictions.records);
     print_data(json ? results::scores_json(scores) : results::scores_text(scores));

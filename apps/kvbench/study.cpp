@@ -48,7 +48,7 @@ struct BenchCommand {
   }
 };
 
-// A slip of the shell's completion must not replace what the study is made from, or a record.
+// A wrong Tab completion must not overwrite the study's inputs or results.
 void check_not_an_input(const run::Config& study, const std::filesystem::path& output) {
   std::vector<std::string> inputs{study.file, study.model.name};
   for (const tasks::ConfiguredTask& task : study.tasks) {
@@ -62,8 +62,8 @@ void check_not_an_input(const run::Config& study, const std::filesystem::path& o
     if (!std::filesystem::equivalent(input, output, absent)) continue;
     throw InputError("{}: the config reads this file; choose another --output", output.string());
   }
-  if (output.filename() == results::kRecordFile || output.filename() == results::kResultsFile ||
-      output.filename() == results::kBenchFile) {
+  if (output.filename() == results::kPredictionsFile ||
+      output.filename() == results::kResultsFile || output.filename() == results::kBenchFile) {
     throw InputError("{}: this name is kept for a run's results; choose another", output.string());
   }
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <charconv>
+#include <cstdint>
+#include <optional>
 #include <string_view>
 
 // For parsers that consume a text from its start.
@@ -21,6 +24,13 @@ inline bool skip(std::string_view& text, std::string_view start) {
 
 inline void skip_any(std::string_view& text, std::string_view bytes) {
   take(text, text.find_first_not_of(bytes));
+}
+
+// The number that the whole text spells in decimal digits, if it does and is below 2^32.
+inline std::optional<int64_t> parse_count(std::string_view text) {
+  uint32_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional<int64_t>(number) : std::nullopt;
 }
 
 inline bool contains(std::string_view text, std::string_view part) {

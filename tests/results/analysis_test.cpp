@@ -29,15 +29,15 @@ std::string rows_of(const Grid& grid) {
   return joined(lines);
 }
 
-const Entry& entry_of(const std::vector<Entry>& entries, const std::string& press) {
+const Aggregate& aggregate_of(const std::vector<Aggregate>& aggregates, const std::string& press) {
   const auto found =
-      std::ranges::find(entries, press, [](const Entry& one) { return one.info().press; });
-  REQUIRE(found != entries.end());
+      std::ranges::find(aggregates, press, [](const Aggregate& one) { return one.info().press; });
+  REQUIRE(found != aggregates.end());
   return *found;
 }
 
-std::string alarms_beside_none(const Records& records) {
-  return joined(alarms_of(study_of({cell("none", 0, "1111"), records}).cells));
+std::string warnings_beside_none(const Records& records) {
+  return joined(warnings_about(study_of({cell("none", 0, "1111"), records}).cells));
 }
 
 TEST_CASE("the best is marked, and so are those not significantly worse") {
@@ -84,8 +84,9 @@ TEST_CASE("p-values against the baseline are adjusted over the presses") {
   const Study study = study_of(
       {cell("none", 0, right(10, 10)), cell("a", 0.5, right(7, 10)), cell("b", 0.5, right(9, 10))});
   // McNemar's test of three flips one way gives 0.083264517 (statsmodels), and there are two tests.
-  CHECK(entry_of(leaderboard(study, {}), "a").delta->p_value == doctest::Approx(2 * 0.083264517));
-  CHECK(entry_of(leaderboard(study, {.against = "b"}), "a").delta->mean == near(-20));
+  CHECK(aggregate_of(leaderboard(study, {}), "a").delta->p_value ==
+        doctest::Approx(2 * 0.083264517));
+  CHECK(aggregate_of(leaderboard(study, {.against = "b"}), "a").delta->mean == near(-20));
 }
 
 TEST_CASE("the lowest leads where lower is better") {
@@ -94,8 +95,9 @@ TEST_CASE("the lowest leads where lower is better") {
     for (Record& record : records) record.metrics["kl"] = kl += 0.001;
     return records;
   };
-  const auto entries = study_of({with_kl("low", 0.1), with_kl("high", 0.9)});
-  CHECK(rows_of(table_sheet(entries, {.metric = "kl"}).grids.at(0)) == "high|0.9025\nlow|0.1025*");
+  const auto aggregates = study_of({with_kl("low", 0.1), with_kl("high", 0.9)});
+  CHECK(rows_of(table_sheet(aggregates, {.metric = "kl"}).grids.at(0)) ==
+        "high|0.9025\nlow|0.1025*");
 }
 
 TEST_CASE("RULER's average weighs tasks alike, whatever their samples") {
@@ -168,44 +170,44 @@ TEST_CASE("a flip was right uncompressed and is wrong under the press") {
   const auto flips = find_flips(
       study_of({cell("none", 0, "11100"), cell("a", 0.5, "10010"), cell("b", 0.5, "11100")}), 9, 9);
   REQUIRE(flips.size() == 1);
-  CHECK(flips[0].place[kPress] == "a");
+  CHECK(flips[0].coords[kPress] == "a");
   CHECK(flips[0].right == 3);
   CHECK(flips[0].flipped == 2);
 }
 
 TEST_CASE("each alarm sounds for its fault, and none for a healthy study") {
   const Records healthy = cell("a", 0.5, "1100");
-  CHECK(alarms_beside_none(healthy).empty());
-  CHECK(alarms_beside_none(changed(healthy, [](Record& one) { one.measured_ratio = 0.3; })) ==
+  CHECK(warnings_beside_none(healthy).empty());
+  CHECK(warnings_beside_none(changed(healthy, [](Record& one) { one.measured_ratio = 0.3; })) ==
         "the measured ratio is far from the requested one: a at 0.5 (0.30)");
   const auto cut_off = [](Record& one) { one.finish_reason = "length"; };
-  CHECK(alarms_beside_none(changed(healthy, cut_off)).empty());
-  CHECK(alarms_of(study_of({changed(cell("none", 0, "1110"), cut_off)}).cells).empty());
-  CHECK(joined(alarms_of(study_of({changed(cell("none", 0, "1100"), cut_off)}).cells))
+  CHECK(warnings_beside_none(changed(healthy, cut_off)).empty());
+  CHECK(warnings_about(study_of({changed(cell("none", 0, "1110"), cut_off)}).cells).empty());
+  CHECK(joined(warnings_about(study_of({changed(cell("none", 0, "1100"), cut_off)}).cells))
             .ends_with("before they were right: niah at 1024 tokens, question_hidden (2 of 4)"));
-  CHECK(alarms_beside_none(changed(healthy, [](Record& one) { one.truncated_tokens = 9; })) ==
+  CHECK(warnings_beside_none(changed(healthy, [](Record& one) { one.truncated_tokens = 9; })) ==
         "contexts were truncated: niah at 1024 tokens, question_hidden (4 of 4)");
-  CHECK(alarms_beside_none(changed(healthy, [](Record& one) { one.error = "no memory"; })) ==
+  CHECK(warnings_beside_none(changed(healthy, [](Record& one) { one.error = "no memory"; })) ==
         "failed, and left out of the scores (no memory): a at 0.5 (4 of 4)");
-  CHECK(alarms_beside_none(changed(healthy, [](Record& one) {
+  CHECK(warnings_beside_none(changed(healthy, [](Record& one) {
           one.prompt_hash = "other";
         })).starts_with("the prompts are not those of none"));
-  CHECK(alarms_beside_none(changed(healthy, [](Record& one) {
+  CHECK(warnings_beside_none(changed(healthy, [](Record& one) {
           one.warnings = {"nothing was evicted"};
         })) == "nothing was evicted: a at 0.5 (4 of 4)");
-  CHECK(alarms_beside_none(cell("no_context", 0.99, "0001")).empty());
-  CHECK(alarms_beside_none(cell("no_context", 0.99, "1111"))
+  CHECK(warnings_beside_none(cell("no_context", 0.99, "0001")).empty());
+  CHECK(warnings_beside_none(cell("no_context", 0.99, "1111"))
             .starts_with("the baseline is hardly above no_context"));
   CHECK(
-      joined(alarms_of(study_of({cell("none", 0, right(1, 20))}).cells)) ==
+      joined(warnings_about(study_of({cell("none", 0, right(1, 20))}).cells)) ==
       "the baseline is too low to compare presses on: niah at 1024 tokens, question_hidden (5.0)");
 
   Records twin = cell("b", 0.5, "1100");
   for (size_t at = 0; at < 4; ++at) {
-    CHECK(alarms_of(study_of({healthy, twin}).cells).empty());
+    CHECK(warnings_about(study_of({healthy, twin}).cells).empty());
     twin[at].kept_hash = healthy[at].kept_hash;
   }
-  CHECK(joined(alarms_of(study_of({healthy, twin}).cells)) ==
+  CHECK(joined(warnings_about(study_of({healthy, twin}).cells)) ==
         "two cells keep identical sets of every context: a at 0.5 = b at 0.5");
 }
 
@@ -214,7 +216,7 @@ TEST_CASE("folders that agree are pooled, and their shared cell counts once") {
                                study_of({cell("none", 0, "11"), cell("b", 0.5, "00")}, "two")});
   CHECK(study.cells.size() == 3);
   CHECK(study.warnings.empty());
-  CHECK(entry_of(leaderboard(study, {}), "b").delta->mean == -100);
+  CHECK(aggregate_of(leaderboard(study, {}), "b").delta->mean == -100);
 }
 
 TEST_CASE("folders that differ in prompts, template or scorer stay apart, and say why") {
@@ -238,7 +240,7 @@ TEST_CASE("folders that differ in prompts, template or scorer stay apart, and sa
   const Study study = combine({first, second});
   CHECK(study.warnings.at(0).starts_with("one and two are shown as separate runs: " + cause));
   CHECK(rows_of(table_sheet(study, {}).grids.at(0)).starts_with("one|none"));
-  CHECK(!entry_of(leaderboard(study, {}), "a").delta);
+  CHECK(!aggregate_of(leaderboard(study, {}), "a").delta);
 }
 
 TEST_CASE("models share a table, each with its own baseline") {

@@ -159,7 +159,10 @@ TEST_CASE("differences that all agree are not taken for certainty") {
 
 TEST_CASE("Holm's and Newcombe's methods") {
   // multipletests(p, method="holm")
-  const Values adjusted = holm_adjusted(Values{.01, .04, .03, .005, .6, .04});
+  Values adjusted{.01, .04, .03, .005, .6, .04};
+  std::vector<double*> family;
+  for (double& p_value : adjusted) family.push_back(&p_value);
+  holm_adjust(family);
   const Values expected{.05, .12, .12, .03, .6, .12};
   for (size_t at = 0; at < expected.size(); ++at) CHECK(adjusted.at(at) == near(expected[at]));
   // confint_proportions_2indep(56, 70, 48, 80, method="newcomb")

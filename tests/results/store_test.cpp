@@ -26,13 +26,13 @@ std::string lines_of(const Records& records) {
   return text;
 }
 
-bool holds(const Store& store, const Record& record) {
+bool holds(const RecordWriter& store, const Record& record) {
   return store.find(record.cell, record.sample_id, record.repeat) == record;
 }
 
 // As a run does it. Returns how many lines were there already.
 int64_t resume(const fs::path& folder, const Records& records) {
-  Store store(folder, /*fresh=*/false);
+  RecordWriter store(folder, /*fresh=*/false);
   int64_t found = 0;
   for (const Record& record : records) {
     if (holds(store, record)) {
@@ -44,8 +44,8 @@ int64_t resume(const fs::path& folder, const Records& records) {
   return found;
 }
 
-Study finish(const fs::path& folder, const RunState& state) {
-  return write_results(folder, state, Json::object(), Json::object(), Json::object());
+Study finish(const fs::path& folder, const ResultsFile& state) {
+  return write_results(folder, state);
 }
 
 // Kills a writer once it has reported `lines` lines, and returns how many it reported in all.
@@ -55,7 +55,7 @@ int64_t kill_writer(const fs::path& folder, const Records& records, int64_t line
   const pid_t writer = fork();
   REQUIRE(writer >= 0);
   if (writer == 0) {
-    Store store(folder, /*fresh=*/false);
+    RecordWriter store(folder, /*fresh=*/false);
     for (const Record& record : records) {
       store.append(record);
       if (write(ends[1], ".", 1) != 1) break;
@@ -80,8 +80,8 @@ TEST_CASE("a record reads back as it was written") {
   record.metrics = {{"kl", 0.1 + 0.2}};
   record.layer_metrics = {{"kept_share", {0.25, 1}}};
   record.warnings = {"a warning"};
-  Store(folder.path(), false).append(record);
-  const Store store(folder.path(), false);
+  RecordWriter(folder.path(), false).append(record);
+  const RecordWriter store(folder.path(), false);
   CHECK(holds(store, record));
   CHECK(!store.find(record.cell, record.sample_id, 1));
   CHECK(store.notices().empty());
@@ -91,14 +91,15 @@ TEST_CASE("ids that are not UTF-8 are found again, and a NaN score becomes an er
   const Scratch folder;
   Record record = make_record("knorm", 0.5, 0, std::numeric_limits<double>::quiet_NaN());
   record.sample_id = "a\xFF";
-  Store(folder.path(), false).append(record);
-  const auto found = Store(folder.path(), false).find(record.cell, record.sample_id, 0);
+  RecordWriter(folder.path(), false).append(record);
+  const auto found = RecordWriter(folder.path(), false).find(record.cell, record.sample_id, 0);
   REQUIRE(found);
   CHECK(found->sample_id == "a\uFFFD");
   CHECK(found->error == "the score is nan");
 }
 
-TEST_CASE("a record cut at any byte loses no whole line, and resumes to the unbroken file") {
+TEST_CASE(
+    "a predictions file cut at any byte loses no whole line, and resumes to the unbroken file") {
   const Scratch folder;
   const Records records =
       changed(cell("knorm", 0.5, "10"), [](Record& record) { record.prediction = "中文"; });
@@ -111,7 +112,7 @@ TEST_CASE("a record cut at any byte loses no whole line, and resumes to the unbr
                          next.find('\n') != std::string_view::npos;
     if (!at_edge && size % 37 > 0) continue;
     CAPTURE(size);
-    const fs::path file = folder.write(kRecordFile, whole.substr(0, size));
+    const fs::path file = folder.write(kPredictionsFile, whole.substr(0, size));
     CHECK(resume(folder.path(), records) == int{size >= first_end} + int{size >= whole.size() - 1});
     CHECK(read_bytes(file) == whole);
   }
@@ -125,7 +126,7 @@ TEST_CASE("kill -9 loses no line that was reported, and leaves no lock") {
     const int64_t reported = kill_writer(folder.path(), records, 1 + random.below(100));
     REQUIRE(reported > 0);
     CHECK(resume(folder.path(), records) >= reported);
-    CHECK(read_bytes(folder.path() / kRecordFile) == lines_of(records));
+    CHECK(read_bytes(folder.path() / kPredictionsFile) == lines_of(records));
   }
 }
 
@@ -135,13 +136,13 @@ TEST_CASE("a torn line is skipped by readers and set aside by a writer") {
   // A power cut can leave zeros.
   for (const std::string& torn :
        {std::string(R"({"format_version":1,"mo)"), std::string(9, '\0')}) {
-    const fs::path file = folder.write(kRecordFile, whole + torn);
+    const fs::path file = folder.write(kPredictionsFile, whole + torn);
     const Study study = read_results(folder.path());
     CHECK(study.cells.at(0).scored.size() == 2);
     CHECK(study.warnings.at(0) == file.string() + ":3: the last line is torn, and was skipped");
     CHECK(read_bytes(file) == whole + torn);
 
-    CHECK(Store(folder.path(), false).notices().size() == 1);
+    CHECK(RecordWriter(folder.path(), false).notices().size() == 1);
     CHECK(read_bytes(file) == whole);
     CHECK(read_bytes(folder.path() / "torn-lines.txt").ends_with(torn + '\n'));
   }
@@ -165,17 +166,17 @@ TEST_CASE("any other damage names its line, and the file is left alone") {
       {with("\"sample_id\"", "\"sample\""), "\"sample_id\" is missing"},
       {with("\"ok\"", "\"fine\""), "\"status\" must be"}};
   for (const auto& [damage, cause] : cases) {
-    const fs::path file = folder.write(kRecordFile, good + damage);
+    const fs::path file = folder.write(kPredictionsFile, good + damage);
     const std::string error = folder.error_in([&] { read_results(folder.path()); });
     CHECK(error.substr(0, cause.size() + 21) == "predictions.jsonl:2: " + cause);
-    CHECK(folder.error_in([&] { Store(folder.path(), false); }) == error);
+    CHECK(folder.error_in([&] { RecordWriter(folder.path(), false); }) == error);
     CHECK(read_bytes(file) == good + damage);
   }
 }
 
 TEST_CASE("a damaged results.json names the field") {
   const Scratch folder;
-  folder.write(kRecordFile, "");
+  folder.write(kPredictionsFile, "");
   const auto error = [&](std::string_view text) {
     folder.write(kResultsFile, text);
     return folder.error_in([&] { read_results(folder.path()); });
@@ -191,9 +192,9 @@ TEST_CASE("a damaged results.json names the field") {
 TEST_CASE("a byte-order mark, CRLF, blank lines and no final newline change nothing") {
   const Scratch folder;
   const Records records = cell("none", 0, "10");
-  folder.write(kRecordFile, lines_of(records));
+  folder.write(kPredictionsFile, lines_of(records));
   const std::string clean = render_table(read_results(folder.path()));
-  folder.write(kRecordFile,
+  folder.write(kPredictionsFile,
                "\xEF\xBB\xBF" + to_json_line(records[0]) + "\r\n \r\n" + to_json_line(records[1]));
   CHECK(render_table(read_results(folder.path())) == clean);
   CHECK(resume(folder.path(), cell("none", 0, "101")) == 2);
@@ -203,7 +204,7 @@ TEST_CASE("a byte-order mark, CRLF, blank lines and no final newline change noth
 TEST_CASE("a write that fails half-way is undone") {
   const Scratch folder;
   const Records records = cell("none", 0, "11");
-  Store store(folder.path(), false);
+  RecordWriter store(folder.path(), false);
   store.append(records[0]);
   rlimit before{};
   REQUIRE(getrlimit(RLIMIT_FSIZE, &before) == 0);
@@ -214,7 +215,7 @@ TEST_CASE("a write that fails half-way is undone") {
   CHECK_THROWS_AS(store.append(records[1]), RunError);
   setrlimit(RLIMIT_FSIZE, &before);
   std::signal(SIGXFSZ, handler);
-  CHECK(read_bytes(folder.path() / kRecordFile) == lines_of({records[0]}));
+  CHECK(read_bytes(folder.path() / kPredictionsFile) == lines_of({records[0]}));
   store.append(records[1]);
   CHECK(holds(store, records[1]));
 }
@@ -223,14 +224,15 @@ TEST_CASE("a second writer is refused, even with fresh, which deletes nothing") 
   const Scratch folder;
   const Records records = cell("none", 0, "1");
   {
-    Store first(folder.path(), false);
+    RecordWriter first(folder.path(), false);
     first.append(records[0]);
-    CHECK(error_of([&] { Store(folder.path(), true); }).find("another run") != std::string::npos);
+    CHECK(error_of([&] { RecordWriter(folder.path(), true); }).find("another run") !=
+          std::string::npos);
   }
   for (const char* aside : {"previous-1", "previous-2"}) {
-    Store store(folder.path(), true);
+    RecordWriter store(folder.path(), true);
     CHECK(!holds(store, records[0]));
-    CHECK(read_bytes(folder.path() / aside / kRecordFile) == lines_of(records));
+    CHECK(read_bytes(folder.path() / aside / kPredictionsFile) == lines_of(records));
     store.append(records[0]);
   }
 }
@@ -244,7 +246,7 @@ TEST_CASE("the last line wins, with its lists and warnings") {
   const Records again = changed(cell("knorm", 0.5, "11"), [](Record& record) {
     record.layer_metrics["kept_share"] = {0.25, 0.75};
   });
-  folder.write(kRecordFile, lines_of(records) + lines_of(again));
+  folder.write(kPredictionsFile, lines_of(records) + lines_of(again));
   const CellResults results = read_results(folder.path()).cells.at(0);
   CHECK(results.scored.size() == 3);
   CHECK(results.errors == 0);
@@ -258,8 +260,9 @@ TEST_CASE("results.json pairs each cell with none, and an error is not a zero") 
   const Records none = cell("none", 0, "11110");
   Records knorm = cell("knorm", 0.5, "10001");
   knorm[4].error = "too short";
-  folder.write(kRecordFile, lines_of(knorm) + lines_of(none) + lines_of(cell("old", 0.5, "1")));
-  RunState state{.complete = true, .plan = {{none[0].cell, 5}, {knorm[0].cell, 5}}};
+  folder.write(kPredictionsFile,
+               lines_of(knorm) + lines_of(none) + lines_of(cell("old", 0.5, "1")));
+  ResultsFile state{.complete = true, .plan = {{none[0].cell, 5}, {knorm[0].cell, 5}}};
   finish(folder.path(), state);
   const Json results = read_json(folder.path() / kResultsFile);
   CHECK(results["complete"] == true);

@@ -159,7 +159,8 @@ TEST_CASE("beside a press that evicts from long answers, all are measured at the
   CHECK(row["cache_bytes"] == kMiB + 60'000);
   CHECK(row["over_budget"] == false);
   CHECK(row_of(study, "idle")["over_budget"] == true);
-  CHECK(has(joined(alarms_of(study.cells)), "more was kept than the budget allows: idle at 2048"));
+  CHECK(has(joined(warnings_about(study.cells)),
+            "more was kept than the budget allows: idle at 2048"));
 }
 
 TEST_CASE("without bytes, a cell that repeats the baseline is named and has no verdict") {

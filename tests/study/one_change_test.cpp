@@ -192,10 +192,10 @@ using Answers = std::map<uint64_t, results::Record>;
 
 Answers answers_in(const fs::path& folder) {
   Answers answers;
-  results::read_records(folder / results::kRecordFile,
-                        [&](const results::Record& line, results::LinePlace /*place*/) {
-                          answers[results::line_key(line.cell, line.sample_id, line.repeat)] = line;
-                        });
+  results::read_records(folder / results::kPredictionsFile, [&](const results::Record& line,
+                                                                results::LinePlace /*place*/) {
+    answers[results::answer_key(line.cell, line.sample_id, line.repeat)] = line;
+  });
   return answers;
 }
 
@@ -309,8 +309,8 @@ class Experiment {
       CHECK(contains(dump_json(of_compare), named));
       CHECK(contains(of_merge, named));
       CHECK((comparison.failed() > 0) == (key != "dtype"));
-      CHECK(read_bytes(place("resumed") / results::kRecordFile) ==
-            read_bytes(place("before") / results::kRecordFile));
+      CHECK(read_bytes(place("resumed") / results::kPredictionsFile) ==
+            read_bytes(place("before") / results::kPredictionsFile));
       return;
     }
     const bool has_same_lines = check_shared_answers();

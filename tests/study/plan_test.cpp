@@ -41,16 +41,16 @@ struct Planned {
     return parse_config(document, test_model_file("study.json"));
   }
 
-  [[nodiscard]] const Group& first_group() const { return plan.groups().front(); }
-  [[nodiscard]] Trial first_trial() const { return plan.trials(first_group()).front(); }
+  [[nodiscard]] const ContextGroup& first_group() const { return plan.groups().front(); }
+  [[nodiscard]] SampleInput first_input() const { return plan.inputs(first_group()).front(); }
   [[nodiscard]] results::Record first_line() const {
-    return planned_line(plan, first_group(), digest_trial(plan, first_group(), first_trial()),
-                        config.cells.at(1));
+    return planned_record(plan, first_group(), digest_input(plan, first_group(), first_input()),
+                          config.cells.at(1));
   }
 };
 
 std::string refusal(const Names& settings, const std::string& rows = kRows) {
-  return error_of([&] { survey_plan(Planned(settings, rows).plan); });
+  return error_of([&] { list_workload(Planned(settings, rows).plan); });
 }
 
 bool has(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
@@ -67,25 +67,25 @@ TEST_CASE("the questions on a context form a group for each protocol") {
   const Planned study({R"(protocol=["question_hidden", "question_visible"])",
                        R"(sampling={"temperature": 1, "repeats": 5})"});
   std::vector<int64_t> counts;
-  for (const Group& group : study.plan.groups()) counts.push_back(group.count);
+  for (const ContextGroup& group : study.plan.groups()) counts.push_back(group.count);
   CHECK(counts == std::vector<int64_t>{2, 2, 1, 1});
-  const std::vector<Trial> hidden = study.plan.trials(study.plan.groups()[0]);
-  const std::vector<Trial> visible = study.plan.trials(study.plan.groups()[1]);
+  const std::vector<SampleInput> hidden = study.plan.inputs(study.plan.groups()[0]);
+  const std::vector<SampleInput> visible = study.plan.inputs(study.plan.groups()[1]);
   CHECK(hidden[0].prompt.context == hidden[1].prompt.context);
   CHECK(visible[0].prompt.context != visible[1].prompt.context);
 
-  const Survey survey = survey_plan(study.plan);
-  CHECK(survey.cells.size() == 4);
-  for (const results::PlannedCell& cell : survey.cells) CHECK(cell.lines == 15);
+  const Workload workload = list_workload(study.plan);
+  CHECK(workload.cells.size() == 4);
+  for (const results::PlannedCell& cell : workload.cells) CHECK(cell.lines == 15);
 }
 
 TEST_CASE("a sampling seed depends on the seed, the sample and the repeat alone") {
   std::set<uint64_t> seeds;
   const auto add_seeds = [&](const Names& settings) {
     const Planned study(settings);
-    for (const Trial& trial : study.plan.trials(study.first_group())) {
+    for (const SampleInput& input : study.plan.inputs(study.first_group())) {
       for (const int64_t repeat : {0, 1}) {
-        seeds.insert(study.plan.query(study.first_group(), trial, repeat).sampling_seed);
+        seeds.insert(study.plan.request(study.first_group(), input, repeat).sampling_seed);
       }
     }
     return seeds.size();
@@ -97,31 +97,31 @@ TEST_CASE("a sampling seed depends on the seed, the sample and the repeat alone"
 
 TEST_CASE("a continuation's first token is the question, and the rest is scored") {
   const Planned study({kLongPerplexity, "tasks.0.continuation=4", "protocol=whole_prompt"});
-  const Trial trial = study.first_trial();
-  const Tokens& tokens = trial.sample->continuation;
-  const engine::Request query = study.plan.query(study.first_group(), trial, 0);
-  CHECK(trial.prompt.context.size() == 64);
-  CHECK(query.question == Tokens{tokens[0]});
-  CHECK(query.continuation == Tokens{tokens[1], tokens[2], tokens[3]});
-  CHECK(trial.positions() == 67);
+  const SampleInput input = study.first_input();
+  const Tokens& tokens = input.sample->continuation;
+  const engine::Request request = study.plan.request(study.first_group(), input, 0);
+  CHECK(input.prompt.context.size() == 64);
+  CHECK(request.question == Tokens{tokens[0]});
+  CHECK(request.continuation == Tokens{tokens[1], tokens[2], tokens[3]});
+  CHECK(input.positions() == 67);
 }
 
 TEST_CASE("no_context keeps the framing and the question") {
   const Planned study;
-  const Trial trial = study.first_trial();
-  const text::Prompt bare = study.plan.without_context(study.first_group(), trial).prompt;
+  const SampleInput input = study.first_input();
+  const text::Prompt bare = study.plan.without_context(study.first_group(), input).prompt;
   CHECK(bare.context == study.bundle.tokenizer().encode(study.bundle.framing(true, false).head));
-  CHECK(bare.question == trial.prompt.question);
+  CHECK(bare.question == input.prompt.question);
 }
 
 TEST_CASE("an answer ends at a stop string, also one that spans tokens") {
   const Planned study({R"(tasks.0.stop=["two three", "four"])"});
   const text::Tokenizer& tokenizer = study.bundle.tokenizer();
-  const engine::Request query = make_query(study.first_trial(), tokenizer);
+  const engine::Request request = make_request(study.first_input(), tokenizer);
   const std::string start = std::string(100, 'z') + " one ";
-  CHECK_FALSE(query.stop(tokenizer.encode(start + "two thre")));
-  CHECK(query.stop(tokenizer.encode(start + "two three")));
-  CHECK(answer_text(tokenizer.encode("one four two three"), study.first_trial(), tokenizer) ==
+  CHECK_FALSE(request.stop(tokenizer.encode(start + "two thre")));
+  CHECK(request.stop(tokenizer.encode(start + "two three")));
+  CHECK(answer_text(tokenizer.encode("one four two three"), study.first_input(), tokenizer) ==
         "one ");
 }
 
@@ -129,7 +129,7 @@ TEST_CASE("a prompt past the model's limit is refused, or cut to leave room for 
   CHECK(has(refusal({}, long_row()), "tasks[0]: sample rows-0: a context of "));
   CHECK(has(refusal({}, long_row()), "the model's limit is 4096"));
   CHECK(refusal({"max_context_length=20000"}, long_row()) == "no error");
-  const Trial cut = Planned({"truncation=middle"}, long_row()).first_trial();
+  const SampleInput cut = Planned({"truncation=middle"}, long_row()).first_input();
   CHECK(cut.prompt.tokens_cut > 0);
   CHECK(cut.prompt.context.size() + cut.prompt.question.size() + 63 == kLimit);
 }
@@ -141,10 +141,10 @@ TEST_CASE("only presses that renumber positions take a continuation past the lim
   CHECK(has(refusal({kLongPerplexity, slot, "token_budgets=4096"}), "@4096tokens cannot pass"));
   CHECK(has(refusal({kLongPerplexity, slot, "diagnostics=kl"}), "no uncompressed cache"));
 
-  const Survey survey = survey_plan(Planned({kLongPerplexity, slot}).plan);
-  REQUIRE(survey.cells.size() == 1);
-  CHECK(survey.cells[0].info.cell_id == "h2o(positions=slot)@0.5");
-  CHECK(survey.warnings.at(0).starts_with("none was not run"));
+  const Workload workload = list_workload(Planned({kLongPerplexity, slot}).plan);
+  REQUIRE(workload.cells.size() == 1);
+  CHECK(workload.cells[0].info.cell_id == "h2o(positions=slot)@0.5");
+  CHECK(workload.warnings.at(0).starts_with("none was not run"));
 }
 
 TEST_CASE("two tasks whose results would mix are refused") {

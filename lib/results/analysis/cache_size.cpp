@@ -13,7 +13,7 @@ namespace {
 // Only a cell with a decode policy records this metric.
 constexpr std::string_view kPeakEntries = "peak_head_entries";
 
-// A line that lacks a size has 0 for it.
+// A record that lacks a size has 0 for it.
 std::optional<double> size_of(const CellResults* cell, std::string_view column) {
   const std::optional<double> mean = cell == nullptr ? std::nullopt : mean_of(*cell, column);
   return mean > 0 ? mean : std::nullopt;
@@ -21,8 +21,8 @@ std::optional<double> size_of(const CellResults* cell, std::string_view column) 
 
 bool evicts_while_decoding(const CellResults& cell) { return !cell.column(kPeakEntries).empty(); }
 
-Place panel_of(const CellResults& cell) {
-  return without(place_of(cell), {kCategory, kTask, kPress, kRatio});
+Coords panel_of(const CellResults& cell) {
+  return without(coords_of(cell), {kCategory, kTask, kPress, kRatio});
 }
 
 bool answers_add_much(const CellResults* baseline) {
@@ -46,8 +46,8 @@ std::optional<double> allowed_share(const CellResults& cell) {
   if (!info.token_budget || !size_of(&cell, "context_tokens")) return std::nullopt;
   const std::span<const double> tokens = cell.column("context_tokens");
   double sum = 0;
-  for (const Observation& line : cell.scored) {
-    sum += std::min(1.0, static_cast<double>(*info.token_budget) / value_in(tokens, line));
+  for (const RecordDigest& record : cell.scored) {
+    sum += std::min(1.0, static_cast<double>(*info.token_budget) / value_in(tokens, record));
   }
   return sum / static_cast<double>(cell.scored.size());
 }
@@ -69,7 +69,7 @@ bool is_over_budget(const CellResults& cell, const CacheSize& size) {
   double kept = 1 - *evicted;
   // Such a press may meet its budget by evicting from the answer in place of the context.
   if (evicts_while_decoding(cell) && *evicted > 0) kept = std::min(kept, size.share.value_or(kept));
-  // Five points, but less where that would be much of what is to be kept or to be evicted.
+  // The tolerance is five points, or less if little is to be kept or little is to be evicted.
   const double tolerance =
       std::min({0.05, std::max(0.01, (kLikeSize - 1) * *allowed), (1 - *allowed) / 2});
   constexpr double kRounding = 1e-9;
@@ -80,10 +80,11 @@ bool gives_same_answers(const CellResults& cell, const CellResults* baseline) {
   if (baseline == nullptr) return false;
   bool has_text = false;
   bool differs = false;
-  for_each_shared_line(cell, *baseline, [&](const Observation& line, const Observation& twin) {
-    has_text |= line.prediction != 0;
-    differs |= line.prediction != twin.prediction;
-  });
+  for_each_shared_record(cell, *baseline,
+                         [&](const RecordDigest& record, const RecordDigest& twin) {
+                           has_text |= record.prediction != 0;
+                           differs |= record.prediction != twin.prediction;
+                         });
   return has_text && !differs;
 }
 
@@ -92,10 +93,10 @@ bool gives_same_answers(const CellResults& cell, const CellResults* baseline) {
 std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResults>& cells) {
   const std::vector<const CellResults*> baselines = baselines_of(cells);
   const auto row_of = [](const CellResults& cell) {
-    return without(place_of(cell), {kCategory, kTask});
+    return without(coords_of(cell), {kCategory, kTask});
   };
-  std::set<Place> measured_at_end;
-  std::set<Place> seen_to_act;
+  std::set<Coords> measured_at_end;
+  std::set<Coords> seen_to_act;
   for (size_t at = 0; at < cells.size(); ++at) {
     const CellResults& cell = cells[at];
     if (evicts_while_decoding(cell) && answers_add_much(baselines[at])) {

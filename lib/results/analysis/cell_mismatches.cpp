@@ -1,24 +1,21 @@
 #include "results/analysis/cell_mismatches.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "results/record/record_reader.h"
-
 namespace kvbench::results {
 namespace {
 
-// Another tool's results have no record, so the cell and the observation say all that is known.
-Description description_without_record(const CellResults& cell, const Observation& line) {
+// Another tool's results have no predictions.jsonl, so only the cell and the digest describe them.
+Description description_without_record(const CellResults& cell, const RecordDigest& record) {
   Description description{{"model_name", cell.info.model},
                           {"variant", cell.info.variant},
                           {"metric", cell.info.metric},
-                          {"answers", '#' + fmt::format("{:016x}", line.answers).substr(0, 8)}};
-  if (line.prompt != 0) description["prompt"] = hash_value(Hasher().add(line.prompt));
+                          {"answers", '#' + fmt::format("{:016x}", record.answers).substr(0, 8)}};
+  if (record.prompt != 0) description["prompt"] = hash_value(Hasher().add(record.prompt));
   return description;
 }
 
@@ -31,12 +28,10 @@ void add_new(Mismatches more, Mismatches& found) {
 
 }  // namespace
 
-Description description_of(const CellResults& cell, const Observation& line,
+Description description_of(const CellResults& cell, const RecordDigest& record,
                            const Description& settings) {
-  Description description =
-      cell.record_file.empty()
-          ? description_without_record(cell, line)
-          : description_of(read_record_at(Descriptor(cell.record_file, O_RDONLY), line.line));
+  Description description = cell.predictions_file.empty() ? description_without_record(cell, record)
+                                                          : description_of(cell.read(record));
   if (cell.scorer_revision > 0)
     description["scorer_revision"] = std::to_string(cell.scorer_revision);
   description.insert(settings.begin(), settings.end());
@@ -47,10 +42,11 @@ Mismatches mismatches(const CellResults& one, const Description& settings_of_one
                       const CellResults& other, const Description& settings_of_other,
                       bool by_text) {
   if (one.scored.empty() || other.scored.empty()) return {};
-  const auto compare = [&](const Observation& line, const Observation& twin, bool is_one_sample) {
-    Description description = description_of(one, line, settings_of_one);
+  const auto compare = [&](const RecordDigest& record, const RecordDigest& twin,
+                           bool is_one_sample) {
+    Description description = description_of(one, record, settings_of_one);
     if (one.info.cell_id != other.info.cell_id) description.erase("press");
-    // The protocol goes into the hashes of both.
+    // The protocol is part of the hashes of the decoding and of the prompt.
     const bool is_one_protocol = one.info.protocol == other.info.protocol;
     if (!is_one_protocol) description.erase("decoding");
     if (by_text || !is_one_sample || !is_one_protocol) description.erase("prompt");
@@ -66,18 +62,18 @@ Mismatches mismatches(const CellResults& one, const Description& settings_of_one
   };
 
   // The context's id is left out, since editing the context changes it.
-  std::map<std::pair<uint64_t, int64_t>, const Observation*> twins;
+  std::map<std::pair<uint64_t, int64_t>, const RecordDigest*> twins;
   if (one.info.subtask == other.info.subtask &&
       one.info.context_length == other.info.context_length) {
-    for (const Observation& line : other.scored) twins[{line.sample, line.repeat}] = &line;
+    for (const RecordDigest& record : other.scored) twins[{record.sample, record.repeat}] = &record;
   }
   Mismatches found;
   bool has_compared = false;
-  for (const Observation& line : one.scored) {
-    const auto twin = twins.find({line.sample, line.repeat});
+  for (const RecordDigest& record : one.scored) {
+    const auto twin = twins.find({record.sample, record.repeat});
     if (twin == twins.end()) continue;
-    if (has_compared && line.description == twin->second->description) continue;
-    add_new(compare(line, *twin->second, /*is_one_sample=*/true), found);
+    if (has_compared && record.description == twin->second->description) continue;
+    add_new(compare(record, *twin->second, /*is_one_sample=*/true), found);
     has_compared = true;
   }
   return has_compared ? found

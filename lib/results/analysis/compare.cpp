@@ -1,15 +1,15 @@
 #include "results/analysis/compare.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
-#include <set>
 
 #include "base/errors.h"
 #include "base/io/output.h"
+#include "base/lists.h"
 #include "results/analysis/cell_mismatches.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
+#include "results/record/description.h"
 
 namespace kvbench::results {
 namespace {
@@ -19,27 +19,13 @@ constexpr double kRounding = 1e-9;
 // A press that has stopped evicting would otherwise pass as an improvement.
 constexpr double kLargestRatioFall = 0.05;
 
-// Not the cell's id, since other tools have none.
+// Cells are not matched by id, since other tools' cells have none.
 std::string match_key(const CellInfo& cell) {
   return sample_set_key(cell) + cell.press + '\0' + budget_name(cell);
 }
 
-// A press's call holds the hash of each of its files, as in script(path=mine.py#1a2b3c4d).
-std::string without_file_hashes(std::string key) {
-  constexpr size_t kDigits = 8;
-  for (size_t at = key.find('#'); at != std::string::npos; at = key.find('#', at + 1)) {
-    if (key.find_first_not_of("0123456789abcdef", at + 1) == at + 1 + kDigits)
-      key.erase(at + 1, kDigits);
-  }
-  return key;
-}
-
-void add_note(std::string note, std::vector<std::string>& notes) {
-  if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
-}
-
-// Gives each cell of the baseline its twin in the new run: the same press, or else the only one
-// that differs in nothing but the content of its files.
+// Pairs each cell of the baseline with its twin in the new run. That is the cell of the same press,
+// or else the only one whose press differs in nothing but the content of its files.
 class Twins {
  public:
   Twins(const Study& base, const Study& fresh) {
@@ -71,31 +57,27 @@ class Twins {
   std::map<std::string, const CellResults*> left_;
 };
 
-// Notes the differences that the comparison is about, and returns those that spoil it.
+// Notes the differences that a comparison may be about, and returns those that make it invalid.
 Mismatches spoiling_parts(Mismatches found, const Gate& gate, std::vector<std::string>& notes) {
   const bool is_other_model = std::ranges::count(found, "model", &Mismatch::key) > 0;
   std::erase_if(found, [&](const Mismatch& part) {
-    const bool is_of_sample = part.aspect == Aspect::kSample || part.aspect == Aspect::kGold;
-    const bool is_allowed = part.aspect == Aspect::kSubject || (gate.unpaired && is_of_sample) ||
+    const bool is_allowed = part.aspect == Aspect::kSubject ||
+                            (gate.unpaired && part.is_of_sample()) ||
                             (is_other_model && part.key == "stop_ids");
-    if (is_allowed) add_note(fmt::format("The runs differ in {}.", mismatch_text({part})), notes);
+    if (is_allowed) add_once(fmt::format("The runs differ in {}.", mismatch_text({part})), notes);
     return is_allowed;
   });
   return found;
 }
 
 std::string failure_of(const Mismatches& found) {
-  const bool are_of_samples = std::ranges::all_of(found, [](const Mismatch& part) {
-    return part.aspect == Aspect::kSample || part.aspect == Aspect::kGold;
-  });
-  return "the runs differ in " + mismatch_text(found) +
-         (needs_only_rescoring(found)
-              ? "; run the older config again, which only scores its answers anew"
-          : are_of_samples ? "; --unpaired compares the means all the same"
-                           : "");
+  const bool are_of_samples = std::ranges::all_of(found, &Mismatch::is_of_sample);
+  std::string advice = rescoring_advice(found);
+  if (advice.empty() && are_of_samples) advice = "; --unpaired compares the means all the same";
+  return "the runs differ in " + mismatch_text(found) + advice;
 }
 
-// A run that finds its answers stored keeps them, so they say nothing of the build that ran.
+// A run keeps the answers that it finds stored, and those say nothing about the build under test.
 void check_builds(const Study& fresh, const CellResults& cell, std::vector<std::string>& failures) {
   int64_t stale = 0;
   for (const auto& [build, lines] : cell.builds) {
@@ -180,18 +162,6 @@ Verdict judge(const CellResults& base, const CellResults* fresh, const Mismatche
   return verdict;
 }
 
-void adjust_p_values(std::vector<Verdict>& verdicts) {
-  std::vector<double> p_values;
-  for (const Verdict& verdict : verdicts) {
-    if (verdict.p_value) p_values.push_back(*verdict.p_value);
-  }
-  p_values = holm_adjusted(p_values);
-  auto adjusted = p_values.begin();
-  for (Verdict& verdict : verdicts) {
-    if (verdict.p_value) verdict.p_value = *adjusted++;
-  }
-}
-
 void check_score(const Gate& gate, Verdict& verdict) {
   if (!verdict.change) {
     if (verdict.failures.empty()) verdict.failures.emplace_back("no score can be compared");
@@ -232,7 +202,7 @@ void note_unjudged(const Twins& twins, const Gate& gate, std::vector<std::string
   for (const auto& [cell, twin] : twins.pairs()) {
     if (twin == nullptr) continue;
     if (twin->info.press != cell->info.press) {
-      add_note(fmt::format("A file was edited: {} is now {}.", cell->info.press, twin->info.press),
+      add_once(fmt::format("A file was edited: {} is now {}.", cell->info.press, twin->info.press),
                notes);
     }
     if (!gate.unpaired) answers += std::ssize(twin->scored) - overlap_of(*cell, *twin).shared;
@@ -269,7 +239,11 @@ Comparison compare(const Study& base, const Study& fresh, Gate gate) {
         judge(*cell, twin, spoiling_parts(found, gate, comparison.notes), gate));
     if (twin != nullptr) check_builds(fresh, *twin, verdict.failures);
   }
-  adjust_p_values(comparison.verdicts);
+  std::vector<double*> p_values;
+  for (Verdict& verdict : comparison.verdicts) {
+    if (verdict.p_value) p_values.push_back(&*verdict.p_value);
+  }
+  holm_adjust(p_values);
   for (Verdict& verdict : comparison.verdicts) check_score(gate, verdict);
   for (const Study* study : {&base, &fresh}) {
     if (study->complete) continue;

@@ -7,14 +7,14 @@
 #include "results/analysis/statistics.h"
 #include "results/record/study.h"
 
-// Holds a new run to a baseline, cell by cell.
+// Compares a new run with a baseline, cell by cell.
 namespace kvbench::results {
 
 struct Gate {
-  // Of the mean score. Without it, a cell fails if it is significantly worse.
+  // How far the mean score may drop. Without it, a cell fails if it is significantly worse.
   std::optional<double> max_drop;
   std::optional<double> max_kl_rise;
-  // A fault can help by luck, so a change that should alter nothing is held both ways.
+  // A fault can lower kl by luck, so a change that should alter nothing is limited both ways.
   std::optional<double> max_kl_fall;
   bool unpaired = false;  // compares means, so that the samples may differ
 
@@ -38,12 +38,8 @@ struct Comparison {
   [[nodiscard]] int64_t failed() const;
 };
 
-// Cells are matched by task, protocol, press and budget. Throws InputError if the baseline lacks
-// what the gate watches, since such a gate could not fail.
+// Cells are matched by task, protocol, press and budget. Throws InputError if the baseline lacks a
+// measure that the gate limits, since such a gate could not fail.
 Comparison compare(const Study& base, const Study& fresh, Gate gate);
-
-std::string comparison_text(const Comparison& comparison);
-std::string comparison_markdown(const Comparison& comparison);
-std::string comparison_junit(const Comparison& comparison);
 
 }  // namespace kvbench::results

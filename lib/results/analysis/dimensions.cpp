@@ -46,7 +46,7 @@ auto budget_order(const CellResults* cell) {
 
 }  // namespace
 
-Place place_of(const CellResults& cell) {
+Coords coords_of(const CellResults& cell) {
   const CellInfo& info = cell.info;
   const int64_t length = info.context_length.value_or(0);
   return {cell.run,           info.model,
@@ -56,24 +56,24 @@ Place place_of(const CellResults& cell) {
           budget_name(info)};
 }
 
-Place without(Place place, const std::vector<Dimension>& dimensions) {
-  for (const Dimension dimension : dimensions) place[dimension].clear();
-  return place;
+Coords without(Coords coords, const std::vector<Dimension>& dimensions) {
+  for (const Dimension dimension : dimensions) coords[dimension].clear();
+  return coords;
 }
 
 std::string spelled_budget(const std::string& name) {
   return name.empty() || name.find(' ') != std::string::npos ? name : "ratio " + name;
 }
 
-std::string place_name(const Place& place) {
-  std::vector<std::string> names(place.begin(), place.end());
-  if (!place[kTask].empty()) names[kCategory].clear();
-  names[kRatio] = spelled_budget(place[kRatio]);
+std::string coords_name(const Coords& coords) {
+  std::vector<std::string> names(coords.begin(), coords.end());
+  if (!coords[kTask].empty()) names[kCategory].clear();
+  names[kRatio] = spelled_budget(coords[kRatio]);
   std::erase(names, "");
   return listed(names, names.size());
 }
 
-PlaceOrder::PlaceOrder(const std::vector<CellResults>& cells) {
+CoordOrder::CoordOrder(const std::vector<CellResults>& cells) {
   const auto note = [&](size_t dimension, const std::string& name) {
     ranks_.at(dimension).try_emplace(name, ranks_.at(dimension).size());
   };
@@ -89,14 +89,14 @@ PlaceOrder::PlaceOrder(const std::vector<CellResults>& cells) {
     if (cell->info.is_reference()) note(kPress, cell->info.label);
   }
   for (const CellResults& cell : cells) {
-    const Place place = place_of(cell);
+    const Coords coords = coords_of(cell);
     for (size_t dimension = 0; dimension < kDimensions; ++dimension) {
-      note(dimension, place[dimension]);
+      note(dimension, coords[dimension]);
     }
   }
 }
 
-size_t PlaceOrder::rank(Dimension dimension, const std::string& name) const {
+size_t CoordOrder::rank(Dimension dimension, const std::string& name) const {
   const std::map<std::string, size_t>& ranks = ranks_.at(dimension);
   const auto found = ranks.find(name);
   return found == ranks.end() ? ranks.size() : found->second;

@@ -21,7 +21,7 @@ enum Dimension : uint8_t {
   kCategory,  // LongBench's six groups of tasks; elsewhere the subtask
   kTask,      // a subtask
   kPress,
-  kRatio,  // or token budget
+  kRatio,  // a compression ratio or a token budget
   kDimensions,
 };
 
@@ -29,20 +29,20 @@ inline constexpr std::array<std::string_view, kDimensions> kDimensionNames{
     "run", "model", "benchmark", "length", "protocol", "category", "task", "press", "ratio"};
 
 // A name in each dimension. It is empty in those that are averaged over or do not apply.
-using Place = std::array<std::string, kDimensions>;
+using Coords = std::array<std::string, kDimensions>;
 
-Place place_of(const CellResults& cell);
-Place without(Place place, const std::vector<Dimension>& dimensions);
-// "ratio 0.5" for "0.5". The names of other budgets explain themselves.
+Coords coords_of(const CellResults& cell);
+Coords without(Coords coords, const std::vector<Dimension>& dimensions);
+// Turns "0.5" into "ratio 0.5". The names of other budgets stay as they are.
 std::string spelled_budget(const std::string& name);
 // "SmolLM2, ruler, 1024 tokens, question_hidden"
-std::string place_name(const Place& place);
+std::string coords_name(const Coords& coords);
 
 // The order in which names are shown: references first, budgets from mild to harsh, and all else
 // as the config has it.
-class PlaceOrder {
+class CoordOrder {
  public:
-  explicit PlaceOrder(const std::vector<CellResults>& cells);
+  explicit CoordOrder(const std::vector<CellResults>& cells);
 
   // A name that no cell has comes last.
   [[nodiscard]] size_t rank(Dimension dimension, const std::string& name) const;

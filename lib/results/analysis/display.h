@@ -8,7 +8,7 @@
 #include "results/analysis/statistics.h"
 #include "results/record/record.h"
 
-// Cells and numbers, as people read them.
+// Writes cells and numbers for people to read.
 namespace kvbench::results {
 
 inline constexpr std::string_view kOwnRatio = "own ratio";

@@ -12,15 +12,15 @@ struct Flip {
   Record pressed;
 };
 
-// Those of one press and budget over all subtasks.
+// The flips of one cell over all subtasks.
 struct Flips {
-  Place place;
-  int64_t right = 0;  // lines that were right uncompressed
+  Coords coords;
+  int64_t right = 0;  // answers that were right uncompressed
   int64_t flipped = 0;
   std::vector<Flip> examples;
 };
 
-// Only cells that flipped any. Examples are read from the record, a subtask at a time.
+// Leaves out the cells without a flip. The examples are taken from the subtasks in turn.
 std::vector<Flips> find_flips(const Study& study, size_t most_cells, size_t examples_each);
 
 }  // namespace kvbench::results

@@ -13,18 +13,18 @@
 // The numbers of a table, before they are laid out.
 namespace kvbench::results {
 
-// What entries are ranked by, and over which cells.
-struct Contest {
+// Says what is measured, and over which dimensions it is averaged.
+struct RankingOptions {
   std::string measure{kScore};
   std::string against{kBaselinePress};  // a press or a label
   std::vector<Dimension> averaged{kCategory, kTask};
-  // The averaged dimension whose names weigh the same. Within a name, each cell does.
+  // Each name in this averaged dimension gets the same weight, which its sample sets share equally.
   Dimension balanced = kTask;
 };
 
-// One press at one budget, averaged over some cells.
-struct Entry {
-  Place place;
+// One cell's result, averaged over some sample sets. It is one number of a table.
+struct Aggregate {
+  Coords coords;
   std::vector<const CellResults*> cells;
   std::vector<Stratum> strata;  // one for each cell
   Scale scale = Scale::kPercent;
@@ -36,24 +36,25 @@ struct Entry {
   std::optional<double> cache_bytes;
   CacheSize size;  // a flag is set if it is for any of the cells
   int64_t errors = 0;
-  // Lines failed or are still to come, or another press has a task that this lacks.
+  // Some answers failed or are still to come, or another press has a task that this one lacks.
   bool incomplete = false;
 
-  // Against Contest::against, with the p-value adjusted over all presses and budgets.
+  // The difference from RankingOptions::against. Its p-value is adjusted over all cells of the
+  // panel.
   std::optional<Difference> delta;
-  // Among the entries of like size at its budget: whether none has a better mean,
+  // No aggregate of like size at this budget has a better mean.
   bool is_top = false;
-  // and whether it is the best or not significantly worse.
+  // It is the best of those, or not significantly worse than the best.
   bool leads = false;
 
   [[nodiscard]] const CellInfo& info() const { return cells.front()->info; }
-  // What the entries that are compared with this one have in common.
-  [[nodiscard]] Place panel() const { return without(place, {kPress, kRatio}); }
+  // The coordinates that it shares with the aggregates that it is compared with.
+  [[nodiscard]] Coords panel() const { return without(coords, {kPress, kRatio}); }
   // Whether its score says anything about the budget that it stands under.
   [[nodiscard]] bool stands_for_budget() const {
     return !size.is_over_budget && !size.repeats_baseline;
   }
-  // Its share of the uncompressed cache: by bytes, else by entries, else as asked.
+  // Its share of the uncompressed cache, in bytes if they are known, and otherwise in entries.
   [[nodiscard]] double relative_size() const {
     return size.share.value_or(1 - measured_ratio.value_or(info().compression_ratio.value_or(0)));
   }
@@ -62,12 +63,9 @@ struct Entry {
   }
 };
 
-bool have_like_sizes(const Entry& one, const Entry& other);
+bool have_like_sizes(const Aggregate& one, const Aggregate& other);
 
-// The entries point into the study.
-std::vector<Entry> leaderboard(const Study& study, const Contest& contest);
-
-// Replaces the p-values of a family of tests by Holm's.
-void adjust_p_values(const std::vector<Difference*>& family);
+// The aggregates point into the study.
+std::vector<Aggregate> leaderboard(const Study& study, const RankingOptions& ranking);
 
 }  // namespace kvbench::results

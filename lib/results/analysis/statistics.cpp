@@ -4,7 +4,6 @@
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 #include <utility>
 
 namespace kvbench::results {
@@ -24,7 +23,7 @@ struct Moments {
   double mean = 0;
   double variance = 0;
   double freedom = 0;   // 0 if a stratum has one context, so that the variance is unknown
-  double contexts = 0;  // as many as would weigh the same in a plain mean
+  double contexts = 0;  // the effective number: a plain mean of this many is as precise
   int64_t samples = 0;
 };
 
@@ -118,8 +117,9 @@ Interval wilson_interval(double proportion, double trials) {
   return {.low = kFull * (centre - margin), .high = kFull * (centre + margin)};
 }
 
-// Samples that happen to agree show no variance. Yet a share z^2 / (contexts + z^2) of all
-// contexts may be unlike any that were drawn, and lie at either bound.
+// Samples that happen to agree show no variance. Yet a share z^2 / (contexts + z^2) of all contexts
+// may differ from every one that was drawn, so the interval must allow for those to lie at either
+// bound.
 Interval allow_for_unseen(Interval interval, const Moments& moments, Interval bounds) {
   const double unseen = square(kZ) / (moments.contexts + square(kZ));
   const double mean = std::clamp(moments.mean, bounds.low, bounds.high);
@@ -145,7 +145,7 @@ Interval percent_interval(const Moments& moments) {
 }
 
 // A task whose few samples agree adds no variance to an average, yet is far from certain. So the
-// interval also holds the tasks' own, squared and added as in unpaired_difference.
+// interval also covers the tasks' own intervals, squared and added as in unpaired_difference.
 Interval average_interval(Strata strata, const Moments& moments) {
   const Interval pooled = percent_interval(moments);
   if (strata.size() == 1) return pooled;
@@ -186,7 +186,7 @@ Estimate transformed(Estimate estimate, const auto& function) {
   return estimate;
 }
 
-// Appends a stratum of differences, and one of the reference's side of them.
+// Pairs the samples. Appends one stratum of their differences, and one of the reference's values.
 void add_pairs(const Stratum& subject, const Stratum& reference, std::vector<Stratum>& differences,
                std::vector<Stratum>& references) {
   Stratum& gaps = differences.emplace_back(Stratum{.share = subject.share});
@@ -245,18 +245,12 @@ Estimate unpaired_difference(const Estimate& subject, const Estimate& reference)
   return gap;
 }
 
-std::vector<double> holm_adjusted(std::span<const double> p_values) {
-  std::vector<size_t> order(p_values.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t index) { return p_values[index]; });
-  std::vector<double> adjusted(p_values.size());
+void holm_adjust(std::vector<double*> p_values) {
+  std::ranges::sort(p_values, {}, [](const double* p_value) { return *p_value; });
   double largest = 0;
   auto left = static_cast<double>(p_values.size());
-  for (const size_t index : order) {
-    largest = std::max(largest, std::min(1.0, left-- * p_values[index]));
-    adjusted[index] = largest;
-  }
-  return adjusted;
+  for (double* p_value : p_values)
+    *p_value = largest = std::max(largest, std::min(1.0, left-- * *p_value));
 }
 
 double pass_at_k(int64_t attempts, int64_t correct, int64_t k) {

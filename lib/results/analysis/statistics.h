@@ -25,7 +25,7 @@ inline bool same_prompt(uint64_t one, uint64_t other) {
 struct Measurement {
   uint64_t context = 0;  // samples that share one are not independent
   uint64_t sample = 0;
-  uint64_t prompt = 0;  // two different ones are not paired
+  uint64_t prompt = 0;  // samples whose prompts differ are not paired
   double value = 0;
   double weight = 1;
 };
@@ -56,14 +56,14 @@ struct Difference : Estimate {
 // Nothing if there are no samples.
 std::optional<Estimate> estimate(Strata strata, Scale scale);
 
-// `subject` less `reference`, over the samples that both have in strata of the same name.
+// `subject` minus `reference`, over the samples that both have in strata of the same name.
 std::optional<Difference> paired_difference(Strata subject, Strata reference, Scale scale);
 
-// The same between estimates from different samples (Newcombe's square-and-add interval).
+// The difference of estimates from different samples, with Newcombe's square-and-add interval.
 Estimate unpaired_difference(const Estimate& subject, const Estimate& reference);
 
-// Holm's step-down adjustment, in the given order.
-std::vector<double> holm_adjusted(std::span<const double> p_values);
+// Applies Holm's step-down adjustment to the p-values of a family of tests, in place.
+void holm_adjust(std::vector<double*> p_values);
 
 // The unbiased chance that k of the attempts hold a correct one (Chen et al., arXiv 2107.03374).
 double pass_at_k(int64_t attempts, int64_t correct, int64_t k);

@@ -1,14 +1,15 @@
 #include "results/analysis/summary.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <tuple>
 
 #include "base/errors.h"
 #include "base/json.h"
+#include "base/scan.h"
 #include "results/record/fields.h"
+#include "results/record/json_fields.h"
 
 namespace kvbench::results {
 namespace {
@@ -16,13 +17,13 @@ namespace {
 constexpr double kCorrect = 100;
 constexpr std::string_view kPassAt = "pass@";
 
-using Repeats = std::span<const Observation>;
+using Repeats = std::span<const RecordDigest>;
 
 std::vector<Repeats> by_sample(const CellResults& cell) {
   std::vector<Repeats> samples;
   for (auto first = cell.scored.begin(); first != cell.scored.end();) {
-    const auto last = std::find_if(first, cell.scored.end(), [&](const Observation& line) {
-      return line.sample != first->sample;
+    const auto last = std::find_if(first, cell.scored.end(), [&](const RecordDigest& record) {
+      return record.sample != first->sample;
     });
     samples.emplace_back(first, last);
     first = last;
@@ -33,11 +34,8 @@ std::vector<Repeats> by_sample(const CellResults& cell) {
 // K of "pass@K", and 0 for any other measure.
 int64_t attempts_in(std::string_view measure) {
   if (!measure.starts_with(kPassAt)) return 0;
-  const std::string_view digits = measure.substr(kPassAt.size());
-  int64_t k = 0;
-  if (std::from_chars(digits.begin(), digits.end(), k).ptr != digits.end() || k < 1) {
-    throw InputError("in \"{}\", a positive integer must follow the @", measure);
-  }
+  const int64_t k = parse_count(measure.substr(kPassAt.size())).value_or(0);
+  if (k < 1) throw InputError("in \"{}\", a positive integer must follow the @", measure);
   return k;
 }
 
@@ -45,16 +43,16 @@ double pass_percent(Repeats repeats, std::span<const double> scores, int64_t k) 
   const auto attempts = static_cast<int64_t>(repeats.size());
   if (attempts < k) return std::numeric_limits<double>::quiet_NaN();
   const int64_t correct = std::ranges::count_if(
-      repeats, [&](const Observation& line) { return value_in(scores, line) >= kCorrect; });
+      repeats, [&](const RecordDigest& record) { return value_in(scores, record) >= kCorrect; });
   return kCorrect * pass_at_k(attempts, correct, k);
 }
 
-// NaN if no line has a value.
-double mean_over(Repeats lines, std::span<const double> column, Scale scale) {
+// Gives NaN if no record has a value.
+double mean_over(Repeats records, std::span<const double> column, Scale scale) {
   double sum = 0;
   double count = 0;
-  for (const Observation& line : lines) {
-    const double value = value_in(column, line);
+  for (const RecordDigest& record : records) {
+    const double value = value_in(column, record);
     if (std::isnan(value)) continue;
     sum += scale == Scale::kLogarithmic ? std::log(value) : value;
     ++count;
@@ -62,7 +60,12 @@ double mean_over(Repeats lines, std::span<const double> column, Scale scale) {
   return sum / count;
 }
 
-Json json_of(std::optional<double> value) { return value ? Json(*value) : Json(); }
+void add_estimate(const std::optional<Estimate>& estimate, const char* mean_key,
+                  const char* interval_key, Json& object) {
+  object[mean_key] = estimate ? Json(estimate->mean) : Json();
+  object[interval_key] =
+      estimate && estimate->ci95 ? Json{estimate->ci95->low, estimate->ci95->high} : Json();
+}
 
 void add_repeats(const CellResults& cell, const std::vector<Repeats>& samples, Json& summary) {
   size_t repeats = 0;
@@ -78,7 +81,7 @@ void add_repeats(const CellResults& cell, const std::vector<Repeats>& samples, J
 void add_means(const CellResults& cell, Json& summary) {
   const Record names;
   visit_size_fields(names, [&](const char* name, const auto& /*field*/) {
-    summary[name] = json_of(mean_of(cell, name));
+    summary[name] = field_json(mean_of(cell, name));
   });
   if (const std::optional<double> tokens = mean_of(cell, "scored_tokens")) {
     summary["scored_tokens"] = std::llround(*tokens * static_cast<double>(cell.scored.size()));
@@ -133,11 +136,11 @@ Stratum stratum_of(const CellResults& cell, std::string_view measure) {
     const double value =
         k > 0 ? pass_percent(repeats, column, k) : mean_over(repeats, column, scale);
     if (!std::isfinite(value)) continue;
-    const Observation& line = repeats.front();
-    const double weight = value_in(weights, line);
-    stratum.samples.push_back({.context = line.context,
-                               .sample = line.sample,
-                               .prompt = line.prompt,
+    const RecordDigest& record = repeats.front();
+    const double weight = value_in(weights, record);
+    stratum.samples.push_back({.context = record.context,
+                               .sample = record.sample,
+                               .prompt = record.prompt,
                                .value = value,
                                .weight = weight > 0 ? weight : 1});
   }
@@ -166,24 +169,24 @@ Overlap overlap_of(const CellResults& one, const CellResults& other) {
   const std::span<const double> scores = one.column(kScore);
   const std::span<const double> other_scores = other.column(kScore);
   Overlap overlap;
-  for_each_shared_line(one, other, [&](const Observation& line, const Observation& twin) {
+  for_each_shared_record(one, other, [&](const RecordDigest& record, const RecordDigest& twin) {
     ++overlap.shared;
-    if (!same_prompt(line.prompt, twin.prompt)) ++overlap.other_prompt;
-    if (value_in(scores, line) != value_in(other_scores, twin)) ++overlap.other_score;
+    if (!same_prompt(record.prompt, twin.prompt)) ++overlap.other_prompt;
+    if (value_in(scores, record) != value_in(other_scores, twin)) ++overlap.other_score;
   });
   return overlap;
 }
 
-void for_each_shared_line(
+void for_each_shared_record(
     const CellResults& one, const CellResults& other,
-    const std::function<void(const Observation&, const Observation&)>& visit) {
-  const auto id = [](const Observation& line) {
-    return std::tuple(line.context, line.sample, line.repeat);
+    const std::function<void(const RecordDigest&, const RecordDigest&)>& visit) {
+  const auto id = [](const RecordDigest& record) {
+    return std::tuple(record.context, record.sample, record.repeat);
   };
   auto twin = other.scored.begin();
-  for (const Observation& line : one.scored) {
-    while (twin != other.scored.end() && id(*twin) < id(line)) ++twin;
-    if (twin != other.scored.end() && id(*twin) == id(line)) visit(line, *twin);
+  for (const RecordDigest& record : one.scored) {
+    while (twin != other.scored.end() && id(*twin) < id(record)) ++twin;
+    if (twin != other.scored.end() && id(*twin) == id(record)) visit(record, *twin);
   }
 }
 
@@ -199,13 +202,6 @@ std::vector<const CellResults*> baselines_of(const std::vector<CellResults>& cel
   baselines.reserve(cells.size());
   for (const CellResults& cell : cells) baselines.push_back(by_prompts[prompts_of(cell)]);
   return baselines;
-}
-
-void add_estimate(const std::optional<Estimate>& estimate, const char* mean_key,
-                  const char* interval_key, Json& object) {
-  object[mean_key] = estimate ? Json(estimate->mean) : Json();
-  object[interval_key] =
-      estimate && estimate->ci95 ? Json{estimate->ci95->low, estimate->ci95->high} : Json();
 }
 
 Json summarize(const CellResults& cell, const CellResults* baseline) {

@@ -10,7 +10,7 @@
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
 #include "results/format/escape.h"
-#include "results/format/groups.h"
+#include "results/format/ordered_map.h"
 #include "results/record/missing_answers.h"
 
 namespace kvbench::results {
@@ -21,31 +21,31 @@ constexpr double kManyCutOff = 0.25;
 constexpr double kLowestBaseline = 10;
 constexpr double kLeastGainOverGuessing = 5;
 constexpr size_t kMostNames = 6;
-constexpr size_t kMostAlarms = 100;
+constexpr size_t kMostWarnings = 100;
 constexpr size_t kLongestQuote = 400;
 
-// A press and budget over all tasks.
-using Group = std::vector<const CellResults*>;
+// The results of one cell on all sample sets.
+using CellSets = std::vector<const CellResults*>;
 
-// Gathers the subjects of each complaint, so that it is made once.
-class Alarms {
+// Gathers the cells or tasks that each complaint applies to, so that it is printed once.
+class Warnings {
  public:
-  void raise(const std::string& complaint, const std::string& subject) {
+  void add(const std::string& complaint, const std::string& subject) {
     subjects_[complaint].push_back(subject);
   }
 
-  void raise(const std::string& complaint, const Group& group, int64_t lines) {
-    if (lines == 0) return;
+  void add(const std::string& complaint, const CellSets& group, int64_t records) {
+    if (records == 0) return;
     int64_t all = 0;
     for (const CellResults* cell : group) all += std::ssize(cell->scored) + cell->errors;
-    raise(complaint, fmt::format("{} ({} of {})", cell_name(group.front()->info), lines, all));
+    add(complaint, fmt::format("{} ({} of {})", cell_name(group.front()->info), records, all));
   }
 
   [[nodiscard]] std::vector<std::string> sentences() const {
     std::vector<std::string> sentences;
     for (const auto& [complaint, subjects] : subjects_) {
-      if (sentences.size() == kMostAlarms) {
-        sentences.push_back(fmt::format("{} more are not shown", subjects_.size() - kMostAlarms));
+      if (sentences.size() == kMostWarnings) {
+        sentences.push_back(fmt::format("{} more are not shown", subjects_.size() - kMostWarnings));
         break;
       }
       sentences.push_back(abbreviated(complaint, kLongestQuote) + ": " +
@@ -55,52 +55,53 @@ class Alarms {
   }
 
  private:
-  Groups<std::string, std::vector<std::string>> subjects_;
+  OrderedMap<std::string, std::vector<std::string>> subjects_;
 };
 
-int64_t count_lines(const Group& group, bool (*matches)(const CellResults&, const Observation&)) {
+int64_t count_records(const CellSets& group,
+                      bool (*matches)(const CellResults&, const RecordDigest&)) {
   int64_t count = 0;
   for (const CellResults* cell : group) {
-    for (const Observation& line : cell->scored) count += matches(*cell, line) ? 1 : 0;
+    for (const RecordDigest& record : cell->scored) count += matches(*cell, record) ? 1 : 0;
   }
   return count;
 }
 
 // An answer that has all its points lost nothing by being cut.
-bool was_cut_off(const CellResults& cell, const Observation& line) {
-  return line.cut_off && value_in(cell.column(kScore), line) < 100;
+bool was_cut_off(const CellResults& cell, const RecordDigest& record) {
+  return record.cut_off && value_in(cell.column(kScore), record) < 100;
 }
 
-bool was_truncated(const CellResults& cell, const Observation& line) {
-  return value_in(cell.column("truncated_tokens"), line) > 0;
+bool was_truncated(const CellResults& cell, const RecordDigest& record) {
+  return value_in(cell.column("truncated_tokens"), record) > 0;
 }
 
-void check_lines(const Group& group, Alarms& alarms) {
+void check_records(const CellSets& group, Warnings& warnings) {
   std::map<std::string, int64_t> complaints;
   for (const CellResults* cell : group) {
     complaints["failed, and left out of the scores (" + cell->first_error + ")"] += cell->errors;
-    for (const auto& [warning, lines] : cell->warnings) complaints[warning] += lines;
+    for (const auto& [warning, records] : cell->warnings) complaints[warning] += records;
   }
   int64_t all = 0;
   for (const CellResults* cell : group) all += std::ssize(cell->scored);
-  for (const auto& [complaint, lines] : complaints) {
-    if (is_worth_reporting(complaint, lines, all)) alarms.raise(complaint, group, lines);
+  for (const auto& [complaint, records] : complaints) {
+    if (is_worth_reporting(complaint, records, all)) warnings.add(complaint, group, records);
   }
 }
 
-// Under a press, a wrong answer often just rambles on. The uncompressed ones show the limit's
-// fault.
-void check_answer_limit(const CellResults& baseline, Alarms& alarms) {
-  const int64_t cut_off = count_lines({&baseline}, was_cut_off);
+// Under a press, a wrong answer often just rambles on. So only the uncompressed answers can show
+// that max_new_tokens is too low.
+void check_answer_limit(const CellResults& baseline, Warnings& warnings) {
+  const int64_t cut_off = count_records({&baseline}, was_cut_off);
   const size_t all = baseline.scored.size();
   if (static_cast<double>(cut_off) <= kManyCutOff * static_cast<double>(all)) return;
-  alarms.raise(
+  warnings.add(
       "max_new_tokens may be too low, as it cut off many answers of none before they were right",
       fmt::format("{} ({} of {})", sample_set_name(baseline.info), cut_off, all));
 }
 
-void check_budget(const Group& group, const std::map<const CellResults*, CacheSize>& sizes,
-                  Alarms& alarms) {
+void check_budget(const CellSets& group, const std::map<const CellResults*, CacheSize>& sizes,
+                  Warnings& warnings) {
   const CellInfo& info = group.front()->info;
   if (info.is_reference()) return;
   const double asked = info.compression_ratio.value_or(0);
@@ -111,43 +112,44 @@ void check_budget(const Group& group, const std::map<const CellResults*, CacheSi
   }
   const auto is_over = [&](const CellResults* cell) { return sizes.at(cell).is_over_budget; };
   if (info.compression_ratio && std::abs(farthest - asked) > kRatioTolerance) {
-    alarms.raise("the measured ratio is far from the requested one",
+    warnings.add("the measured ratio is far from the requested one",
                  fmt::format("{} ({:.2f})", cell_name(info), farthest));
   } else if (std::ranges::any_of(group, is_over)) {
-    alarms.raise("more was kept than the budget allows", cell_name(info));
+    warnings.add("more was kept than the budget allows", cell_name(info));
   }
 }
 
-// A hash of all kept sets, if they are known and any is less than the whole context.
-std::optional<uint64_t> kept_signature(const Group& group) {
+// Hashes all the kept sets of a cell. Gives nothing if one is unknown or if nothing was evicted.
+std::optional<uint64_t> kept_signature(const CellSets& group) {
   uint64_t signature = 0;
   bool evicts = false;
   for (const CellResults* cell : group) {
     evicts |= mean_of(*cell, "measured_ratio").value_or(0) > 0;
-    for (const Observation& line : cell->scored) {
-      if (line.kept == 0) return std::nullopt;
-      signature += Hasher().add(line.sample).add(line.kept).value();
+    for (const RecordDigest& record : cell->scored) {
+      if (record.kept == 0) return std::nullopt;
+      signature += Hasher().add(record.sample).add(record.kept).value();
     }
   }
   return evicts && !group.front()->info.is_reference() ? std::optional(signature) : std::nullopt;
 }
 
-void check_twins(const Groups<std::string, Group>& groups, Alarms& alarms) {
+void check_twins(const OrderedMap<std::string, CellSets>& groups, Warnings& warnings) {
   std::map<uint64_t, std::string> first_with;
   for (const auto& [id, group] : groups) {
     const std::optional<uint64_t> signature = kept_signature(group);
     if (!signature) continue;
     const std::string name = cell_name(group.front()->info);
     if (const auto [first, is_new] = first_with.emplace(*signature, name); !is_new) {
-      alarms.raise("two cells keep identical sets of every context", first->second + " = " + name);
+      warnings.add("two cells keep identical sets of every context", first->second + " = " + name);
     }
   }
 }
 
-void check_against_baseline(const CellResults& cell, const CellResults& baseline, Alarms& alarms) {
+void check_against_baseline(const CellResults& cell, const CellResults& baseline,
+                            Warnings& warnings) {
   const std::string samples = sample_set_name(cell.info);
   if (overlap_of(cell, baseline).other_prompt > 0) {
-    alarms.raise("the prompts are not those of none, so the two are not paired",
+    warnings.add("the prompts are not those of none, so the two are not paired",
                  fmt::format("{} ({})", cell_name(cell.info), samples));
   }
   if (!cell.info.is_reference() || scale_of(cell.info, kScore) != Scale::kPercent) return;
@@ -156,48 +158,48 @@ void check_against_baseline(const CellResults& cell, const CellResults& baseline
   if (!score || !uncompressed) return;
   if (&cell == &baseline) {
     if (*score < kLowestBaseline) {
-      alarms.raise("the baseline is too low to compare presses on",
+      warnings.add("the baseline is too low to compare presses on",
                    fmt::format("{} ({:.1f})", samples, *score));
     }
   } else if (*uncompressed >= kLowestBaseline && *uncompressed - *score < kLeastGainOverGuessing) {
-    alarms.raise("the baseline is hardly above no_context, so presses cannot be compared on it",
+    warnings.add("the baseline is hardly above no_context, so presses cannot be compared on it",
                  fmt::format("{} ({:.1f} and {:.1f})", samples, *uncompressed, *score));
   }
 }
 
 // Every cell sees the same contexts, so each task is named once.
-void check_truncation(const std::vector<CellResults>& cells, Alarms& alarms) {
-  Groups<std::string, std::pair<int64_t, size_t>> worst;
+void check_truncation(const std::vector<CellResults>& cells, Warnings& warnings) {
+  OrderedMap<std::string, std::pair<int64_t, size_t>> worst;
   for (const CellResults& cell : cells) {
     auto& counts = worst[sample_set_name(cell.info)];
-    counts = std::max(counts, {count_lines({&cell}, was_truncated), cell.scored.size()});
+    counts = std::max(counts, {count_records({&cell}, was_truncated), cell.scored.size()});
   }
   for (const auto& [name, counts] : worst) {
     if (counts.first == 0) continue;
-    alarms.raise("contexts were truncated",
+    warnings.add("contexts were truncated",
                  fmt::format("{} ({} of {})", name, counts.first, counts.second));
   }
 }
 
 }  // namespace
 
-std::vector<std::string> alarms_of(const std::vector<CellResults>& cells) {
-  Groups<std::string, Group> groups;
+std::vector<std::string> warnings_about(const std::vector<CellResults>& cells) {
+  OrderedMap<std::string, CellSets> groups;
   for (const CellResults& cell : cells) groups[cell.info.cell_id].push_back(&cell);
-  Alarms alarms;
+  Warnings warnings;
   const std::vector<const CellResults*> baselines = baselines_of(cells);
   for (size_t at = 0; at < cells.size(); ++at) {
-    if (baselines[at] != nullptr) check_against_baseline(cells[at], *baselines[at], alarms);
-    if (baselines[at] == &cells[at]) check_answer_limit(cells[at], alarms);
+    if (baselines[at] != nullptr) check_against_baseline(cells[at], *baselines[at], warnings);
+    if (baselines[at] == &cells[at]) check_answer_limit(cells[at], warnings);
   }
-  check_truncation(cells, alarms);
-  check_twins(groups, alarms);
+  check_truncation(cells, warnings);
+  check_twins(groups, warnings);
   const auto sizes = cache_sizes(cells);
   for (const auto& [id, group] : groups) {
-    check_budget(group, sizes, alarms);
-    check_lines(group, alarms);
+    check_budget(group, sizes, warnings);
+    check_records(group, warnings);
   }
-  return alarms.sentences();
+  return warnings.sentences();
 }
 
 }  // namespace kvbench::results

@@ -7,7 +7,7 @@
 
 namespace kvbench::results {
 
-// Reasons to doubt these results, a sentence each. The warnings and errors of lines are among them.
-std::vector<std::string> alarms_of(const std::vector<CellResults>& cells);
+// Lists the reasons to doubt these results, including the warnings and errors of their records.
+std::vector<std::string> warnings_about(const std::vector<CellResults>& cells);
 
 }  // namespace kvbench::results

@@ -35,7 +35,8 @@ std::string changed_call(std::string_view call, const Change& change) {
   return changed;
 }
 
-// The results are found where they lie, so a folder far from the working one keeps only its name.
+// Nothing reads this path to find the results, so a folder far from the working folder is stored by
+// its name alone.
 std::string stored_output(const fs::path& output) {
   if (output.is_relative()) return output.string();
   const std::string path = portable_path(output, ".");

@@ -13,8 +13,8 @@ namespace kvbench::results {
 // those that a press's call has in quotes.
 void change_input_paths(Json& config, const std::function<std::string(const std::string&)>& change);
 
-// The config as a file in `folder` should hold it, which says as little of this machine as it can.
-// Its relative input paths start at `origin`.
+// Rewrites the config for a file in `folder`, so that its paths reveal as little of this machine as
+// possible. Relative input paths in `config` start at `origin`.
 Json stored_config(Json config, const std::filesystem::path& folder,
                    const std::filesystem::path& origin = {});
 

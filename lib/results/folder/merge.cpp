@@ -4,14 +4,14 @@
 #include <map>
 #include <set>
 
+#include "base/errors.h"
 #include "base/io/output.h"
-#include "base/json_input.h"
+#include "base/lists.h"
 #include "results/analysis/display.h"
 #include "results/folder/config_paths.h"
 #include "results/folder/record_writer.h"
 #include "results/folder/results_file.h"
 #include "results/folder/shard.h"
-#include "results/format/json_fields.h"
 
 namespace kvbench::results {
 namespace {
@@ -20,22 +20,12 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMostNamed = 8;
 
-struct Part {
+struct ShardResults : ResultsFile {
   fs::path folder;
   ShardFile file;
-  bool complete = false;
-  std::vector<std::string> warnings;
-  std::vector<SampleList> samples;
-  Description settings;
-  Description description;
-  Json config;
-  Json provenance;
-  double load_seconds = 0;
-  double sweep_seconds = 0;
-  int64_t answers = 0;
 };
 
-// A shard that was killed before it wrote both files has no line either.
+// A shard that was killed before it wrote both files has no records either.
 bool is_shard(const fs::path& folder) {
   std::error_code absent;
   return fs::exists(folder / kShardFile, absent) && fs::exists(folder / kResultsFile, absent);
@@ -56,34 +46,19 @@ std::vector<fs::path> shards_in(const fs::path& source) {
   return folders;
 }
 
-Part read_part(const fs::path& folder) {
-  Part part{.folder = folder, .file = read_shard_file(folder)};
-  const Json results = read_json(folder / kResultsFile);
-  try {
-    part.complete = required_field<bool>(results, "complete");
-    read_field(results, "run_warnings", part.warnings);
-    part.config = required_field<Json>(results, "config");
-    part.provenance = required_field<Json>(results, "provenance");
-    if (!part.config.is_object() || !part.provenance.is_object()) {
-      throw InputError("\"config\" and \"provenance\" must be objects");
-    }
-    part.samples = sample_lists_in(results);
-    part.settings = settings_in(results);
-    part.description = description_in(results.value("description", Json()));
-    part.description.try_emplace("scorer_revision", "1");  // kvbench 0.1 wrote no description
-    const Json timing = required_field<Json>(results, "timing");
-    read_field(timing, "load_seconds", part.load_seconds);
-    read_field(timing, "sweep_seconds", part.sweep_seconds);
-    read_field(timing, "answers", part.answers);
-  } catch (const InputError& cause) {
-    throw InputError("{}: {}", (folder / kResultsFile).string(), cause.what());
+ShardResults read_part(const fs::path& folder) {
+  ShardResults part{read_results_file(folder), folder, read_shard_file(folder)};
+  if (part.config.empty() || part.provenance.empty()) {
+    throw InputError(R"({}: "config" or "provenance" is missing)",
+                     (folder / kResultsFile).string());
   }
+  part.description.try_emplace("scorer_revision", "1");  // kvbench 0.1 wrote no description
   return part;
 }
 
-// Shards must also agree in which lines they ask for.
-Description settings_and_plan(const Part& part) {
-  Description settings = part.settings;
+// Shards must also agree in which answers the whole study asks for.
+Description settings_and_plan(const ShardResults& part) {
+  Description settings = part.settings();
   std::set<std::string> tasks;
   std::set<std::string> cells;
   for (const PlannedCell& cell : part.file.study) {
@@ -105,8 +80,8 @@ Description settings_and_plan(const Part& part) {
 }
 
 // A setting that differs is the cause of most other differences, so it is named alone.
-Mismatches compare_parts(const Part& one, const Part& other) {
-  const auto data = [](const Part& part) -> Description {
+Mismatches compare_parts(const ShardResults& one, const ShardResults& other) {
+  const auto data = [](const ShardResults& part) -> Description {
     return {
         {"samples", hash_value(Hasher().add(dump_json(part.provenance.value("data", Json()))))}};
   };
@@ -115,8 +90,8 @@ Mismatches compare_parts(const Part& one, const Part& other) {
   return found.empty() ? mismatches(data(one), data(other)) : found;
 }
 
-std::vector<Part> read_parts(const std::vector<fs::path>& sources, const fs::path& output) {
-  std::vector<Part> parts;
+std::vector<ShardResults> read_parts(const std::vector<fs::path>& sources, const fs::path& output) {
+  std::vector<ShardResults> parts;
   std::set<fs::path> known;
   for (const fs::path& source : sources) {
     for (const fs::path& folder : shards_in(source)) {
@@ -125,8 +100,9 @@ std::vector<Part> read_parts(const std::vector<fs::path>& sources, const fs::pat
   }
   if (is_shard(output))
     throw InputError("{}: this is a shard; choose another --output", output.string());
-  std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.file.shard.index; });
-  for (const Part& part : parts) {
+  std::ranges::stable_sort(parts, {},
+                           [](const ShardResults& part) { return part.file.shard.index; });
+  for (const ShardResults& part : parts) {
     const Mismatches found = compare_parts(parts[0], part);
     if (found.empty()) continue;
     throw InputError("{}: from another study than {}; they differ in {}{}", part.folder.string(),
@@ -138,19 +114,27 @@ std::vector<Part> read_parts(const std::vector<fs::path>& sources, const fs::pat
   return parts;
 }
 
-RunState joint_state(const std::vector<Part>& parts) {
+ResultsFile joined_results(const std::vector<ShardResults>& parts, const fs::path& output) {
   const int64_t count = parts[0].file.shard.count;
   std::vector<bool> is_present(count);
   std::vector<bool> is_complete(count);
-  RunState state{.plan = parts[0].file.study,
-                 .samples = parts[0].file.samples,
-                 .description = parts[0].description};
-  for (const Part& part : parts) {
+  ResultsFile joined{.plan = parts[0].file.study,
+                     .samples = parts[0].file.samples,
+                     .description = parts[0].description,
+                     .config = parts[0].config,
+                     .provenance = parts[0].provenance};
+  joined.config["output"] = output.string();
+  joined.config = stored_config(joined.config, output, parts[0].folder);
+  for (const ShardResults& part : parts) {
     is_present[part.file.shard.index] = true;
     if (part.complete) is_complete[part.file.shard.index] = true;
-    for (const std::string& warning : part.warnings) {
-      if (std::ranges::count(state.warnings, warning) == 0) state.warnings.push_back(warning);
-    }
+    for (const std::string& warning : part.warnings) add_once(warning, joined.warnings);
+    joined.provenance["shards"].push_back({{"index", part.file.shard.index},
+                                           {"build", part.provenance.value("build", Json())},
+                                           {"device", part.provenance.value("device", Json())}});
+    joined.timing.load_seconds += part.timing.load_seconds;
+    joined.timing.sweep_seconds += part.timing.sweep_seconds;
+    joined.timing.answers += part.timing.answers;
   }
   std::map<std::string, std::vector<std::string>> faults;
   for (int64_t index = 0; index < count; ++index) {
@@ -158,22 +142,22 @@ RunState joint_state(const std::vector<Part>& parts) {
     faults[is_present[index] ? "unfinished" : "missing"].push_back(Shard{index, count}.name());
   }
   for (const auto& [fault, names] : faults) {
-    state.warnings.push_back(fmt::format("{}: {}", fault, listed(names, kMostNamed)));
+    joined.warnings.push_back(fmt::format("{}: {}", fault, listed(names, kMostNamed)));
   }
-  state.complete = faults.empty();
-  return state;
+  joined.complete = faults.empty();
+  return joined;
 }
 
-// Those that count in their own shard: asked for, and not superseded.
-void visit_lines(const Part& part, const std::function<void(const Record&)>& visit) {
-  const StoredLines lines(part.folder);
+// Visits the records that the shard's config asks for and that no later record supersedes.
+void visit_records(const ShardResults& part, const std::function<void(const Record&)>& visit) {
+  const RecordIndex index(part.folder);
   const SampleFilter filter(part.samples);
-  read_records(part.folder / kRecordFile, [&](const Record& record, LinePlace place) {
-    if (lines.is_last(record, place) && !filter.leaves_out(record)) visit(record);
+  read_records(part.folder / kPredictionsFile, [&](const Record& record, LinePlace place) {
+    if (index.is_last(record, place) && !filter.leaves_out(record)) visit(record);
   });
 }
 
-void refuse_other_answer(const Record& stored, const Description& wanted, const Part& part,
+void refuse_other_answer(const Record& stored, const Description& wanted, const ShardResults& part,
                          const fs::path& output) {
   const Mismatches found = mismatches(description_of(stored), wanted);
   if (found.empty() || needs_only_rescoring(found)) return;
@@ -184,18 +168,19 @@ void refuse_other_answer(const Record& stored, const Description& wanted, const 
       mismatch_text(found));
 }
 
-// The output's own lines stand in for those of a shard that is missing or unfinished.
-void check_output_lines(const Part& part, const StoredLines& merged) {
-  if (!holds_data(merged.folder() / kRecordFile)) return;
+// Records that the output already has will stand in for those of a missing or unfinished shard, so
+// they must belong to the same study.
+void check_output_records(const ShardResults& part, const RecordIndex& merged) {
+  if (!holds_data(merged.folder() / kPredictionsFile)) return;
   std::set<std::string> cells;
   for (const PlannedCell& cell : part.file.study) cells.insert(cell_key(cell.info));
   const SampleFilter filter(part.file.samples);
-  Description wanted = part.settings;
+  Description wanted = part.settings();
   std::erase_if(wanted, [](const auto& entry) { return entry.first.starts_with("tasks."); });
   for (const auto& [key, value] : part.description) {
     if (!value.starts_with('#') && key != "scorer_revision") wanted[key] = value;
   }
-  read_records(merged.folder() / kRecordFile, [&](const Record& record, LinePlace place) {
+  read_records(merged.folder() / kPredictionsFile, [&](const Record& record, LinePlace place) {
     if (!record.ok() || !merged.is_last(record, place) || filter.leaves_out(record)) return;
     if (cells.contains(cell_key(record.cell)))
       refuse_other_answer(record, wanted, part, merged.folder());
@@ -208,15 +193,16 @@ bool supersedes(const Record& record, const Record& stored) {
                          (!record.description.empty() && record.description != stored.description));
 }
 
-// Reads every line, so that nothing is written if one is damaged or contradicts the output.
+// Reads every record, so that nothing is written if one is damaged or contradicts the output.
 // Returns the warnings.
-std::vector<std::string> check_lines(const std::vector<Part>& parts, const StoredLines& merged) {
-  std::unordered_map<uint64_t, const Part*> first_seen;
-  std::map<std::pair<const Part*, const Part*>, int64_t> doubled;
-  for (const Part& part : parts) {
-    visit_lines(part, [&](const Record& record) {
+std::vector<std::string> check_records(const std::vector<ShardResults>& parts,
+                                       const RecordIndex& merged) {
+  std::unordered_map<uint64_t, const ShardResults*> first_seen;
+  std::map<std::pair<const ShardResults*, const ShardResults*>, int64_t> doubled;
+  for (const ShardResults& part : parts) {
+    visit_records(part, [&](const Record& record) {
       const auto [seen, is_new] =
-          first_seen.try_emplace(line_key(record.cell, record.sample_id, record.repeat), &part);
+          first_seen.try_emplace(answer_key(record.cell, record.sample_id, record.repeat), &part);
       if (!is_new) ++doubled[{seen->second, &part}];
       const auto stored = merged.find(record.cell, record.sample_id, record.repeat);
       if (stored && stored->ok() && record.ok()) {
@@ -224,7 +210,7 @@ std::vector<std::string> check_lines(const std::vector<Part>& parts, const Store
       }
     });
   }
-  if (!merged.folder().empty()) check_output_lines(parts[0], merged);
+  if (!merged.folder().empty()) check_output_records(parts[0], merged);
   std::vector<std::string> warnings;
   warnings.reserve(doubled.size());
   for (const auto& [pair, count] : doubled) {
@@ -235,42 +221,22 @@ std::vector<std::string> check_lines(const std::vector<Part>& parts, const Store
   return warnings;
 }
 
-Study write_summary(const fs::path& output, const std::vector<Part>& parts, const RunState& state) {
-  Json config = parts[0].config;
-  config["output"] = output.string();
-  Json provenance = parts[0].provenance;
-  double load_seconds = 0;
-  double sweep_seconds = 0;
-  int64_t answers = 0;
-  for (const Part& part : parts) {
-    provenance["shards"].push_back({{"index", part.file.shard.index},
-                                    {"build", part.provenance.value("build", Json())},
-                                    {"device", part.provenance.value("device", Json())}});
-    load_seconds += part.load_seconds;
-    sweep_seconds += part.sweep_seconds;
-    answers += part.answers;
-  }
-  return write_results(
-      output, state, stored_config(config, output, parts[0].folder), provenance,
-      {{"load_seconds", load_seconds}, {"sweep_seconds", sweep_seconds}, {"answers", answers}});
-}
-
 }  // namespace
 
 Merged merge_shards(const std::vector<fs::path>& sources, const fs::path& output, bool fresh) {
-  const std::vector<Part> parts = read_parts(sources, output);
-  RunState state = joint_state(parts);
-  for (std::string& warning : check_lines(parts, fresh ? StoredLines() : StoredLines(output))) {
-    state.warnings.push_back(std::move(warning));
+  const std::vector<ShardResults> parts = read_parts(sources, output);
+  ResultsFile joined = joined_results(parts, output);
+  for (std::string& warning : check_records(parts, fresh ? RecordIndex() : RecordIndex(output))) {
+    joined.warnings.push_back(std::move(warning));
   }
-  Store store(output, fresh);
-  for (const Part& part : parts) {
-    visit_lines(part, [&](const Record& record) {
-      const auto stored = store.find(record.cell, record.sample_id, record.repeat);
-      if (!stored || supersedes(record, *stored)) store.append(record);
+  RecordWriter writer(output, fresh);
+  for (const ShardResults& part : parts) {
+    visit_records(part, [&](const Record& record) {
+      const auto stored = writer.find(record.cell, record.sample_id, record.repeat);
+      if (!stored || supersedes(record, *stored)) writer.append(record);
     });
   }
-  return {write_summary(output, parts, state), store.notices()};
+  return {write_results(output, joined), writer.notices()};
 }
 
 }  // namespace kvbench::results

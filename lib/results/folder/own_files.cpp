@@ -22,7 +22,7 @@ Json parse_leniently(const fs::path& file) {
 }
 
 // The first line may be torn, and a power cut can leave zeros in its place.
-bool is_own_record(const fs::path& file) {
+bool is_own_predictions_file(const fs::path& file) {
   const std::string start = start_of_file(file, kMiB);
   return contains(start, R"("format_version")") || R"({"format_version")"sv.starts_with(start) ||
          start.find_first_not_of("\0\n\r "sv) == std::string::npos ||
@@ -58,14 +58,14 @@ int64_t samples_counted_in(const fs::path& file) {
 }
 
 void check_results_folder(const fs::path& folder) {
-  const fs::path record = folder / kRecordFile;
-  check_replaceable(record, {"a record", is_own_record, kFolderAdvice});
+  const fs::path predictions = folder / kPredictionsFile;
+  check_replaceable(predictions, {"a predictions file", is_own_predictions_file, kFolderAdvice});
   const fs::path summary = folder / kResultsFile;
-  if (holds_data(record) || !holds_data(summary)) return;
+  if (holds_data(predictions) || !holds_data(summary)) return;
   check_replaceable(summary, {"a summary", is_own_summary, kFolderAdvice});
   if (samples_counted_in(summary) == 0) return;
   throw InputError("{}: it sums up answers whose {} is gone, so it cannot be made again; {}",
-                   summary.string(), kRecordFile, kFolderAdvice);
+                   summary.string(), kPredictionsFile, kFolderAdvice);
 }
 
 OutputKind summary_kind() { return {"a summary", is_own_summary, "choose another --output"}; }

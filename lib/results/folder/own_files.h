@@ -6,17 +6,18 @@
 
 #include "base/io/output.h"
 
-// How kvbench knows the files that it wrote from those of other tools.
+// Tells the files that kvbench wrote from those of other tools.
 namespace kvbench::results {
 
-// results.json, bench.json or shard.json, also if it is cut short.
+// Whether the file is our results.json, bench.json or shard.json, even if it is cut short.
 bool is_own_summary(const std::filesystem::path& file);
 
-// Over all the cells of a results.json. Each stands for at least one line of its record.
+// Sums the samples of all cells in a results.json. Its folder must have at least as many records.
 int64_t samples_counted_in(const std::filesystem::path& file);
 
-// Throws InputError if a run could not add to the folder without losing a file: the record or the
-// summary is another tool's, or the summary counts answers that are no longer there.
+// Throws InputError if a run could not add to the folder without losing a file. That is so if
+// another tool wrote its predictions.jsonl or results.json, or if results.json counts answers that
+// are no longer there.
 void check_results_folder(const std::filesystem::path& folder);
 
 // Ends an SVG file. PDF and PNG files name kvbench in their metadata.

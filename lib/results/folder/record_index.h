@@ -12,30 +12,30 @@
 
 namespace kvbench::results {
 
-// The same for all lines of one answer.
-uint64_t line_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat);
+// Identifies an answer. A record supersedes the earlier ones with the same key.
+uint64_t answer_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat);
 
-// Finds the lines of a results folder's record.
-class StoredLines {
+// Finds the records in a results folder's predictions file.
+class RecordIndex {
  public:
-  // Has none.
-  StoredLines() = default;
-  // Takes no lock and changes nothing. There may be no such folder. Throws InputError if the record
-  // is damaged, and as check_results_folder does.
-  explicit StoredLines(std::filesystem::path folder);
+  // Makes an empty index.
+  RecordIndex() = default;
+  // Takes no lock and changes nothing. The folder need not exist. Throws InputError if the
+  // predictions file is damaged, and as check_results_folder does.
+  explicit RecordIndex(std::filesystem::path folder);
 
-  // The last line for this cell (see cell_key), sample and repeat, error or not.
+  // Finds the last record of this cell (see cell_key), sample and repeat, even if it is an error.
   [[nodiscard]] std::optional<Record> find(const CellInfo& cell, std::string_view sample_id,
                                            int64_t repeat) const;
 
-  // Whether the line at that place is the one that find gives.
+  // Whether the record at that place is the one that find gives.
   [[nodiscard]] bool is_last(const Record& record, LinePlace place) const;
 
-  [[nodiscard]] int64_t answer_count() const { return std::ssize(lines_); }
+  [[nodiscard]] int64_t answer_count() const { return std::ssize(places_); }
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 
  protected:
-  // Opens the folder's record with the flags of open(2), and notes every whole line.
+  // Opens the predictions file with the flags of open(2), and indexes every whole record.
   std::optional<TornLine> open(int flags);
   void note(const Record& record, LinePlace place);
 
@@ -43,7 +43,7 @@ class StoredLines {
   Descriptor file_;
 
  private:
-  std::unordered_map<uint64_t, LinePlace> lines_;  // by line_key
+  std::unordered_map<uint64_t, LinePlace> places_;  // by answer_key
 };
 
 }  // namespace kvbench::results

@@ -32,23 +32,25 @@ FileLock lock_folder(const fs::path& folder, bool fresh) {
 
 }  // namespace
 
-Store::Store(fs::path folder, bool fresh) : lock_(lock_folder(folder, fresh)) {
+RecordWriter::RecordWriter(fs::path folder, bool fresh) : lock_(lock_folder(folder, fresh)) {
   folder_ = std::move(folder);
-  // The summary goes first: without it, what is left after a kill merely reads as unfinished.
-  if (fresh) move_aside({kResultsFile, kTornLinesFile, kRecordFile}, "the earlier results are");
+  // results.json is moved first, so that after a kill the rest merely reads as an unfinished run.
+  if (fresh)
+    move_aside({kResultsFile, kTornLinesFile, kPredictionsFile}, "the earlier results are");
   index_and_repair();
   const fs::path summary = folder_ / kResultsFile;
   if (!holds_data(summary)) return;
   if (!is_own_summary(summary)) {
     move_aside({kResultsFile}, "a results.json that is not kvbench's is");
   } else if (samples_counted_in(summary) > answer_count()) {
-    move_aside({kResultsFile}, "a results.json that counts more answers than the record holds is");
+    move_aside({kResultsFile},
+               "a results.json that counts more answers than predictions.jsonl holds is");
   }
 }
 
-Store::~Store() { ::fsync(file_.get()); }
+RecordWriter::~RecordWriter() { ::fsync(file_.get()); }
 
-void Store::append(const Record& record) {
+void RecordWriter::append(const Record& record) {
   const std::string line = to_json_line(record);
   if (line.size() >= kLongestLine) {
     throw RunError("{}: the line of sample {} would be longer than {} MiB", file_.path().string(),
@@ -59,7 +61,7 @@ void Store::append(const Record& record) {
   note(record, place);
 }
 
-void Store::move_aside(const std::vector<std::string_view>& names, std::string_view what) {
+void RecordWriter::move_aside(const std::vector<std::string_view>& names, std::string_view what) {
   const auto is_there = [&](std::string_view name) { return fs::exists(folder_ / name); };
   if (std::ranges::none_of(names, is_there)) return;
   int number = 1;
@@ -74,7 +76,7 @@ void Store::move_aside(const std::vector<std::string_view>& names, std::string_v
   notices_.push_back(fmt::format("{} now in {}", what, aside.string()));
 }
 
-void Store::index_and_repair() {
+void RecordWriter::index_and_repair() {
   if (const std::optional<TornLine> torn = open(O_RDWR | O_CREAT | O_APPEND)) {
     set_aside(torn->place);
     notices_.push_back(fmt::format("{}:{}: the last line was torn, and has been moved to {}",
@@ -84,7 +86,7 @@ void Store::index_and_repair() {
   if (size > 0 && file_.read({.offset = size - 1, .size = 1}) != "\n") append_bytes("\n");
 }
 
-void Store::set_aside(LinePlace torn) {
+void RecordWriter::set_aside(LinePlace torn) {
   const Descriptor scraps(folder_ / kTornLinesFile, O_WRONLY | O_CREAT | O_APPEND);
   if (!scraps.write(file_.read(torn) + '\n') || ::ftruncate(file_.get(), torn.offset) != 0) {
     throw RunError("{}: cannot repair the last line: {}", file_.path().string(),
@@ -92,7 +94,7 @@ void Store::set_aside(LinePlace torn) {
   }
 }
 
-void Store::append_bytes(std::string_view bytes) {
+void RecordWriter::append_bytes(std::string_view bytes) {
   const int64_t size = file_.size();
   const auto now = std::chrono::steady_clock::now();
   const bool sync = now - last_sync_ >= kSyncInterval;

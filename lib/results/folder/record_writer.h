@@ -11,22 +11,22 @@
 
 namespace kvbench::results {
 
-// A results folder that is open for writing. Not thread-safe.
-class Store : public StoredLines {
+// Appends records to a results folder. It is not thread-safe.
+class RecordWriter : public RecordIndex {
  public:
-  // Creates the folder and locks it. Throws InputError if another run holds it, if its record is
-  // damaged, and as check_results_folder does. `fresh` first moves the old results into a new
-  // subfolder, previous-N.
-  Store(std::filesystem::path folder, bool fresh);
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store();
+  // Creates the folder and locks it. Throws InputError if another run holds it, if its predictions
+  // file is damaged, and as check_results_folder does. `fresh` first moves the old results into a
+  // new subfolder, previous-N.
+  RecordWriter(std::filesystem::path folder, bool fresh);
+  RecordWriter(const RecordWriter&) = delete;
+  RecordWriter& operator=(const RecordWriter&) = delete;
+  ~RecordWriter();
 
-  // Once this returns, the line survives the death of the process. Throws RunError if it cannot
+  // Once this returns, the record survives the death of the process. Throws RunError if it cannot
   // be written, and leaves the file as it was.
   void append(const Record& record);
 
-  // What opening did that the user should hear of: a torn line set aside, old files moved.
+  // Messages for the user about a torn line that was set aside, or old files that were moved.
   [[nodiscard]] const std::vector<std::string>& notices() const { return notices_; }
 
  private:

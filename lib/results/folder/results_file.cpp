@@ -6,7 +6,7 @@
 
 #include "base/io/files.h"
 #include "base/io/output.h"
-#include "base/json_input.h"
+#include "base/params.h"
 #include "results/analysis/cell_mismatches.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
@@ -14,26 +14,27 @@
 #include "results/folder/record_index.h"
 #include "results/folder/speed.h"
 #include "results/format/escape.h"
-#include "results/format/json_fields.h"
 #include "results/record/fields.h"
-#include "results/record/record_parser.h"
+#include "results/record/json_fields.h"
 #include "results/record/record_reader.h"
+
+#include "base/lists.h"
 
 namespace kvbench::results {
 namespace {
 
 namespace fs = std::filesystem;
 
-Study read_record(const fs::path& folder, const SampleFilter& filter) {
-  const fs::path file = folder / kRecordFile;
+Study read_predictions(const fs::path& folder, const SampleFilter& filter) {
+  const fs::path file = folder / kPredictionsFile;
   StudyBuilder builder(file);
   std::unordered_set<uint64_t> left_out;
   const std::optional<TornLine> torn =
-      read_records(file, [&](const Record& record, LinePlace line) {
+      read_records(file, [&](const Record& record, LinePlace place) {
         if (filter.leaves_out(record)) {
-          left_out.insert(line_key(record.cell, record.sample_id, record.repeat));
+          left_out.insert(answer_key(record.cell, record.sample_id, record.repeat));
         } else {
-          builder.add(record, line);
+          builder.add(record, place);
         }
       });
   Study study{.name = folder.string(), .cells = std::move(builder).finish()};
@@ -42,9 +43,10 @@ Study read_record(const fs::path& folder, const SampleFilter& filter) {
         fmt::format("{}:{}: the last line is torn, and was skipped", file.string(), torn->number));
   }
   if (!left_out.empty()) {
-    study.warnings.push_back(fmt::format(
-        "left out: {} of the record, whose samples or repeats the last config did not ask for",
-        counted(std::ssize(left_out), "line")));
+    study.warnings.push_back(
+        fmt::format("left out: {} of predictions.jsonl, whose samples or repeats the last config "
+                    "did not ask for",
+                    counted(std::ssize(left_out), "line")));
   }
   return study;
 }
@@ -67,13 +69,12 @@ void set_apart(const std::vector<CellResults>& planned, CellResults& cell, Study
   }
   if (found.empty()) return;
   cell.run = "earlier config: " + mismatch_text(found);
-  const std::string warning =
-      fmt::format("cells of an earlier config are shown as a separate run: they differ in {}",
-                  mismatch_text(found));
-  if (std::ranges::count(study.warnings, warning) == 0) study.warnings.push_back(warning);
+  add_once("cells of an earlier config are shown as a separate run: they differ in " +
+               mismatch_text(found),
+           study.warnings);
 }
 
-// Puts the cells in the plan's order, those without a line included.
+// Puts the cells in the plan's order, including those that have no record yet.
 void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& study) {
   std::map<std::string, CellResults*> unplanned;
   for (CellResults& cell : study.cells) unplanned[cell_key(cell.info)] = &cell;
@@ -82,7 +83,7 @@ void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& stu
     const auto found = unplanned.extract(valid_utf8(cell_key(planned.info)));
     CellResults& cell = cells.emplace_back(found ? std::move(*found.mapped()) : CellResults{});
     if (!found) cell.info = planned.info;
-    cell.info.label = planned.info.label.empty() ? planned.info.press : planned.info.label;
+    cell.info.label = planned.info.shown_label();
     cell.info.model = valid_utf8(planned.info.model);  // its folder may have been renamed
     cell.planned = planned.lines;
     cell.scorer_revision = planned.scorer_revision;
@@ -102,36 +103,31 @@ void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& stu
     for (const auto& [key, cell] : unplanned) {
       names.insert(fmt::format("{} on {}", cell_name(cell->info), sample_set_name(cell->info)));
     }
-    study.warnings.push_back(
-        fmt::format("the record also holds {} that the last config did not ask for, such as {}; "
-                    "see table --all",
-                    counted(std::ssize(unplanned), "cell"), *names.begin()));
+    study.warnings.push_back(fmt::format(
+        "predictions.jsonl also holds {} that the last config did not ask for, such as {}; "
+        "see table --all",
+        counted(std::ssize(unplanned), "cell"), *names.begin()));
   }
   study.cells = std::move(cells);
 }
 
-std::set<std::string> builds_in(const Json& head) {
+std::set<std::string> builds_in(const Json& provenance) {
   std::set<std::string> builds;
   const auto add = [&](const Json& object) {
-    if (object.contains("build") && object["build"].is_string()) {
-      builds.insert(object["build"].get<std::string>());
-    }
+    if (object.contains("build")) builds.insert(call_text(object["build"]));
   };
-  if (!head.contains("provenance")) return builds;
-  const Json& provenance = head["provenance"];
   add(provenance);
-  if (provenance.contains("shards")) std::ranges::for_each(provenance["shards"], add);
+  std::ranges::for_each(provenance.value("shards", Json()), add);
   return builds;
 }
 
-// `head` has the config and the provenance.
-Study read_study(const fs::path& folder, const RunState& state, const Json& head, bool all_cells) {
-  Study study = read_record(folder, SampleFilter(state.samples));
-  if (!state.plan.empty()) apply_plan(state.plan, all_cells, study);
-  study.complete = state.complete && std::ranges::none_of(study.cells, &CellResults::lacks_lines);
-  study.settings = settings_in(head);
-  study.builds = builds_in(head);
-  for (const auto& warnings : {state.warnings, alarms_of(study.cells)}) {
+Study read_study(const fs::path& folder, const ResultsFile& file, bool all_cells) {
+  Study study = read_predictions(folder, SampleFilter(file.samples));
+  if (!file.plan.empty()) apply_plan(file.plan, all_cells, study);
+  study.complete = file.complete && std::ranges::none_of(study.cells, &CellResults::lacks_records);
+  study.settings = file.settings();
+  study.builds = builds_in(file.provenance);
+  for (const auto& warnings : {file.warnings, warnings_about(study.cells)}) {
     study.warnings.insert(study.warnings.end(), warnings.begin(), warnings.end());
   }
   return study;
@@ -149,13 +145,10 @@ std::vector<Json> summaries_of(const std::vector<CellResults>& cells) {
   return summaries;
 }
 
-RunState state_in(const Json& results) {
-  check_format_version(required_field<int64_t>(results, "format_version"));
-  RunState state{.complete = required_field<bool>(results, "complete")};
-  read_field(results, "run_warnings", state.warnings);
-  state.plan = plan_in(results);
-  state.samples = sample_lists_in(results);
-  return state;
+void visit_timing(auto& timing, const auto& visit) {
+  visit("load_seconds", timing.load_seconds);
+  visit("sweep_seconds", timing.sweep_seconds);
+  visit("answers", timing.answers);
 }
 
 }  // namespace
@@ -173,48 +166,64 @@ std::vector<PlannedCell> plan_in(const Json& file) {
   return plan;
 }
 
-Study write_results(const fs::path& folder, const RunState& state, const Json& config,
-                    const Json& provenance, const Json& timing) {
-  Study study = read_study(folder, state, {{"config", config}, {"provenance", provenance}},
-                           /*all_cells=*/false);
-  Json head = Json::object();
-  head["format_version"] = kResultsFormat;
-  head["complete"] = study.complete;
-  head["config"] = config;
-  head["provenance"] = provenance;
-  head["description"] = state.description;
-  head["timing"] = timing;
+ResultsFile read_results_file(const fs::path& folder) {
+  return read_versioned(folder / kResultsFile, [](const Json& json) {
+    ResultsFile file{.complete = required_field<bool>(json, "complete"),
+                     .plan = plan_in(json),
+                     .samples = sample_lists_in(json),
+                     .description = description_in(member(json, "description"))};
+    read_field(json, "run_warnings", file.warnings);
+    read_field(json, "config", file.config);
+    read_field(json, "provenance", file.provenance);
+    if (!file.config.is_object() || !file.provenance.is_object()) {
+      throw InputError(R"("config" and "provenance" must be objects)");
+    }
+    visit_timing(file.timing, [&](const char* name, auto& field) {
+      read_field(member(json, "timing"), name, field);
+    });
+    return file;
+  });
+}
+
+ResultsFile previous_results_file(const fs::path& folder) {
+  try {
+    return folder.empty() ? ResultsFile() : read_results_file(folder);
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+Study write_results(const fs::path& folder, const ResultsFile& file) {
+  Study study = read_study(folder, file, /*all_cells=*/false);
+  Json head{{"format_version", kResultsFormat},
+            {"complete", study.complete},
+            {"config", file.config},
+            {"provenance", file.provenance},
+            {"description", file.description}};
+  visit_timing(file.timing, [&](const char* name, auto field) { head["timing"][name] = field; });
   head["warnings"] = stored_warnings(study.warnings);
-  head["run_warnings"] = stored_warnings(state.warnings);
+  head["run_warnings"] = stored_warnings(file.warnings);
   const Json lists{{"cells", summaries_of(study.cells)},
-                   {"samples", sample_lists_json(state.samples)}};
+                   {"samples", sample_lists_json(file.samples)}};
   write_atomically(folder / kResultsFile, text_with_lists(head, lists));
   return study;
 }
 
 Study read_results(const fs::path& path, bool all_cells) {
-  const bool is_file = path.filename() == kRecordFile || path.filename() == kResultsFile;
+  const bool is_file = path.filename() == kPredictionsFile || path.filename() == kResultsFile;
   fs::path folder = is_file ? path.parent_path() : path;
   if (folder.empty()) folder = ".";
   std::error_code fault;
-  if (!fs::exists(folder / kRecordFile, fault)) {
+  if (!fs::exists(folder / kPredictionsFile, fault)) {
     throw InputError("{}: {}", folder.string(),
                      fs::exists(folder, fault) ? "not a results folder: it has no predictions.jsonl"
                                                : "there is no such folder");
   }
-  const fs::path file = folder / kResultsFile;
-  if (!fs::exists(file)) {
-    const RunState state{.warnings = {"there is no results.json to say that the run finished"}};
-    return with_speeds(folder, read_study(folder, state, Json(), all_cells));
-  }
-  const Json results = read_json(file);
-  RunState state;
-  try {
-    state = state_in(results);
-  } catch (const InputError& cause) {
-    throw InputError("{}: {}", file.string(), cause.what());
-  }
-  return with_speeds(folder, read_study(folder, state, results, all_cells));
+  const ResultsFile file =
+      fs::exists(folder / kResultsFile)
+          ? read_results_file(folder)
+          : ResultsFile{.warnings = {"there is no results.json to say that the run finished"}};
+  return with_speeds(folder, read_study(folder, file, all_cells));
 }
 
 }  // namespace kvbench::results

@@ -4,36 +4,48 @@
 #include <string>
 #include <vector>
 
-#include "base/json_fwd.h"
+#include "base/json.h"
 #include "results/record/description.h"
 #include "results/record/sample_list.h"
 #include "results/record/study.h"
 
-// results.json, and the study that it and the record make together.
-//
-// The record may hold cells, samples and repeats of earlier configs. Those that the plan lacks stay
-// in the record, but are left out of results.json and of tables, with a warning. `table --all`
-// shows such cells.
+// Reads and writes results.json. predictions.jsonl may also hold records that only earlier configs
+// asked for. They stay there, but results.json and tables leave them out, with a warning.
 namespace kvbench::results {
 
-struct RunState {
-  bool complete = false;
-  std::vector<PlannedCell> plan;      // in the order in which tables should show it
-  std::vector<std::string> warnings;  // about the run; those of lines and the alarms are added
-  std::vector<SampleList> samples;
-  // Each part of the lines' descriptions, over the whole study: its value, or a hash of its values.
-  Description description;
+// Summed over all runs on a folder, except those that were killed.
+struct Timing {
+  double load_seconds = 0;
+  double sweep_seconds = 0;
+  int64_t answers = 0;
 };
 
-// From a file's `cells`. Throws InputError.
+// The part of results.json that cannot be derived from the records.
+struct ResultsFile {
+  bool complete = false;
+  std::vector<PlannedCell> plan;      // in the order in which tables should show it
+  std::vector<std::string> warnings;  // those about the run as a whole
+  std::vector<SampleList> samples;
+  // For each key of the records' descriptions, their common value or a hash of all their values.
+  Description description;
+  Json config = Json::object();  // see stored_config
+  Json provenance = Json::object();
+  Timing timing;
+
+  [[nodiscard]] Description settings() const { return settings_in(config, provenance); }
+};
+
+// Reads the `cells` of results.json or shard.json. Throws InputError.
 std::vector<PlannedCell> plan_in(const Json& file);
 
-// `config` is stored as it is given; see stored_config.
-// Reads the record and replaces results.json atomically. A run calls it before its first line, so
-// that a killed run is known to be unfinished, and when it ends or is interrupted. The study's
-// warnings are those of results.json.
-Study write_results(const std::filesystem::path& folder, const RunState& state, const Json& config,
-                    const Json& provenance, const Json& timing);
+// Throws InputError, naming the file and the field.
+ResultsFile read_results_file(const std::filesystem::path& folder);
+// Gives an empty one if the file is absent or damaged, since a run then simply writes it anew.
+ResultsFile previous_results_file(const std::filesystem::path& folder);
+
+// Summarizes the records and replaces results.json atomically. A run calls this before its first
+// answer, so that a killed run is known to be unfinished, and again when it ends or is interrupted.
+Study write_results(const std::filesystem::path& folder, const ResultsFile& file);
 
 // Reads a folder, or the folder of one of its two files. Takes no lock, so it may be in use.
 Study read_results(const std::filesystem::path& path, bool all_cells = false);

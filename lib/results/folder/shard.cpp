@@ -1,10 +1,8 @@
 #include "results/folder/shard.h"
 
 #include "base/io/files.h"
-#include "base/json_input.h"
 #include "results/folder/results_file.h"
-#include "results/format/json_fields.h"
-#include "results/record/record_parser.h"
+#include "results/record/json_fields.h"
 
 namespace kvbench::results {
 
@@ -26,16 +24,12 @@ void write_shard_file(const std::filesystem::path& folder, const ShardFile& file
 }
 
 ShardFile read_shard_file(const std::filesystem::path& folder) {
-  const Json file = read_json(folder / kShardFile);
-  try {
-    check_format_version(required_field<int64_t>(file, "format_version"));
+  return read_versioned(folder / kShardFile, [](const Json& file) {
     const Shard shard{required_field<int64_t>(file, "index"),
                       required_field<int64_t>(file, "count")};
     if (!shard.is_valid()) throw InputError("there is no {}", shard.name());
-    return {shard, plan_in(file), sample_lists_in(file)};
-  } catch (const InputError& cause) {
-    throw InputError("{}: {}", (folder / kShardFile).string(), cause.what());
-  }
+    return ShardFile{shard, plan_in(file), sample_lists_in(file)};
+  });
 }
 
 }  // namespace kvbench::results

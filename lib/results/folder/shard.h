@@ -9,7 +9,7 @@
 #include "results/record/sample_list.h"
 #include "results/record/study.h"
 
-// A part of a study that runs apart, and the file that tells `merge` what it is a part of.
+// A shard is a part of a study that runs on its own. Its shard.json describes the whole study.
 namespace kvbench::results {
 
 inline constexpr std::string_view kShardFile = "shard.json";
@@ -25,14 +25,14 @@ struct Shard {
   }
   // Contexts are dealt in turn, so that each shard gets its share of the long ones.
   [[nodiscard]] bool takes(int64_t context) const { return context % count == index; }
-  // Also that of its folder.
+  // This is also the name of its folder.
   [[nodiscard]] std::string name() const;
 };
 
 struct ShardFile {
   Shard shard;
   std::vector<PlannedCell> study;   // the plan of all shards together
-  std::vector<SampleList> samples;  // the same
+  std::vector<SampleList> samples;  // of all shards together
 };
 
 void write_shard_file(const std::filesystem::path& folder, const ShardFile& file);

@@ -5,11 +5,10 @@
 #include <memory>
 
 #include "base/io/output.h"
-#include "base/json_input.h"
+#include "base/lists.h"
 #include "results/analysis/cell_mismatches.h"
-#include "results/format/json_fields.h"
 #include "results/record/fields.h"
-#include "results/record/record_parser.h"
+#include "results/record/json_fields.h"
 
 namespace kvbench::results {
 namespace {
@@ -52,7 +51,7 @@ Speed speed_in(const Json& object) {
   const auto read = [&](const char* name, auto& field) { read_field(object, name, field); };
   visit_cell_fields(speed.cell, read);
   read("error", speed.error);
-  if (object.contains("description")) speed.description = description_in(object["description"]);
+  speed.description = description_in(member(object, "description"));
   visit_plain_fields(speed, read);
   visit_times(speed, [&](const char* name, Seconds& seconds) {
     if (Json times; read_field(object, name, times)) {
@@ -68,31 +67,28 @@ std::string speed_key(CellInfo cell) {
 }
 
 std::vector<Speed> read_speeds(const std::filesystem::path& file) {
-  const Json bench = read_json(file);
-  std::vector<Speed> speeds;
-  try {
-    check_format_version(required_field<int64_t>(bench, "format_version"));
+  return read_versioned(file, [](const Json& bench) {
+    std::vector<Speed> speeds;
     for (const Json& cell : required_field<std::vector<Json>>(bench, "cells")) {
       Speed& speed = speeds.emplace_back(speed_in(cell));
+      if (!speed.description.empty()) continue;
       // In a file of kvbench 0.1, the config is all that describes a cell.
-      if (speed.description.empty()) speed.description = settings_in(bench);
+      speed.description = settings_in(member(bench, "config"), member(bench, "provenance"));
     }
-  } catch (const InputError& cause) {
-    throw InputError("{}: {}", file.string(), cause.what());
-  }
-  return speeds;
+    return speeds;
+  });
 }
 
-// Why the times say nothing of the study's answers; empty if they do.
+// Says why the times do not apply to the study's answers. It is empty if they do.
 std::string why_not_shown(const Speed& speed, const Study& study) {
   Description answered = study.settings;
   bool has_sample = speed.sample_id.empty();
   for (const CellResults& cell : study.cells) {
     if (cell_key(cell.info) != cell_key(speed.cell)) continue;
-    const auto line =
-        std::ranges::find(cell.scored, Hasher().add(speed.sample_id).value(), &Observation::sample);
-    if (line != cell.scored.end()) answered = description_of(cell, *line, study.settings);
-    has_sample |= line != cell.scored.end() || cell.lacks_lines() || cell.errors > 0;
+    const auto record = std::ranges::find(cell.scored, Hasher().add(speed.sample_id).value(),
+                                          &RecordDigest::sample);
+    if (record != cell.scored.end()) answered = description_of(cell, *record, study.settings);
+    has_sample |= record != cell.scored.end() || cell.lacks_records() || cell.errors > 0;
   }
   Mismatches found = mismatches(speed.description, answered);
   std::erase_if(found, [](const Mismatch& part) {
@@ -142,9 +138,8 @@ Study with_speeds(const std::filesystem::path& folder, Study study) {
       const auto found = cells.find(speed_key(speed.cell));
       if (found == cells.end()) continue;
       if (const std::string cause = why_not_shown(speed, study); !cause.empty()) {
-        const std::string warning =
-            fmt::format("speed is not shown, since {}; run bench again", cause);
-        if (std::ranges::count(study.warnings, warning) == 0) study.warnings.push_back(warning);
+        add_once(fmt::format("speed is not shown, since {}; run bench again", cause),
+                 study.warnings);
         continue;
       }
       const auto shared = std::make_shared<const Speed>(std::move(speed));

@@ -64,8 +64,8 @@ void visit_peaks(auto& speed, const auto& visit) {
 // The text of bench.json. The fields of `head` follow the format's version.
 std::string bench_text(const Json& head, const std::vector<Speed>& speeds);
 
-// The speeds of a bench.json that `measured` does not replace, and then those. Throws InputError
-// if the file is damaged.
+// Adds `measured` to the speeds in a bench.json, replacing those of the same cells. Throws
+// InputError if the file is damaged.
 std::vector<Speed> with_earlier_speeds(const std::filesystem::path& file,
                                        const std::vector<Speed>& measured);
 

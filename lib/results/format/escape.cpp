@@ -5,6 +5,7 @@
 
 #include <cctype>
 
+#include "base/scan.h"
 #include "base/utf8.h"
 
 namespace kvbench::results {
@@ -78,6 +79,15 @@ std::string printable(std::string_view text) {
     }
   }
   return shown;
+}
+
+std::string printable_lines(std::string_view text) {
+  std::string lines;
+  while (!text.empty()) {
+    lines += printable(take(text, text.find('\n')));
+    lines += take(text, 1);
+  }
+  return lines;
 }
 
 size_t display_width(std::string_view text) {
@@ -158,11 +168,7 @@ std::string escape_csv(std::string_view text) {
     field += '\'';
   }
   // Line breaks may stand in a quoted field. Other controls could steer a terminal.
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
-    field += printable(text.substr(0, end)) + '\n';
-    text.remove_prefix(end + 1);
-  }
-  field += printable(text);
+  field += printable_lines(text);
   if (field.find_first_of(",;\"\n") == std::string::npos) return field;
   std::string quoted = "\"";
   for (const char letter : field) quoted.append(letter == '"' ? 2 : 1, letter);

@@ -12,6 +12,9 @@ std::string valid_utf8(std::string_view text);
 // One line that cannot steer a terminal: control characters are spelled out, as \n or \u001b.
 std::string printable(std::string_view text);
 
+// The same for text of several lines, whose line breaks stay.
+std::string printable_lines(std::string_view text);
+
 // The columns that a printable text takes in a terminal.
 size_t display_width(std::string_view text);
 

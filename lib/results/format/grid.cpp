@@ -26,7 +26,7 @@ bool has_mark(const Sheet& sheet, Mark mark) {
   });
 }
 
-// `best` and `not_worse` are what the form calls the two marks.
+// `best` and `not_worse` are how the output format refers to the two marks.
 std::vector<std::string> notes_of(const Sheet& sheet, std::string_view best = "Bold:",
                                   std::string_view not_worse = "Marked †:") {
   std::vector<std::string> notes = sheet.notes;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-// Tables of plain texts, and their forms. Each form escapes every text.
+// Tables of plain texts, and their output formats. Each format escapes every text.
 namespace kvbench::results {
 
 enum class Mark : uint8_t { kNone, kBest, kNotWorse };

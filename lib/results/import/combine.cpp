@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "results/analysis/cell_mismatches.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
@@ -26,18 +27,14 @@ std::string whole_key(const CellResults& cell) {
 // Models may share a table. Generated samples are fitted to the tokenizer, so they differ too.
 bool follows_from_model(const Mismatch& part, bool is_generated) {
   return part.key == "model" || part.key == "model_name" || part.key == "stop_ids" ||
-         (is_generated && (part.aspect == Aspect::kSample || part.aspect == Aspect::kGold));
+         (is_generated && part.is_of_sample());
 }
 
 std::string why_apart(const Mismatches& found) {
-  if (found.empty()) return "";
-  return "they differ in " + mismatch_text(found) +
-         (needs_only_rescoring(found)
-              ? "; run the older config again, which only scores its answers anew"
-              : "");
+  return found.empty() ? "" : "they differ in " + mismatch_text(found) + rescoring_advice(found);
 }
 
-// Why two cells on the same task cannot stand in one run; empty if they can.
+// Says why two cells on the same task cannot belong to one run. It is empty if they can.
 std::string conflict(const Study& run, const CellResults& one, const Study& study,
                      const CellResults& other) {
   const bool is_one_model = one.info.model == other.info.model;
@@ -58,14 +55,14 @@ std::string conflict(const Study& run, const CellResults& one, const Study& stud
   return fmt::format("both hold {} with different results", cell_name(one.info));
 }
 
-// What a cell may share with one of another folder, from the most to the least.
+// Keys that find a cell's closest counterpart in another folder, from the closest match down.
 std::array<std::string, 4> kin_keys(const CellResults& cell) {
   return {whole_key(cell), prompts_key(cell), sample_set_key(cell.info),
           cell.info.task + '\0' + cell.info.subtask};
 }
 
-// The cells on one task say more exactly what differs. The settings also keep apart runs that have
-// no task in common, since tables average over tasks.
+// Says why a study cannot join a run. Cells on a common task give the most exact reason. Settings
+// are compared too, since tables average over tasks that only one of the two may have.
 std::string conflict(const Study& run, const Study& study) {
   Mismatches of_settings = mismatches(run.settings, study.settings);
   std::erase_if(of_settings, [](const Mismatch& part) {
@@ -76,9 +73,7 @@ std::string conflict(const Study& run, const Study& study) {
   std::map<std::string, const CellResults*> known;
   for (const CellResults& cell : run.cells) {
     if (cell.scored.empty() || !cell.run.empty()) continue;
-    for (const std::string& key : kin_keys(cell)) {
-      known.emplace(key, &cell);
-    }
+    for (const std::string& key : kin_keys(cell)) known.emplace(key, &cell);
   }
   for (const CellResults& cell : study.cells) {
     if (cell.scored.empty() || !cell.run.empty()) continue;
@@ -110,10 +105,9 @@ void tell_models_apart(std::vector<Study>& studies, std::vector<std::string>& wa
       } else if (of_study != study.settings.end()) {
         cell.info.model += of_study->second;
       }
-      const std::string warning =
-          fmt::format("different models have one name, so the model of {} is shown as {}",
-                      study.name, cell.info.model);
-      if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+      add_once(fmt::format("different models have one name, so the model of {} is shown as {}",
+                           study.name, cell.info.model),
+               warnings);
     }
   }
 }
@@ -190,39 +184,25 @@ std::vector<std::string> texts(const std::optional<T>& value) {
   return value ? std::vector{fmt::format("{}", *value)} : std::vector<std::string>{};
 }
 
-// One list of a selection.
-class Filter {
- public:
-  template <typename T>
-  Filter(const Study& study, std::string_view kind, const std::vector<T>& wanted, NamesOf names_of)
-      : names_of_(names_of) {
-    for (const T& value : wanted) wanted_.insert(fmt::format("{}", value));
-    check(study, kind);
+// Returns a test of whether a cell has one of the values. Every cell passes if there are none.
+template <typename T>
+auto matcher(const Study& study, std::string_view kind, const std::vector<T>& values,
+             NamesOf names_of) {
+  std::set<std::string> known;
+  for (const CellResults& cell : study.cells) {
+    for (const std::string& name : names_of(cell.info)) known.insert(name);
   }
-
-  [[nodiscard]] bool is_empty() const { return wanted_.empty(); }
-  [[nodiscard]] bool names(const CellInfo& cell) const {
-    return std::ranges::any_of(names_of_(cell),
-                               [&](const std::string& name) { return wanted_.contains(name); });
+  std::set<std::string> wanted;
+  for (const T& value : values) {
+    if (known.contains(*wanted.insert(fmt::format("{}", value)).first)) continue;
+    throw InputError("{}: no cell has the {} {}; there are: {}", study.name, kind, value,
+                     known.empty() ? "none" : listed({known.begin(), known.end()}, 20));
   }
-  [[nodiscard]] bool allows(const CellInfo& cell) const { return is_empty() || names(cell); }
-
- private:
-  void check(const Study& study, std::string_view kind) const {
-    std::set<std::string> known;
-    for (const CellResults& cell : study.cells) {
-      for (const std::string& name : names_of_(cell.info)) known.insert(name);
-    }
-    for (const std::string& name : wanted_) {
-      if (known.contains(name)) continue;
-      throw InputError("{}: no cell has the {} {}; there are: {}", study.name, kind, name,
-                       known.empty() ? "none" : listed({known.begin(), known.end()}, 20));
-    }
-  }
-
-  std::set<std::string> wanted_;
-  NamesOf names_of_;
-};
+  return [wanted, names_of](const CellInfo& cell) {
+    const auto is_wanted = [&](const std::string& name) { return wanted.contains(name); };
+    return wanted.empty() || std::ranges::any_of(names_of(cell), is_wanted);
+  };
+}
 
 // A name stands for every call of that press, and "name()" for the call with its defaults.
 std::vector<std::string> calls_meant(const std::vector<std::string>& wanted, const Study& study) {
@@ -290,28 +270,28 @@ Study combine(std::vector<Study> studies) {
 
 void select(const Subset& selection, Study& study) {
   using Cell = const CellInfo&;
-  const Filter models(study, "model", selection.models, [](Cell cell) {
+  const auto models = matcher(study, "model", selection.models, [](Cell cell) {
     return std::vector{cell.model, cell.model.substr(0, cell.model.rfind('#'))};
   });
-  const Filter tasks(study, "task", selection.tasks,
-                     [](Cell cell) { return std::vector{cell.task, cell.subtask}; });
-  const Filter lengths(study, "length", selection.lengths,
-                       [](Cell cell) { return texts(cell.context_length); });
-  const Filter protocols(study, "protocol", selection.protocols,
-                         [](Cell cell) { return std::vector{cell.protocol}; });
-  const Filter presses(study, "press", calls_meant(selection.presses, study),
-                       [](Cell cell) { return std::vector{cell.press, cell.label}; });
-  const Filter ratios(study, "ratio", selection.ratios,
-                      [](Cell cell) { return texts(cell.compression_ratio); });
-  const Filter budgets(study, "token budget", selection.token_budgets,
-                       [](Cell cell) { return texts(cell.token_budget); });
+  const auto tasks = matcher(study, "task", selection.tasks,
+                             [](Cell cell) { return std::vector{cell.task, cell.subtask}; });
+  const auto lengths = matcher(study, "length", selection.lengths,
+                               [](Cell cell) { return texts(cell.context_length); });
+  const auto protocols = matcher(study, "protocol", selection.protocols,
+                                 [](Cell cell) { return std::vector{cell.protocol}; });
+  const auto presses = matcher(study, "press", calls_meant(selection.presses, study),
+                               [](Cell cell) { return std::vector{cell.press, cell.label}; });
+  const auto ratios = matcher(study, "ratio", selection.ratios,
+                              [](Cell cell) { return texts(cell.compression_ratio); });
+  const auto budgets = matcher(study, "token budget", selection.token_budgets,
+                               [](Cell cell) { return texts(cell.token_budget); });
   const size_t dropped = std::erase_if(study.cells, [&](const CellResults& cell) {
     const CellInfo& info = cell.info;
-    const bool has_budget =
-        (ratios.is_empty() && budgets.is_empty()) || ratios.names(info) || budgets.names(info);
-    return !(models.allows(info) && tasks.allows(info) && lengths.allows(info) &&
-             protocols.allows(info) &&
-             (info.is_reference() || (presses.allows(info) && has_budget)));
+    const bool has_budget = selection.ratios.empty() || selection.token_budgets.empty()
+                                ? ratios(info) && budgets(info)
+                                : ratios(info) || budgets(info);
+    return !(models(info) && tasks(info) && lengths(info) && protocols(info) &&
+             (info.is_reference() || (presses(info) && has_budget)));
   });
   if (dropped > 0 && study.cells.empty()) {
     throw InputError("{}: no cell has all that was selected", study.name);

@@ -8,10 +8,10 @@
 #include "results/import/peers.h"
 #include "results/record/study.h"
 
-// From the folders that a user names to the one study that a table shows.
+// Turns the folders that a user names into the one study that a table shows.
 namespace kvbench::results {
 
-// A folder of ours, or the runs of another tool that a folder holds.
+// Reads a folder of ours, or the runs of another tool that a folder holds.
 std::vector<Study> read_any_results(const std::filesystem::path& path, const PeerScorer& scorer,
                                     bool all_cells);
 
@@ -20,7 +20,7 @@ std::vector<Study> read_any_results(const std::filesystem::path& path, const Pee
 // crosses, and a warning that says why.
 Study combine(std::vector<Study> studies);
 
-// An empty list allows all. The references stay whatever the presses and budgets.
+// An empty list allows everything. The references are kept whatever presses and budgets are named.
 struct Subset {
   std::vector<std::string> models;
   std::vector<std::string> tasks;  // or subtasks

@@ -1,7 +1,5 @@
 #include "results/import/peer_files.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 
@@ -16,10 +14,10 @@ namespace fs = std::filesystem;
 
 using Paths = std::vector<fs::path>;
 
-// As deep as KVCache-Factory's MODEL_BUDGET/LENGTH/SUBTASK lies in its results folder.
+// KVCache-Factory's MODEL_BUDGET/LENGTH/SUBTASK is the deepest layout.
 constexpr int kDeepestFolder = 3;
 
-// Without hidden ones, such as the copies in .ipynb_checkpoints. A file has none.
+// Leaves out hidden files and folders, such as .ipynb_checkpoints. Gives nothing for a file.
 Paths entries_of(const fs::path& folder) {
   check_interrupt();
   std::error_code ignored;
@@ -42,7 +40,7 @@ bool may_hold_predictions(const fs::path& file) {
   const std::string stem = stem_of(file);
   return has_table_ending(file) && !is_folder(file) && stem != "metrics" && stem != "result" &&
          stem != "results" && file.filename() != kKvpressPredictions &&
-         file.filename() != kRecordFile;
+         file.filename() != kPredictionsFile;
 }
 
 // RULER writes SUBTASK-0.jsonl, SUBTASK-1.jsonl and so on, when it runs a subtask in parts.

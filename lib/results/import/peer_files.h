@@ -20,15 +20,15 @@ struct PredictionFile {
   std::string method;  // only in KVCache-Factory's layout
 };
 
-// The tables that are named after subtasks, or KVCache-Factory's SUBTASK/METHOD.json. A folder
-// that has neither is searched a few levels down. Of several tables on one subtask, the one with
-// the benchmark's own name is taken, and a warning names the rest; without one, it is an
-// InputError.
+// Finds the files that are named after subtasks, or KVCache-Factory's SUBTASK/METHOD.json. A folder
+// that has neither is searched a few levels down. If several files hold one subtask, the one with
+// the benchmark's usual name is taken and a warning names the rest. If none has that name, this
+// throws InputError.
 std::vector<PredictionFile> find_prediction_files(const std::filesystem::path& folder,
                                                   const PeerFormat& format,
                                                   std::vector<std::string>& warnings);
 
-// The folders below this one, to a few levels down, that hold a file of this name. In order.
+// Lists, in sorted order, the folders up to a few levels down that hold a file of this name.
 std::vector<std::filesystem::path> folders_holding(const std::filesystem::path& parent,
                                                    std::string_view file);
 

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kKvpressColumn = "predicted_answer";
 
-// What the known tools write beside a prediction and its answers, and no scorer needs.
+// The known tools also write these columns, which no scorer needs.
 constexpr std::string_view kBookkeeping =
     "_id id index unique_id sample_idx dataset language prompt input context problem solution "
     "subject level domain sub_domain choice_a choice_b choice_c choice_d options pred judge "
@@ -47,7 +47,7 @@ void add_facts(const Row& row, Record& record) {
   if (row.has("needle_depth")) record.metrics["depth"] = row.number("needle_depth");
 }
 
-// `chosen` is what the option gave.
+// `chosen` is the value of the command-line option, if it was given.
 std::string_view column_of(const Row& row, const std::string& chosen, std::string_view option,
                            std::initializer_list<std::string_view> known) {
   const std::string_view column = chosen.empty() ? row.first_of(known) : chosen;
@@ -56,7 +56,8 @@ std::string_view column_of(const Row& row, const std::string& chosen, std::strin
                    option);
 }
 
-// A null is a request that failed. An empty cell of a CSV file is an empty answer, as in kvpress.
+// A null prediction means that the tool failed. An empty CSV field is an empty answer, as in
+// kvpress.
 using Rows = std::vector<std::optional<Record>>;
 
 std::optional<Record> record_of(const Row& row, const PeerFormat& format) {
@@ -103,8 +104,8 @@ Rows records_of_document(const Row& row) {
   return records;
 }
 
-// kvpress keeps no id and no context. A sample is known by what it asks and expects, which also
-// holds when only a fraction of the set was run, and by how often that has occurred.
+// kvpress stores no id and no context. So a sample is identified by its subtask, prefix and gold
+// answers, and by how often those have occurred. That also works if only part of the set was run.
 std::string sample_id(const Record& record, const Row& row, std::map<uint64_t, int64_t>& seen) {
   Hasher id;
   id.add(record.cell.subtask).add(text_or_nothing(row, "answer_prefix"));
@@ -113,7 +114,7 @@ std::string sample_id(const Record& record, const Row& row, std::map<uint64_t, i
   return fmt::format("{}-{}", id.hex(), seen[id.value()]++);
 }
 
-// LongBench-E calls hotpotqa hotpotqa_e. Empty if it is no subtask.
+// LongBench-E calls hotpotqa hotpotqa_e. The result is empty if the name is not a subtask.
 std::string known_subtask(std::string name, const PeerFormat& format) {
   if (name.ends_with("_e")) name.resize(name.size() - 2);
   return std::ranges::count(format.subtasks, name) > 0 ? name : "";

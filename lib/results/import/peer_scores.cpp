@@ -15,7 +15,7 @@ using Lines = std::vector<const Record*>;
 
 std::string two_decimals(double value) { return fmt::format("{:.2f}", value); }
 
-// Through the text, so that a half rounds as it does in Python.
+// Rounding goes through the text, so that a half rounds as it does in Python.
 double rounded(double value) { return std::stod(two_decimals(value)); }
 
 class WeightedMean {

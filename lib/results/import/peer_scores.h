@@ -9,7 +9,7 @@
 
 namespace kvbench::results {
 
-// Of one cell, in the form in which benchmarks publish theirs: each figure has two decimals.
+// One cell's scores as benchmarks publish them, with two decimals.
 struct PeerScores {
   struct Subtask {
     std::string metric;

@@ -8,8 +8,10 @@
 #include <map>
 #include <type_traits>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/io/files.h"
+#include "base/scan.h"
 #include "base/table/table_file.h"
 #include "results/analysis/display.h"
 #include "results/analysis/warnings.h"
@@ -22,7 +24,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kConfigFile = "config.yaml";
 
-// The presets of kvpress's evaluation that are a press of the same name with its defaults.
+// These presets of kvpress's evaluation are our press of the same name, with its defaults.
 constexpr std::array<std::string_view, 9> kPlainPresets{
     "random", "knorm",     "keydiff", "streaming_llm",     "snapkv",
     "tova",   "pyramidkv", "lagkv",   "observed_attention"};
@@ -151,16 +153,12 @@ Predictions predictions_of(const KvpressRun& run, PeerFormat format) {
 Study scored_study(Study study, Predictions predictions, const PeerScorer& scorer) {
   StudyBuilder builder({});
   for (Record& record : predictions.records) {
-    try {
-      scorer.score(record);
-    } catch (const InputError& fault) {
-      throw InputError("{}: {}", study.name, fault.what());
-    }
+    at_place(study.name, [&] { scorer.score(record); });
     builder.add(record);
   }
   study.cells = std::move(builder).finish();
   study.warnings = std::move(predictions.warnings);
-  std::ranges::move(alarms_of(study.cells), std::back_inserter(study.warnings));
+  std::ranges::move(warnings_about(study.cells), std::back_inserter(study.warnings));
   return study;
 }
 
@@ -189,18 +187,11 @@ std::vector<Study> kvpress_studies_below(const fs::path& parent, const PeerScore
     }
   }
   if (studies.empty()) return {};
-  for (const fs::path& folder : folders_holding(parent, kRecordFile)) {
+  for (const fs::path& folder : folders_holding(parent, kPredictionsFile)) {
     warnings.push_back(folder.string() + " is left out; name kvbench's own folders one by one");
   }
   std::ranges::move(warnings, std::back_inserter(studies.front().warnings));
   return studies;
-}
-
-std::optional<int64_t> number_in(const std::string& text) {
-  constexpr size_t kMostDigits = 9;
-  const bool is_number = !text.empty() && text.size() <= kMostDigits &&
-                         text.find_first_not_of("0123456789") == std::string::npos;
-  return is_number ? std::optional<int64_t>(std::stoll(text)) : std::nullopt;
 }
 
 // The file lies at MODEL_BUDGET/SUBTASK/METHOD.json, with a LENGTH before the subtask for RULER.
@@ -208,11 +199,11 @@ CellInfo factory_cell(const PredictionFile& file, const std::string& task) {
   CellInfo cell{
       .task = task, .subtask = file.subtask, .variant = "official", .protocol = "whole_prompt"};
   fs::path folder = fs::absolute(file.path).lexically_normal().parent_path().parent_path();
-  if (task == "ruler") cell.context_length = number_in(folder.filename());
+  if (task == "ruler") cell.context_length = parse_count(folder.filename().native());
   if (cell.context_length) folder = folder.parent_path();
   const std::string name = folder.filename();
   const size_t last = name.rfind('_');
-  const auto budget = last == std::string::npos ? std::nullopt : number_in(name.substr(last + 1));
+  const auto budget = last == std::string::npos ? std::nullopt : parse_count(name.substr(last + 1));
   cell.model = budget ? name.substr(0, last) : name;
   if (file.method == kFactoryBaseline) {
     cell.press = kBaselinePress;
@@ -248,7 +239,7 @@ std::vector<Study> factory_studies(const fs::path& folder, const PeerScorer& sco
 
 std::vector<Study> read_peer_runs(const fs::path& path, const PeerScorer& scorer) {
   std::error_code ignored;
-  if (fs::exists(path / kRecordFile, ignored)) return {};
+  if (fs::exists(path / kPredictionsFile, ignored)) return {};
   const fs::path folder = path.filename() == kKvpressPredictions ? path.parent_path() : path;
   if (fs::exists(folder / kKvpressPredictions, ignored)) {
     return {study_of(read_config(folder), path, scorer)};

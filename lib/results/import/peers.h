@@ -18,8 +18,8 @@ struct PeerScorer {
   std::function<void(Record&)> score;
 };
 
-// The scored runs in a run folder of kvpress, its predictions.csv, a folder above such runs, or a
-// results folder of KVCache-Factory. There are none if the path is anything else.
+// Reads and scores a run folder of kvpress, its predictions.csv, a folder above such runs, or a
+// results folder of KVCache-Factory. Gives nothing if the path is anything else.
 std::vector<Study> read_peer_runs(const std::filesystem::path& path, const PeerScorer& scorer);
 
 // The predictions of kvpress's runs on this task that lie below the folder, each run as a cell.

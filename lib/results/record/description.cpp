@@ -9,30 +9,31 @@
 
 #include "base/json.h"
 #include "results/format/escape.h"
+#include "results/record/json_fields.h"
 
 namespace kvbench::results {
 namespace {
 
 // A fingerprint is these seven hashes, and then a letter for each diagnostic.
-enum Slot : uint8_t { kModel, kPrompt, kPress, kDecoding, kScoring, kSeed, kDtype, kSlots };
+enum HashIndex : uint8_t { kModel, kPrompt, kPress, kDecoding, kScoring, kSeed, kDtype, kHashes };
 constexpr size_t kHashDigits = 8;
-constexpr size_t kHashesSize = kSlots * kHashDigits;
+constexpr size_t kHashesSize = kHashes * kHashDigits;
 
-std::string_view slot_of(std::string_view fingerprint, Slot slot) {
+std::string_view hash_in(std::string_view fingerprint, HashIndex index) {
   return fingerprint.size() < kHashesSize ? ""
-                                          : fingerprint.substr(slot * kHashDigits, kHashDigits);
+                                          : fingerprint.substr(index * kHashDigits, kHashDigits);
 }
 
 struct Part {
   std::string_view key;
   Aspect aspect;
-  // The hash that covers this part. Where that is equal the part does not matter, and where it
-  // differs the part says why.
+  // The key of a hash that covers this part. If that hash is equal, the part does not matter. If it
+  // differs, the part explains why.
   std::string_view whole{};
   std::string_view name{};  // the key, if empty
 };
 
-// A whole stands before its parts. A key that is not listed counts as Aspect::kMethod.
+// A hash comes before the parts that it covers. A key that is not listed counts as Aspect::kMethod.
 constexpr auto kParts = std::to_array<Part>({
     {"tool", Aspect::kSubject, "", "the tool"},
     {"model", Aspect::kSubject, "", "the model"},
@@ -101,8 +102,8 @@ std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : dump_json(value);
 }
 
-// Tasks go by name, so that two configs with different lists compare only the tasks of both.
-// Machines differ in paths, so the samples stand for the files.
+// Tasks are keyed by name, so that two configs are compared only on the tasks that both have. Paths
+// differ between machines and are left out, since the samples show whether the files differ.
 void add_task_keys(const Json& tasks, Description& settings) {
   std::map<std::string, int> seen;
   for (const Json& task : tasks) {
@@ -116,17 +117,13 @@ void add_task_keys(const Json& tasks, Description& settings) {
   }
 }
 
-// The other keys of a config say where it runs, or which lines it asks for. So a new key counts as
-// one that decides answers, unless it is listed here.
+// The listed keys say where a study runs, or which answers it asks for. Any other key, and so any
+// new one, counts as deciding the answers.
 bool decides_answers(std::string_view key) {
   constexpr auto kOthers = std::to_array<std::string_view>(
       {"model", "model_revision", "output", "device", "threads", "engine", "tasks", "presses",
        "compression_ratios", "token_budgets", "protocol", "diagnostics", "sampling.repeats"});
   return std::ranges::count(kOthers, key) == 0;
-}
-
-Json member(const Json& object, const char* key) {
-  return object.contains(key) ? object[key] : Json();
 }
 
 }  // namespace
@@ -152,6 +149,12 @@ bool needs_only_rescoring(const Mismatches& found) {
          std::ranges::all_of(found, &Mismatch::is_of_scoring);
 }
 
+std::string rescoring_advice(const Mismatches& found) {
+  return needs_only_rescoring(found)
+             ? "; run the older config again, which only scores its answers anew"
+             : "";
+}
+
 std::string mismatch_names(const Mismatches& found) {
   std::vector<std::string> names(found.size());
   std::ranges::transform(found, names.begin(), &Mismatch::name);
@@ -171,47 +174,44 @@ std::string mismatch_text(const Mismatches& found) {
   return fmt::format("{}", fmt::join(texts, " and "));
 }
 
-Description description_of(const Record& line) {
+Description description_of(const Record& record) {
   Description description =
-      description_in(Json::parse(line.description, nullptr, /*allow_exceptions=*/false));
+      description_in(Json::parse(record.description, nullptr, /*allow_exceptions=*/false));
   constexpr auto kFromFingerprint =
-      std::to_array<std::pair<const char*, Slot>>({{"model", kModel},
-                                                   {"press", kPress},
-                                                   {"decoding", kDecoding},
-                                                   {"seed_hash", kSeed},
-                                                   {"dtype_hash", kDtype}});
-  for (const auto& [key, slot] : kFromFingerprint) {
-    const std::string_view hash = slot_of(line.fingerprint, slot);
+      std::to_array<std::pair<const char*, HashIndex>>({{"model", kModel},
+                                                        {"press", kPress},
+                                                        {"decoding", kDecoding},
+                                                        {"seed_hash", kSeed},
+                                                        {"dtype_hash", kDtype}});
+  for (const auto& [key, index] : kFromFingerprint) {
+    const std::string_view hash = hash_in(record.fingerprint, index);
     if (!hash.empty()) description[key] = fmt::format("#{}", hash);
   }
-  if (!line.prompt_hash.empty()) description["prompt"] = "#" + line.prompt_hash;
-  description["model_name"] = line.cell.model;
-  description["variant"] = line.cell.variant;
-  description["metric"] = line.cell.metric;
-  // A line of kvbench 0.1 stores no description, but it shows these.
-  description.try_emplace("answers", hash_value(hash_list(line.answers)));
-  description.try_emplace("classes", hash_value(hash_list(line.classes)));
+  if (!record.prompt_hash.empty()) description["prompt"] = "#" + record.prompt_hash;
+  description["model_name"] = record.cell.model;
+  description["variant"] = record.cell.variant;
+  description["metric"] = record.cell.metric;
+  // A record of kvbench 0.1 has no description, but these parts follow from its other fields.
+  description.try_emplace("answers", hash_value(hash_list(record.answers)));
+  description.try_emplace("classes", hash_value(hash_list(record.classes)));
   description.try_emplace("scorer_revision", "1");
   return description;
 }
 
-Description settings_in(const Json& file) {
+Description settings_in(const Json& config, const Json& provenance) {
   Description settings{{"tool", "kvbench"}};
-  const Json config = member(file, "config");
   const auto add = [&](const std::string& key, const Json& value) {
     if (decides_answers(key)) settings[key] = text_of(value);
   };
-  if (config.is_object()) {
-    for (const auto& [key, value] : config.items()) {
-      if (!value.is_object()) {
-        add(key, value);
-      } else if (decides_answers(key)) {
-        for (const auto& [name, inner] : value.items()) add(key + '.' + name, inner);
-      }
+  for (const auto& [key, value] : config.items()) {
+    if (!value.is_object()) {
+      add(key, value);
+    } else if (decides_answers(key)) {
+      for (const auto& [name, inner] : value.items()) add(key + '.' + name, inner);
     }
   }
   add_task_keys(member(config, "tasks"), settings);
-  const Json model = member(member(file, "provenance"), "model");
+  const Json model = member(provenance, "model");
   if (model.contains("digest"))
     settings["model"] = hash_value(Hasher().add(text_of(model["digest"])));
   if (model.contains("stop_ids")) settings["stop_ids"] = text_of(model["stop_ids"]);
@@ -224,8 +224,6 @@ Description description_in(const Json& object) {
   for (const auto& [key, value] : object.items()) description[key] = text_of(value);
   return description;
 }
-
-std::string description_json(const Description& description) { return dump_json(description); }
 
 std::string short_hash(const Hasher& hasher) { return hasher.hex().substr(0, kHashDigits); }
 std::string hash_value(const Hasher& hasher) { return '#' + short_hash(hasher); }
@@ -245,20 +243,22 @@ bool has_diagnostics(std::string_view stored, std::string_view wanted) {
 
 std::string run_part_of(std::string_view fingerprint) {
   return model_part_of(fingerprint)
-      .append(slot_of(fingerprint, kSeed))
-      .append(slot_of(fingerprint, kDtype));
+      .append(hash_in(fingerprint, kSeed))
+      .append(hash_in(fingerprint, kDtype));
 }
 
 std::string model_part_of(std::string_view fingerprint) {
-  return std::string(slot_of(fingerprint, kModel));
+  return std::string(hash_in(fingerprint, kModel));
 }
 
-uint64_t description_hash(const Record& line) {
+uint64_t description_hash(const Record& record) {
   const std::hash<std::string_view> quick;
-  Hasher hasher = hash_list(line.answers);
-  hasher.add(hash_list(line.classes).value()).add(line.prompt_hash).add(quick(line.description));
-  for (const Slot slot : {kModel, kDecoding, kSeed, kDtype}) {
-    hasher.add(slot_of(line.fingerprint, slot));
+  Hasher hasher = hash_list(record.answers);
+  hasher.add(hash_list(record.classes).value())
+      .add(record.prompt_hash)
+      .add(quick(record.description));
+  for (const HashIndex index : {kModel, kDecoding, kSeed, kDtype}) {
+    hasher.add(hash_in(record.fingerprint, index));
   }
   return hasher.value();
 }

@@ -33,19 +33,24 @@ struct Mismatch {
   std::string name;                    // "the decoding"
   std::vector<std::string> details{};  // "max_new_tokens: 6 vs. 3"
 
-  // If so, the stored prediction still holds, and only its score may not.
+  [[nodiscard]] bool is_of_sample() const {
+    return aspect == Aspect::kSample || aspect == Aspect::kGold;
+  }
+  // If this is true, the stored prediction still holds, and only its score may be wrong.
   [[nodiscard]] bool is_of_scoring() const {
     return aspect == Aspect::kGold || aspect == Aspect::kScorer;
   }
 };
 using Mismatches = std::vector<Mismatch>;
 
-// The parts that both know, and in which they differ.
+// Lists the parts that both descriptions have, and in which they differ.
 Mismatches mismatches(const Description& one, const Description& other);
 
 // Whether the answers are alike, and were scored by different revisions of the scorer. A new
 // revision may also read the gold answers in a new way.
 bool needs_only_rescoring(const Mismatches& found);
+// The end of a message that says what to do in that case, and otherwise nothing.
+std::string rescoring_advice(const Mismatches& found);
 
 // "the prompt's tokens and the seed"
 std::string mismatch_names(const Mismatches& found);
@@ -54,27 +59,26 @@ std::string mismatch_details(const Mismatches& found);
 // "the prompt's tokens (question) and the seed (seed: 42 vs. 1)"
 std::string mismatch_text(const Mismatches& found);
 
-// All that a line says of itself.
-Description description_of(const Record& line);
-// What results.json or bench.json says of all its lines, in `config` and `provenance`.
-Description settings_in(const Json& file);
+// Gathers everything that a record says about how it was made.
+Description description_of(const Record& record);
+// Gathers what the `config` and `provenance` of results.json or bench.json say about all answers.
+Description settings_in(const Json& config, const Json& provenance);
 
-// From and to a JSON object of texts.
+// Reads a JSON object of texts. Any other value gives an empty description.
 Description description_in(const Json& object);
-std::string description_json(const Description& description);
 
-// A part of a fingerprint, and the same as a value of a description.
+// A hash in the forms that a fingerprint and a description hold.
 std::string short_hash(const Hasher& hasher);
 std::string hash_value(const Hasher& hasher);
 Hasher hash_list(const std::vector<std::string>& texts);
 
-// Whether a line with the first fingerprint has every diagnostic that the second lists.
+// Whether a record with the first fingerprint has every diagnostic that the second lists.
 bool has_diagnostics(std::string_view stored, std::string_view wanted);
-// The hashes of the model, the seed and the dtype, which all lines of one run share. It is empty
+// The hashes of the model, the seed and the dtype, which all records of one run share. It is empty
 // if there is no fingerprint.
 std::string run_part_of(std::string_view fingerprint);
 std::string model_part_of(std::string_view fingerprint);
-// Equal for two lines of a sample if their descriptions are, apart from the press's revision.
-uint64_t description_hash(const Record& line);
+// Two records of a sample have equal hashes if their descriptions differ at most in the press.
+uint64_t description_hash(const Record& record);
 
 }  // namespace kvbench::results

@@ -33,7 +33,7 @@ void visit_sample_fields(auto& record, const auto& visit) {
   visit("build", record.build);
 }
 
-// Those whose means results.json gives.
+// results.json gives the means of these fields.
 void visit_size_fields(auto& record, const auto& visit) {
   visit("measured_ratio", record.measured_ratio);
   visit("context_tokens", record.context_tokens);
@@ -45,7 +45,7 @@ void visit_size_fields(auto& record, const auto& visit) {
   visit("full_cache_bytes", record.full_cache_bytes);
 }
 
-// These are null in the line of an error.
+// These fields are null in the record of an error.
 void visit_outcome_fields(auto& record, const auto& visit) {
   visit("prediction", record.prediction);
   visit("answers", record.answers);

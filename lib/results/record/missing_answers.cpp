@@ -1,7 +1,6 @@
 #include "results/record/missing_answers.h"
 
-#include <algorithm>
-
+#include "base/lists.h"
 #include "base/trace.h"
 #include "base/utf8.h"
 
@@ -16,8 +15,7 @@ constexpr std::string_view kUnfinished =
 
 void note_missing_answer(std::string_view prediction, std::vector<std::string>& warnings) {
   if (!trim(answer_in(prediction)).empty()) return;
-  const std::string_view warning = leaves_trace_open(prediction) ? kUnfinished : kEmpty;
-  if (std::ranges::count(warnings, warning) == 0) warnings.emplace_back(warning);
+  add_once(std::string(leaves_trace_open(prediction) ? kUnfinished : kEmpty), warnings);
 }
 
 bool is_worth_reporting(std::string_view warning, int64_t count, int64_t all) {

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "results/format/json_fields.h"
 #include "results/record/fields.h"
+#include "results/record/json_fields.h"
 
 namespace kvbench::results {
 namespace {
@@ -26,6 +26,14 @@ Json metrics_json(const Record& record) {
 
 }  // namespace
 
+void check_format_version(int64_t version) {
+  if (version > kResultsFormat) {
+    throw InputError("format_version is {}, but this kvbench reads only up to {}; update it",
+                     version, kResultsFormat);
+  }
+  if (version < 1) throw InputError("there is no format_version {}", version);
+}
+
 std::string sample_set_key(const CellInfo& cell) {
   return cell.task + '\0' + cell.subtask + '\0' + std::to_string(cell.context_length.value_or(0)) +
          '\0' + cell.protocol + '\0';
@@ -33,10 +41,18 @@ std::string sample_set_key(const CellInfo& cell) {
 
 std::string cell_key(const CellInfo& cell) { return sample_set_key(cell) + cell.cell_id; }
 
+std::string without_file_hashes(std::string call) {
+  constexpr size_t kLength = 9;  // of "#1a2b3c4d"
+  for (size_t at = call.find('#'); at != std::string::npos; at = call.find('#', at + 1)) {
+    if (call.find_first_not_of("0123456789abcdef", at + 1) == at + kLength) call.erase(at, kLength);
+  }
+  return call;
+}
+
 void add_cell_fields(const CellInfo& cell, Json& object) {
   visit_cell_fields(cell,
                     [&](const char* name, const auto& field) { object[name] = field_json(field); });
-  if (cell.label.empty()) object["label"] = cell.press;
+  object["label"] = cell.shown_label();
 }
 
 std::string to_json_line(const Record& record) {

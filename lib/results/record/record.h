@@ -13,12 +13,15 @@
 namespace kvbench::results {
 
 inline constexpr int64_t kResultsFormat = 1;
-inline constexpr std::string_view kRecordFile = "predictions.jsonl";
+inline constexpr std::string_view kPredictionsFile = "predictions.jsonl";
 inline constexpr std::string_view kResultsFile = "results.json";
 
 inline constexpr std::string_view kBaselinePress = "none";
 inline constexpr std::string_view kNoContextPress = "no_context";
 inline constexpr std::string_view kPerplexityMetric = "perplexity";
+
+// Throws InputError unless this release can read results of that format.
+void check_format_version(int64_t version);
 
 // A press and its budget on one set of samples: what an element of `cells` is about.
 struct CellInfo {
@@ -36,22 +39,23 @@ struct CellInfo {
   std::string metric;                       // scores are percent, except for kPerplexityMetric
   bool higher_is_better = true;
 
-  // The two cells that every press is read against, rather than compared with.
+  // Whether this is none or no_context, which give context to the presses but do not compete.
   [[nodiscard]] bool is_reference() const {
     return press == kBaselinePress || press == kNoContextPress;
   }
+  [[nodiscard]] const std::string& shown_label() const { return label.empty() ? press : label; }
   bool operator==(const CellInfo&) const = default;
 };
 
 struct Record {
   CellInfo cell;
   std::string fingerprint;
-  std::string description;  // a JSON object (see description.h); empty in a line of kvbench 0.1
+  std::string description;  // a JSON object (see description.h); kvbench 0.1 wrote none
   std::string build;
   std::string context_id;  // samples of a task that share a context share it, and no others
   std::string sample_id;   // the same in every cell and protocol
   int64_t repeat = 0;
-  std::string prompt_hash;  // of the sample's prompt tokens: the same in every cell of a protocol
+  std::string prompt_hash;  // of the prompt's tokens; the same in every cell of a protocol
 
   std::string error;  // if there is one, the status is "error" and nothing below is kept
 
@@ -64,7 +68,7 @@ struct Record {
   // the number of heads a layer has in `kept_share`.
   std::map<std::string, double> metrics;
   std::map<std::string, std::vector<double>> layer_metrics;
-  std::vector<std::string> warnings;  // free of the sample's own numbers, so they can be counted
+  std::vector<std::string> warnings;  // without numbers, so that equal ones can be counted
   int64_t context_tokens = 0;
   int64_t truncated_tokens = 0;  // cut from the context
   int64_t new_tokens = 0;
@@ -86,10 +90,13 @@ std::string sample_set_key(const CellInfo& cell);
 // The same, and the cell's id.
 std::string cell_key(const CellInfo& cell);
 
+// A press's call holds a hash of each file that it names, as in script(path=mine.py#1a2b3c4d).
+std::string without_file_hashes(std::string call);
+
 // Adds the fields that identify the cell to an object.
 void add_cell_fields(const CellInfo& cell, Json& object);
 
-// Without the final newline. A score that is not finite is written as an error.
+// The line has no final newline. An impossible score is written as an error.
 std::string to_json_line(const Record& record);
 
 }  // namespace kvbench::results

@@ -5,13 +5,13 @@
 #include "results/format/escape.h"
 #include "results/record/fields.h"
 
-// simdjson is used here because a record can be gigabytes long.
+// simdjson is used here because a predictions file can be gigabytes long.
 namespace kvbench::results {
 namespace {
 
 using simdjson::dom::element;
 
-// Each returns what the value should have been, or null if it was.
+// Each overload returns null, or else the kind of value that it expected.
 const char* assign(element value, std::string& field) {
   std::string_view text;
   if (value.get(text) == simdjson::SUCCESS) {
@@ -150,14 +150,6 @@ void read_record(Fields fields, Record& record) {
 }
 
 }  // namespace
-
-void check_format_version(int64_t version) {
-  if (version > kResultsFormat) {
-    throw InputError("format_version is {}, but this kvbench reads only up to {}; update it",
-                     version, kResultsFormat);
-  }
-  if (version < 1) throw InputError("there is no format_version {}", version);
-}
 
 struct RecordParser::Buffers {
   simdjson::dom::parser parser;

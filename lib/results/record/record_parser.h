@@ -8,14 +8,11 @@
 
 namespace kvbench::results {
 
-// What is left of a line whose writer died.
+// The line is not JSON, which happens when its writer was killed.
 class NotJson : public InputError {
  public:
   using InputError::InputError;
 };
-
-// Throws InputError unless this release can read results of that format.
-void check_format_version(int64_t version);
 
 // Keeps its buffers from line to line.
 class RecordParser {

@@ -14,12 +14,13 @@ struct TornLine {
   LinePlace place;
 };
 
-// Visits every line of a record in order, also those that a later one supersedes. A last line that
-// is not JSON is skipped and returned. Any other fault is an InputError that names the line.
+// Visits every record of a predictions file in order, also those that a later one supersedes. A
+// last line that is not JSON is skipped and returned. Any other fault is an InputError that names
+// the line.
 std::optional<TornLine> read_records(const std::filesystem::path& file,
                                      const std::function<void(const Record&, LinePlace)>& visit);
 
-// A line that read_records has visited.
-Record read_record_at(const Descriptor& file, LinePlace line);
+// Reads a record again that read_records has visited.
+Record read_record_at(const Descriptor& file, LinePlace place);
 
 }  // namespace kvbench::results

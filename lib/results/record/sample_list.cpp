@@ -1,7 +1,7 @@
 #include "results/record/sample_list.h"
 
 #include "results/format/escape.h"
-#include "results/format/json_fields.h"
+#include "results/record/json_fields.h"
 
 namespace kvbench::results {
 namespace {
@@ -46,11 +46,11 @@ SampleFilter::SampleFilter(const std::vector<SampleList>& lists) {
   }
 }
 
-bool SampleFilter::leaves_out(const Record& line) const {
-  const CellInfo& cell = line.cell;
+bool SampleFilter::leaves_out(const Record& record) const {
+  const CellInfo& cell = record.cell;
   const auto found = wanted_.find(std::tie(cell.task, cell.subtask, cell.context_length));
   if (found == wanted_.end()) return false;
-  return line.repeat >= found->second.repeats || !found->second.ids.contains(line.sample_id);
+  return record.repeat >= found->second.repeats || !found->second.ids.contains(record.sample_id);
 }
 
 }  // namespace kvbench::results

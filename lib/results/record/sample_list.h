@@ -11,7 +11,7 @@
 #include "base/json_fwd.h"
 #include "results/record/record.h"
 
-// The samples that a config asks for. A record may also hold those of earlier configs.
+// The samples that a config asks for. A predictions file may also hold those of earlier configs.
 namespace kvbench::results {
 
 struct SampleList {
@@ -30,8 +30,8 @@ class SampleFilter {
  public:
   explicit SampleFilter(const std::vector<SampleList>& lists = {});
 
-  // Whether a list covers the line's task, and does not hold its sample and repeat.
-  [[nodiscard]] bool leaves_out(const Record& line) const;
+  // Whether a list covers the record's task, but lacks its sample or its repeat.
+  [[nodiscard]] bool leaves_out(const Record& record) const;
 
  private:
   struct Wanted {

@@ -51,17 +51,21 @@ std::span<const double> CellResults::column(std::string_view name) const {
   return found == columns.end() ? std::span<const double>() : found->second;
 }
 
-double value_in(std::span<const double> column, const Observation& line) {
-  return line.row < column.size() ? column[line.row] : kAbsent;
+Record CellResults::read(const RecordDigest& digest) const {
+  return read_record_at(Descriptor(predictions_file, O_RDONLY), digest.place);
 }
 
-void StudyBuilder::add(const Record& record, LinePlace line) {
-  Draft& draft = drafts_[cell_key(record.cell)];
-  CellInfo& info = draft.cell.info;
+double value_in(std::span<const double> column, const RecordDigest& record) {
+  return record.row < column.size() ? column[record.row] : kAbsent;
+}
+
+void StudyBuilder::add(const Record& record, LinePlace place) {
+  PartialCell& partial = partial_cells_[cell_key(record.cell)];
+  CellInfo& info = partial.cell.info;
   if (info != record.cell) info = record.cell;
-  draft.cell.model_hash = model_part_of(record.fingerprint);
-  const auto row = static_cast<uint32_t>(draft.lines.size());
-  draft.lines.push_back({
+  partial.cell.model_hash = model_part_of(record.fingerprint);
+  const auto row = static_cast<uint32_t>(partial.lines.size());
+  partial.lines.push_back({
       .context = hash_id(record.context_id.empty() ? record.sample_id : record.context_id),
       .sample = hash_id(record.sample_id),
       .repeat = record.repeat,
@@ -70,74 +74,72 @@ void StudyBuilder::add(const Record& record, LinePlace line) {
       .prediction = hash_id(record.prediction),
       .answers = hash_list(record.answers).value(),
       .description = description_hash(record),
-      .line = line,
+      .place = place,
       .row = row,
       .cut_off = record.finish_reason == "length",
   });
   if (record.ok()) {
-    store_columns(record, row, draft.cell);
-    tally(record, 1, draft);
+    store_columns(record, row, partial.cell);
+    tally(record, 1, partial);
   } else {
-    draft.errors[row] = record.error;
+    partial.errors[row] = record.error;
   }
 }
 
-// Lists and texts are too large to keep for each line. They are summed at once, and taken out
-// again with sign -1 if their line turns out to be superseded.
-void StudyBuilder::tally(const Record& record, int sign, Draft& draft) {
-  for (const std::string& warning : record.warnings) draft.cell.warnings[warning] += sign;
-  if (!record.build.empty()) draft.cell.builds[record.build] += sign;
+// Lists and texts are too large to keep for each record. They are summed at once, and subtracted
+// again, with sign -1, if their record turns out to be superseded.
+void StudyBuilder::tally(const Record& record, int sign, PartialCell& partial) {
+  for (const std::string& warning : record.warnings) partial.cell.warnings[warning] += sign;
+  if (!record.build.empty()) partial.cell.builds[record.build] += sign;
   const CellInfo& info = record.cell;
   const std::string run = run_part_of(record.fingerprint);
-  draft.runs[(run.empty() ? info.model : run) + '\0' + info.variant + '\0' + info.metric] += sign;
+  partial.runs[(run.empty() ? info.model : run) + '\0' + info.variant + '\0' + info.metric] += sign;
   for (const auto& [name, values] : record.layer_metrics) {
-    LayerSums& layers = draft.layers[name];
+    LayerSums& layers = partial.layers[name];
     layers.sums.resize(std::max(layers.sums.size(), values.size()));
     for (size_t at = 0; at < values.size(); ++at) layers.sums[at] += sign * snap(values[at]);
     layers.lines += sign;
   }
 }
 
-void StudyBuilder::keep_last_lines(Draft& draft) const {
-  std::vector<Observation>& lines = draft.lines;
-  std::ranges::sort(lines, {}, [](const Observation& line) {
-    return std::tuple(line.sample, line.repeat, line.row);
+void StudyBuilder::keep_last_records(PartialCell& partial) {
+  std::vector<RecordDigest>& lines = partial.lines;
+  std::ranges::sort(lines, {}, [](const RecordDigest& record) {
+    return std::tuple(record.sample, record.repeat, record.row);
   });
-  CellResults& cell = draft.cell;
+  CellResults& cell = partial.cell;
   cell.scored.reserve(lines.size());
-  std::optional<Descriptor> file;
-  for (auto line = lines.begin(); line != lines.end(); ++line) {
-    const auto next = line + 1;
+  for (auto record = lines.begin(); record != lines.end(); ++record) {
+    const auto next = record + 1;
     const bool counts =
-        next == lines.end() || next->sample != line->sample || next->repeat != line->repeat;
-    if (const auto error = draft.errors.find(line->row); error != draft.errors.end()) {
+        next == lines.end() || next->sample != record->sample || next->repeat != record->repeat;
+    if (const auto error = partial.errors.find(record->row); error != partial.errors.end()) {
       if (counts && (cell.errors++ == 0 || error->second < cell.first_error)) {
         cell.first_error = error->second;
       }
     } else if (counts) {
-      cell.scored.push_back(*line);
+      cell.scored.push_back(*record);
     } else {
-      if (!file) file.emplace(record_file_, O_RDONLY);
-      tally(read_record_at(*file, line->line), -1, draft);
+      tally(cell.read(*record), -1, partial);
     }
   }
-  std::ranges::sort(cell.scored, {}, [](const Observation& line) {
-    return std::tuple(line.context, line.sample, line.repeat);
+  std::ranges::sort(cell.scored, {}, [](const RecordDigest& record) {
+    return std::tuple(record.context, record.sample, record.repeat);
   });
 }
 
-CellResults StudyBuilder::finish(Draft draft) const {
-  keep_last_lines(draft);
-  CellResults& cell = draft.cell;
-  cell.record_file = record_file_;
-  for (auto* counts : {&cell.warnings, &cell.builds, &draft.runs}) {
+CellResults StudyBuilder::finish(PartialCell partial) const {
+  CellResults& cell = partial.cell;
+  cell.predictions_file = predictions_file_;
+  keep_last_records(partial);
+  for (auto* counts : {&cell.warnings, &cell.builds, &partial.runs}) {
     std::erase_if(*counts, [](const auto& counted) { return counted.second == 0; });
   }
-  if (draft.runs.size() > 1) {
+  if (partial.runs.size() > 1) {
     cell.warnings["lines of different models, dtypes, seeds, variants or metrics are mixed"] =
         static_cast<int64_t>(cell.scored.size());
   }
-  for (const auto& [name, layers] : draft.layers) {
+  for (const auto& [name, layers] : partial.layers) {
     if (layers.lines == 0) continue;
     std::vector<double>& means = cell.layer_means[name];
     for (const double sum : layers.sums) means.push_back(sum / static_cast<double>(layers.lines));
@@ -147,8 +149,8 @@ CellResults StudyBuilder::finish(Draft draft) const {
 
 std::vector<CellResults> StudyBuilder::finish() && {
   std::vector<CellResults> cells;
-  cells.reserve(drafts_.size());
-  for (auto& [key, draft] : drafts_) cells.push_back(finish(std::move(draft)));
+  cells.reserve(partial_cells_.size());
+  for (auto& [key, partial] : partial_cells_) cells.push_back(finish(std::move(partial)));
   std::ranges::sort(cells, {}, [](const CellResults& cell) { return natural_order(cell.info); });
   return cells;
 }

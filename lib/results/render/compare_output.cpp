@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "results/analysis/compare.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
 #include "results/format/escape.h"
 #include "results/format/grid.h"
-#include "results/format/groups.h"
+#include "results/format/ordered_map.h"
+#include "results/render/compare_output.h"
 
 namespace kvbench::results {
 namespace {
@@ -48,7 +48,7 @@ GridRow row_of(const Verdict& verdict) {
 }
 
 Sheet sheet_of(const Comparison& comparison) {
-  Groups<std::string, std::vector<GridRow>> tasks;
+  OrderedMap<std::string, std::vector<GridRow>> tasks;
   for (const Verdict& verdict : comparison.verdicts) {
     tasks[sample_set_name(verdict.cell)].push_back(row_of(verdict));
   }

@@ -2,6 +2,9 @@
 
 #include <cstdlib>
 
+#include <cerrno>
+#include <memory>
+#include <system_error>
 #include "base/errors.h"
 #include "base/io/files.h"
 #include "base/io/python.h"
@@ -14,64 +17,38 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string name = fs::temp_directory_path() / "kvbench-plot-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) {
-      throw RunError("{}: cannot create: {}", name, last_system_error());
-    }
-    path_ = name;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
+void remove_folder(const char* folder) {
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+}
 
 // A longer name would leave no room for the data.
-std::string label(std::string_view text) { return abbreviated(printable(text), 60); }
-
-Json labels(const std::vector<std::string>& texts) {
-  Json list = Json::array();
-  for (const std::string& text : texts) list.push_back(label(text));
-  return list;
+std::string label(std::string_view text, size_t longest = 60) {
+  return abbreviated(printable(text), longest);
 }
 
 Json series_json(const std::vector<Series>& all) {
   Json list = Json::array();
   for (const Series& series : all) {
-    Json& object = list.emplace_back();
-    object["name"] = label(series.name);
-    object["is_control"] = series.is_control;
-    for (const auto& [x, y, low, high] : series.points) {
-      object["points"].push_back(std::vector{x, y, low, high});
-    }
+    list.push_back({{"name", label(series.name)}, {"is_control", series.is_control}});
+    for (const auto& [x, y, low, high] : series.points)
+      list.back()["points"].push_back({x, y, low, high});
   }
   return list;
 }
 
 Json figure_json(const Figure& figure) {
-  Json object;
-  object["title"] = abbreviated(printable(figure.title), 300);
-  object["heat_label"] = figure.heat_label;
-  for (const Panel& panel : figure.panels) {
-    Json& fields = object["panels"].emplace_back();
-    fields["title"] = abbreviated(printable(panel.title), 150);
-    fields["x_label"] = label(panel.x_label);
-    fields["y_label"] = label(panel.y_label);
-    fields["curves"] = series_json(panel.curves);
-    fields["levels"] = series_json(panel.levels);
-    fields["heat"] = panel.heat;
-    fields["row_names"] = labels(panel.row_names);
-    fields["column_names"] = labels(panel.column_names);
+  Json object{{"title", label(figure.title, 300)}, {"heat_label", figure.heat_label}};
+  for (Panel panel : figure.panels) {
+    for (std::string& name : panel.row_names) name = label(name);
+    object["panels"].push_back({{"title", label(panel.title, 150)},
+                                {"x_label", label(panel.x_label)},
+                                {"y_label", label(panel.y_label)},
+                                {"curves", series_json(panel.curves)},
+                                {"levels", series_json(panel.levels)},
+                                {"heat", panel.heat},
+                                {"row_names", panel.row_names},
+                                {"column_names", panel.column_names}});
   }
   return object;
 }
@@ -83,8 +60,11 @@ std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
   if (figures.empty()) return {};
   Json descriptions = Json::array();
   for (const Figure& figure : figures) descriptions.push_back(figure_json(figure));
-  const TemporaryFolder folder;
-  const fs::path input = folder.path() / "figures.json";
+  std::string name = fs::temp_directory_path() / "kvbench-plot-XXXXXX";
+  const std::unique_ptr<char, void (*)(const char*)> made(mkdtemp(name.data()), remove_folder);
+  if (!made) throw RunError("{}: cannot create: {}", name, std::generic_category().message(errno));
+  const fs::path folder = name;
+  const fs::path input = folder / "figures.json";
   write_atomically(input, dump_json(descriptions));
   const ProgramResult result = run_python("apps/plot/plot.py", {input.string(), format});
   if (result.status != 0 || result.signal != 0) {
@@ -94,7 +74,7 @@ std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
   std::vector<std::string> files;
   files.reserve(figures.size());
   for (size_t at = 0; at < figures.size(); ++at) {
-    files.push_back(read_bytes(folder.path() / fmt::format("{}.{}", at, format)));
+    files.push_back(read_bytes(folder / fmt::format("{}.{}", at, format)));
   }
   return files;
 }

@@ -5,80 +5,82 @@
 #include <algorithm>
 
 #include "results/analysis/display.h"
-#include "results/format/groups.h"
+#include "results/format/ordered_map.h"
 
 namespace kvbench::results {
 namespace {
 
-using Entries = std::vector<const Entry*>;
+using Aggregates = std::vector<const Aggregate*>;
 
 constexpr std::string_view kQuestionHidden = "question_hidden";
 constexpr std::string_view kQuestionVisible = "question_visible";
 
-double gain(const Entry& entry, double difference) {
-  return entry.higher_is_better ? difference : -difference;
+double gain(const Aggregate& aggregate, double difference) {
+  return aggregate.higher_is_better ? difference : -difference;
 }
 
-// The budget as a share of the context. A count may exceed the context and still bind the answer.
-double mildness_of(const Entry* entry) {
-  const CellInfo& info = entry->info();
+// The budget as a share of the context. It can exceed 1, since a token budget may limit answers
+// too.
+double mildness_of(const Aggregate* aggregate) {
+  const CellInfo& info = aggregate->info();
   if (!info.token_budget) return 1 - info.compression_ratio.value_or(0);
   double tokens = 0;
-  for (const CellResults* cell : entry->cells)
+  for (const CellResults* cell : aggregate->cells)
     tokens += mean_of(*cell, "context_tokens").value_or(0);
   return static_cast<double>(*info.token_budget) /
-         std::max(1.0, tokens / static_cast<double>(entry->cells.size()));
+         std::max(1.0, tokens / static_cast<double>(aggregate->cells.size()));
 }
 
-Tolerance tolerance_of(Entries budgets, double max_loss) {
+Tolerance tolerance_of(Aggregates budgets, double max_loss) {
   // A loss of exactly the limit must not be lost to rounding.
   const double least_gain = -max_loss - 1e-9;
   Tolerance tolerance{.press = budgets.front()};
-  const auto left_out = std::ranges::stable_partition(budgets, &Entry::stands_for_budget);
+  const auto left_out = std::ranges::stable_partition(budgets, &Aggregate::stands_for_budget);
   if (!left_out.empty()) tolerance.left_out = left_out.front();
   budgets.erase(left_out.begin(), left_out.end());
   std::ranges::stable_sort(budgets, std::greater(), mildness_of);
   bool confident = true;
-  for (const Entry* entry : budgets) {
-    const std::optional<Difference>& delta = entry->delta;
-    if (!delta || entry->incomplete || gain(*entry, delta->mean) < least_gain) break;
-    tolerance.on_average = entry;
-    confident &= delta->ci95 && std::min(gain(*entry, delta->ci95->low),
-                                         gain(*entry, delta->ci95->high)) >= least_gain;
-    if (confident) tolerance.with_confidence = entry;
+  for (const Aggregate* aggregate : budgets) {
+    const std::optional<Difference>& delta = aggregate->delta;
+    if (!delta || aggregate->incomplete || gain(*aggregate, delta->mean) < least_gain) break;
+    tolerance.on_average = aggregate;
+    confident &= delta->ci95 && std::min(gain(*aggregate, delta->ci95->low),
+                                         gain(*aggregate, delta->ci95->high)) >= least_gain;
+    if (confident) tolerance.with_confidence = aggregate;
   }
   return tolerance;
 }
 
-GridCell budget_cell(const Entry* entry) {
-  if (entry == nullptr) return {.text = "-", .sort_key = 0};
-  GridCell cell{.text = entry->place[kRatio], .sort_key = 1 - entry->relative_size()};
-  if (entry->size.share) {
-    cell.detail = fmt::format("({} of the bytes)", share_text(*entry->size.share));
-  } else if (!entry->info().compression_ratio && entry->measured_ratio) {
-    cell.detail = fmt::format("@{:.2f}", *entry->measured_ratio);
+GridCell budget_cell(const Aggregate* aggregate) {
+  if (aggregate == nullptr) return {.text = "-", .sort_key = 0};
+  GridCell cell{.text = aggregate->coords[kRatio], .sort_key = 1 - aggregate->relative_size()};
+  if (aggregate->size.share) {
+    cell.detail = fmt::format("({} of the bytes)", share_text(*aggregate->size.share));
+  } else if (!aggregate->info().compression_ratio && aggregate->measured_ratio) {
+    cell.detail = fmt::format("@{:.2f}", *aggregate->measured_ratio);
   }
   return cell;
 }
 
 std::string press_name(const Tolerance& tolerance) {
-  const std::string& name = tolerance.press->place[kPress];
+  const std::string& name = tolerance.press->coords[kPress];
   if (tolerance.left_out == nullptr) return name;
   return name + (tolerance.left_out->size.is_over_budget ? " (over budget)" : " (as none)");
 }
 
-bool is_fair_pair(const Entry& one, const Entry& other) {
+bool is_fair_pair(const Aggregate& one, const Aggregate& other) {
   return one.stands_for_budget() && other.stands_for_budget() && have_like_sizes(one, other);
 }
 
-GridRow verdict_row(const std::string& control, const std::string& budget, const Entries& rivals) {
+GridRow verdict_row(const std::string& control, const std::string& budget,
+                    const Aggregates& rivals) {
   std::array<std::vector<std::string>, 3> names;  // better, unclear, worse
-  for (const Entry* entry : rivals) {
-    const Difference delta = entry->delta.value_or(Difference{});
-    const size_t side = gain(*entry, delta.mean) > 0 ? 0 : 2;
+  for (const Aggregate* aggregate : rivals) {
+    const Difference delta = aggregate->delta.value_or(Difference{});
+    const size_t side = gain(*aggregate, delta.mean) > 0 ? 0 : 2;
     names.at(delta.p_value < kSignificance ? side : 1)
-        .push_back(
-            fmt::format("{} ({})", entry->place[kPress], entry->style().difference(delta.mean)));
+        .push_back(fmt::format("{} ({})", aggregate->coords[kPress],
+                               aggregate->style().difference(delta.mean)));
   }
   GridRow row{{.text = control}, {.text = budget}};
   for (const auto& list : names)
@@ -95,27 +97,27 @@ std::vector<Stratum> ignoring_prompts(std::vector<Stratum> strata) {
 }
 
 struct ProtocolPair {
-  const Entry* hidden;
-  const Entry* visible;
+  const Aggregate* hidden;
+  const Aggregate* visible;
   Difference gain;
 };
 
-Grid question_grid(const Place& panel, std::vector<ProtocolPair> pairs) {
-  std::vector<Difference*> family;
-  family.reserve(pairs.size());
-  for (ProtocolPair& pair : pairs) family.push_back(&pair.gain);
-  adjust_p_values(family);
-  Grid grid{.title = place_name(panel),
+Grid question_grid(const Coords& panel, std::vector<ProtocolPair> pairs) {
+  std::vector<double*> family(pairs.size());
+  std::ranges::transform(pairs, family.begin(),
+                         [](ProtocolPair& pair) { return &pair.gain.p_value; });
+  holm_adjust(family);
+  Grid grid{.title = coords_name(panel),
             .header = {"press", "ratio", "hidden", "visible", "difference", "p (Holm)"},
             .text_columns = 2};
   for (const auto& [hidden, visible, gain] : pairs) {
     const NumberStyle style{.scale = hidden->scale};
-    const auto score = [&](const Entry* entry) {
-      const double mean = entry->value.value_or(Estimate{}).mean;
+    const auto score = [&](const Aggregate* aggregate) {
+      const double mean = aggregate->value.value_or(Estimate{}).mean;
       return GridCell{.text = style.number(mean), .sort_key = mean};
     };
-    grid.rows.push_back({{.text = hidden->place[kPress]},
-                         {.text = hidden->place[kRatio]},
+    grid.rows.push_back({{.text = hidden->coords[kPress]},
+                         {.text = hidden->coords[kRatio]},
                          score(hidden),
                          score(visible),
                          {.text = style.difference(gain.mean),
@@ -128,23 +130,25 @@ Grid question_grid(const Place& panel, std::vector<ProtocolPair> pairs) {
 
 }  // namespace
 
-std::vector<Tolerance> tolerances(const std::vector<Entry>& entries, double max_loss) {
-  Groups<Place, Entries> presses;
-  for (const Entry& entry : entries) {
-    if (!entry.info().is_reference()) presses[without(entry.place, {kRatio})].push_back(&entry);
+std::vector<Tolerance> tolerances(const std::vector<Aggregate>& aggregates, double max_loss) {
+  OrderedMap<Coords, Aggregates> presses;
+  for (const Aggregate& aggregate : aggregates) {
+    if (!aggregate.info().is_reference())
+      presses[without(aggregate.coords, {kRatio})].push_back(&aggregate);
   }
   std::vector<Tolerance> found;
-  for (const auto& [place, budgets] : presses) {
-    if (std::ranges::any_of(budgets, [](const Entry* entry) { return entry->delta.has_value(); })) {
+  for (const auto& [coords, budgets] : presses) {
+    if (std::ranges::any_of(
+            budgets, [](const Aggregate* aggregate) { return aggregate->delta.has_value(); })) {
       found.push_back(tolerance_of(budgets, max_loss));
     }
   }
   return found;
 }
 
-std::vector<Grid> tolerance_grids(const std::vector<Entry>& entries, double max_loss) {
-  Groups<Place, std::vector<GridRow>> panels;
-  for (const Tolerance& tolerance : tolerances(entries, max_loss)) {
+std::vector<Grid> tolerance_grids(const std::vector<Aggregate>& aggregates, double max_loss) {
+  OrderedMap<Coords, std::vector<GridRow>> panels;
+  for (const Tolerance& tolerance : tolerances(aggregates, max_loss)) {
     panels[tolerance.press->panel()].push_back({{.text = press_name(tolerance)},
                                                 budget_cell(tolerance.on_average),
                                                 budget_cell(tolerance.with_confidence)});
@@ -152,7 +156,7 @@ std::vector<Grid> tolerance_grids(const std::vector<Entry>& entries, double max_
   std::vector<Grid> grids;
   for (const auto& [panel, rows] : panels) {
     grids.push_back({.title = fmt::format("{}: the largest compression that loses at most {}",
-                                          place_name(panel), max_loss),
+                                          coords_name(panel), max_loss),
                      .header = {"press", "on average", "by the 95% interval"},
                      .rows = rows});
   }
@@ -160,31 +164,32 @@ std::vector<Grid> tolerance_grids(const std::vector<Entry>& entries, double max_
 }
 
 std::vector<Grid> control_grids(const Study& study) {
-  const PlaceOrder order(study.cells);
-  Groups<Place, std::vector<GridRow>> panels;
+  const CoordOrder order(study.cells);
+  OrderedMap<Coords, std::vector<GridRow>> panels;
   for (const std::string control : {"random", "streaming_llm"}) {
-    const std::vector<Entry> entries = leaderboard(study, {.against = control});
-    Groups<Place, std::map<size_t, Entries>> rivals;
-    std::map<Place, const Entry*> controls;
-    for (const Entry& entry : entries) {
-      if (entry.info().label == control || entry.info().press == control) {
-        controls.emplace(without(entry.place, {kPress}), &entry);
+    const std::vector<Aggregate> aggregates = leaderboard(study, {.against = control});
+    OrderedMap<Coords, std::map<size_t, Aggregates>> rivals;
+    std::map<Coords, const Aggregate*> controls;
+    for (const Aggregate& aggregate : aggregates) {
+      if (aggregate.info().label == control || aggregate.info().press == control) {
+        controls.emplace(without(aggregate.coords, {kPress}), &aggregate);
       }
     }
-    for (const Entry& entry : entries) {
-      const auto rival = controls.find(without(entry.place, {kPress}));
-      if (!entry.delta || rival == controls.end() || !is_fair_pair(entry, *rival->second)) continue;
-      rivals[entry.panel()][order.rank(kRatio, entry.place[kRatio])].push_back(&entry);
+    for (const Aggregate& aggregate : aggregates) {
+      const auto rival = controls.find(without(aggregate.coords, {kPress}));
+      if (!aggregate.delta || rival == controls.end() || !is_fair_pair(aggregate, *rival->second))
+        continue;
+      rivals[aggregate.panel()][order.rank(kRatio, aggregate.coords[kRatio])].push_back(&aggregate);
     }
     for (const auto& [panel, by_budget] : rivals) {
       for (const auto& [rank, group] : by_budget) {
-        panels[panel].push_back(verdict_row(control, group.front()->place[kRatio], group));
+        panels[panel].push_back(verdict_row(control, group.front()->coords[kRatio], group));
       }
     }
   }
   std::vector<Grid> grids;
   for (const auto& [panel, rows] : panels) {
-    grids.push_back({.title = place_name(panel),
+    grids.push_back({.title = coords_name(panel),
                      .header = {"control", "ratio", "better", "no clear difference", "worse"},
                      .text_columns = 5,
                      .rows = rows});
@@ -192,17 +197,17 @@ std::vector<Grid> control_grids(const Study& study) {
   return grids;
 }
 
-std::vector<Grid> question_grids(const std::vector<Entry>& entries) {
-  std::map<Place, const Entry*> visible;
-  for (const Entry& entry : entries) {
-    if (entry.place[kProtocol] == kQuestionVisible) {
-      visible[without(entry.place, {kProtocol})] = &entry;
+std::vector<Grid> question_grids(const std::vector<Aggregate>& aggregates) {
+  std::map<Coords, const Aggregate*> visible;
+  for (const Aggregate& aggregate : aggregates) {
+    if (aggregate.coords[kProtocol] == kQuestionVisible) {
+      visible[without(aggregate.coords, {kProtocol})] = &aggregate;
     }
   }
-  Groups<Place, std::vector<ProtocolPair>> panels;
-  for (const Entry& hidden : entries) {
-    const auto twin = visible.find(without(hidden.place, {kProtocol}));
-    if (hidden.place[kProtocol] != kQuestionHidden || twin == visible.end()) continue;
+  OrderedMap<Coords, std::vector<ProtocolPair>> panels;
+  for (const Aggregate& hidden : aggregates) {
+    const auto twin = visible.find(without(hidden.coords, {kProtocol}));
+    if (hidden.coords[kProtocol] != kQuestionHidden || twin == visible.end()) continue;
     const std::optional<Difference> gain =
         paired_difference(ignoring_prompts(twin->second->strata), hidden.strata, hidden.scale);
     if (gain)

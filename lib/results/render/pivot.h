@@ -7,7 +7,7 @@
 #include "results/analysis/leaderboard.h"
 #include "results/format/grid.h"
 
-// Lays the entries of a leaderboard out in rows and columns.
+// Lays the aggregates of a leaderboard out in rows and columns.
 namespace kvbench::results {
 
 inline constexpr std::string_view kAverage = "average";
@@ -20,10 +20,11 @@ struct Layout {
 };
 
 // A grid for each combination of the dimensions that the layout does not name.
-Sheet pivot(const Study& study, const std::vector<Entry>& entries, const Contest& contest,
-            const Layout& layout);
+Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,
+            const RankingOptions& ranking, const Layout& layout);
 
-// What the entries measure, such as "string_match_all" or "kl".
-std::string measure_name(const std::vector<const Entry*>& entries, const std::string& measure);
+// Names what the aggregates measure, such as "string_match_all" or "kl".
+std::string measure_name(const std::vector<const Aggregate*>& aggregates,
+                         const std::string& measure);
 
 }  // namespace kvbench::results

@@ -52,7 +52,7 @@ tbody tr:nth-child(even) { background: #f4f6f9; }
 td small { display: inline-block; min-width: 5.4em; text-align: left; }
 small, .note { color: #586274; }
 .note { font-size: 0.85rem; margin: 0.3rem 0; }
-.alarms { background: #fff6e0; border-left: 4px solid #d99a00; padding: 0.6rem 1rem 0.6rem 2rem; }
+.warnings { background: #fff6e0; border-left: 4px solid #d99a00; padding: 0.6rem 1rem 0.6rem 2rem; }
 figure { margin: 0; }
 figure svg { width: 100%; max-width: 56rem; height: auto; }
 summary { cursor: pointer; }
@@ -119,7 +119,7 @@ std::string warnings_html(const Study& study) {
     items += "<li>" + escape_xml(abbreviated(study.warnings[at], 1000)) + "</li>\n";
   }
   if (study.warnings.size() > kMostWarnings) items += "<li>There are more.</li>\n";
-  return items.empty() ? "" : "<ul class=\"alarms\">\n" + items + "</ul>\n";
+  return items.empty() ? "" : "<ul class=\"warnings\">\n" + items + "</ul>\n";
 }
 
 std::string examples_html(const Flips& flips) {
@@ -146,18 +146,18 @@ std::string flips_html(const Study& study) {
   std::string html = note(
       "Samples with full marks uncompressed and fewer under a press. "
       "kvbench explain shows what was dropped of one.");
-  Place panel;
+  Coords panel;
   size_t shown = 0;
   for (const Flips& flips : all) {
     if (html.size() > kLargestTables || ++shown > kMostFlipCells) {
       return html + note("Cut short to keep the page small.");
     }
-    if (const Place next = without(flips.place, {kPress, kRatio}); next != panel) {
+    if (const Coords next = without(flips.coords, {kPress, kRatio}); next != panel) {
       panel = next;
-      html += "<h3>" + escape_xml(place_name(panel)) + "</h3>\n";
+      html += "<h3>" + escape_xml(coords_name(panel)) + "</h3>\n";
     }
     html += fmt::format("<details><summary>{}, {}: {} of {}</summary>\n{}</details>\n",
-                        escape_xml(flips.place[kPress]), escape_xml(flips.place[kRatio]),
+                        escape_xml(flips.coords[kPress]), escape_xml(flips.coords[kRatio]),
                         flips.flipped, flips.right, examples_html(flips));
   }
   return html;
@@ -198,7 +198,7 @@ std::vector<Section> figure_sections(const Study& study, const std::string& meas
 }
 
 std::vector<Section> sections_of(const Study& study, const ReportOptions& options) {
-  const std::vector<Entry> entries = leaderboard(study, {});
+  const std::vector<Aggregate> aggregates = leaderboard(study, {});
   const auto table = [&](const char* columns) {
     return bounded_html(table_sheet(study, {.columns = columns, .metric = options.metric}));
   };
@@ -212,13 +212,13 @@ std::vector<Section> sections_of(const Study& study, const ReportOptions& option
       {{"By task", table("task")},
        {"Speed", bounded_html(speed_sheet(study, {.metric = options.metric}))},
        {"Largest compression",
-        bounded_html({.grids = tolerance_grids(entries, options.max_loss),
+        bounded_html({.grids = tolerance_grids(aggregates, options.max_loss),
                       .notes = {"A dash: no budget that the press met stays within that loss."}})},
        {"Against the controls",
         bounded_html({.grids = control_grids(study),
                       .notes = {"Paired differences at the same budget (Holm, 5%). A cell is left "
                                 "out if it is over budget, or not of the control's size."}})},
-       {"Seeing the question", bounded_html({.grids = question_grids(entries)})},
+       {"Seeing the question", bounded_html({.grids = question_grids(aggregates)})},
        {"Right to wrong", flips_html(study)}});
   std::erase_if(sections, [](const Section& section) { return section.html.empty(); });
   return sections;

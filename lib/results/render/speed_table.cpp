@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "results/analysis/display.h"
-#include "results/format/groups.h"
+#include "results/format/ordered_map.h"
 
 namespace kvbench::results {
 namespace {
@@ -31,83 +31,74 @@ std::string title_of(const Speed& speed) {
                      speed.new_tokens, speed.device, speed.dtype, counted(speed.threads, "thread"));
 }
 
-// Gathers rows into a grid for each title.
-class SpeedSheet {
- public:
-  explicit SpeedSheet(std::vector<std::string> quality_header, bool shows_spread)
-      : header_(std::move(quality_header)), shows_spread_(shows_spread) {
-    header_.insert(header_.begin(), {"press", "ratio"});
-    header_.insert(header_.end(),
-                   {"prefill", "scoring", "compaction", "question", "token", "cache", "memory"});
-  }
+using RowsByTitle = OrderedMap<std::string, std::vector<GridRow>>;
 
-  void add(const std::string& title, const CellInfo& cell, const Speed& speed, GridRow quality) {
-    const std::string budget = budget_name(cell);
-    GridRow row = std::move(quality);
-    row.insert(row.begin(), {{.text = cell.label.empty() ? cell.press : cell.label},
-                             {.text = budget.empty() ? "-" : budget}});
-    if (speed.error.empty()) {
-      visit_times(speed, [&](const char* /*name*/, const Seconds& seconds) {
-        row.push_back(time_cell(seconds, shows_spread_));
-      });
-      row.push_back(bytes_cell(speed.cache_bytes));
-      row.push_back(bytes_cell(speed.peak_device_bytes ? speed.peak_device_bytes
-                                                       : speed.peak_resident_bytes));
-    } else {
-      row.push_back({.text = "error"});
-      row.resize(header_.size());
-    }
-    rows_[title].push_back(std::move(row));
+// `quality` holds the cells that come between the budget and the times.
+GridRow speed_row(const CellInfo& cell, const Speed& speed, GridRow quality, bool shows_spread) {
+  const std::string budget = budget_name(cell);
+  GridRow row = std::move(quality);
+  row.insert(row.begin(), {{.text = cell.shown_label()}, {.text = budget.empty() ? "-" : budget}});
+  if (!speed.error.empty()) {
+    row.push_back({.text = "error"});
+    return row;
   }
+  visit_times(speed, [&](const char* /*name*/, const Seconds& seconds) {
+    row.push_back(time_cell(seconds, shows_spread));
+  });
+  row.push_back(bytes_cell(speed.cache_bytes));
+  row.push_back(
+      bytes_cell(speed.peak_device_bytes ? speed.peak_device_bytes : speed.peak_resident_bytes));
+  return row;
+}
 
-  [[nodiscard]] Sheet finish() const {
-    Sheet sheet;
-    for (const auto& [title, rows] : rows_) {
-      sheet.grids.push_back({.title = title, .header = header_, .text_columns = 2, .rows = rows});
-    }
-    if (sheet.grids.empty()) return sheet;
-    sheet.notes.emplace_back("Times are medians. Memory is the peak, with the weights.");
-    if (shows_spread_) sheet.notes.emplace_back("After ~: half the range of the repeats.");
-    return sheet;
+Sheet sheet_of_speeds(const RowsByTitle& tables, std::vector<std::string> header,
+                      bool shows_spread) {
+  header.insert(header.end(),
+                {"prefill", "scoring", "compaction", "question", "token", "cache", "memory"});
+  Sheet sheet;
+  for (auto [title, rows] : tables) {
+    for (GridRow& row : rows) row.resize(header.size());
+    sheet.grids.push_back({.title = title, .header = header, .text_columns = 2, .rows = rows});
   }
-
- private:
-  std::vector<std::string> header_;
-  bool shows_spread_;
-  Groups<std::string, std::vector<GridRow>> rows_;
-};
+  if (sheet.grids.empty()) return sheet;
+  sheet.notes.emplace_back("Times are medians. Memory is the peak, with the weights.");
+  if (shows_spread) sheet.notes.emplace_back("After ~: half the range of the repeats.");
+  return sheet;
+}
 
 }  // namespace
 
-const Speed* speed_of(const Entry& entry) {
-  const auto& first = entry.cells.front()->speed;
+const Speed* speed_of(const Aggregate& aggregate) {
+  const auto& first = aggregate.cells.front()->speed;
   const auto is_same = [&](const CellResults* cell) { return cell->speed == first; };
-  return std::ranges::all_of(entry.cells, is_same) ? first.get() : nullptr;
+  return std::ranges::all_of(aggregate.cells, is_same) ? first.get() : nullptr;
 }
 
 Sheet speed_sheet(const std::vector<Speed>& speeds) {
-  SpeedSheet sheet({}, /*shows_spread=*/true);
-  for (const Speed& speed : speeds) sheet.add(title_of(speed), speed.cell, speed, {});
-  return sheet.finish();
+  RowsByTitle tables;
+  for (const Speed& speed : speeds)
+    tables[title_of(speed)].push_back(speed_row(speed.cell, speed, {}, true));
+  return sheet_of_speeds(tables, {"press", "ratio"}, /*shows_spread=*/true);
 }
 
 Sheet speed_sheet(const Study& study, const TableOptions& options) {
   if (!has_speeds(study)) return {};
-  SpeedSheet sheet({options.metric}, !options.no_intervals);
-  for (const Entry& entry : leaderboard(study, {.measure = options.metric})) {
-    const Speed* speed = speed_of(entry);
+  RowsByTitle tables;
+  for (const Aggregate& aggregate : leaderboard(study, {.measure = options.metric})) {
+    const Speed* speed = speed_of(aggregate);
     if (speed == nullptr) continue;
     GridCell quality{.text = "-"};
-    if (entry.value) {
-      const NumberStyle style = entry.style(options.digits);
-      quality = {.text = style.number(entry.value->mean),
-                 .detail = entry.incomplete ? "!" : "",
-                 .sort_key = entry.value->mean};
+    if (aggregate.value) {
+      const NumberStyle style = aggregate.style(options.digits);
+      quality = {.text = style.number(aggregate.value->mean),
+                 .detail = aggregate.incomplete ? "!" : "",
+                 .sort_key = aggregate.value->mean};
     }
-    const std::string& run = entry.place[kRun];
-    sheet.add((run.empty() ? "" : run + ", ") + title_of(*speed), entry.info(), *speed, {quality});
+    const std::string& run = aggregate.coords[kRun];
+    tables[(run.empty() ? "" : run + ", ") + title_of(*speed)].push_back(
+        speed_row(aggregate.info(), *speed, {quality}, !options.no_intervals));
   }
-  return sheet.finish();
+  return sheet_of_speeds(tables, {"press", "ratio", options.metric}, !options.no_intervals);
 }
 
 }  // namespace kvbench::results

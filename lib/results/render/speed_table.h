@@ -10,12 +10,12 @@
 // The figures of `kvbench bench`, as tables.
 namespace kvbench::results {
 
-// Null unless the entry's cells have one and the same.
-const Speed* speed_of(const Entry& entry);
+// Gives null unless one measurement applies to all the aggregate's sample sets.
+const Speed* speed_of(const Aggregate& aggregate);
 
 Sheet speed_sheet(const std::vector<Speed>& speeds);
 
-// The same beside each cell's score or other metric. Empty if no cell has been measured.
+// Shows the speeds beside each cell's score or other metric. It is empty if none was measured.
 Sheet speed_sheet(const Study& study, const TableOptions& options);
 
 }  // namespace kvbench::results

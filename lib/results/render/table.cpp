@@ -27,7 +27,7 @@ Dimension find_dimension(const std::string& name) {
 
 bool varies(const Study& study, Dimension dimension) {
   std::set<std::string> names;
-  for (const CellResults& cell : study.cells) names.insert(place_of(cell)[dimension]);
+  for (const CellResults& cell : study.cells) names.insert(coords_of(cell)[dimension]);
   return names.size() > 1;
 }
 
@@ -65,44 +65,44 @@ void check_against(const Study& study, const std::string& against) {
   throw InputError("--against: {}", unknown_name("press", against, {labels.begin(), labels.end()}));
 }
 
-Contest contest_of(const Layout& layout, const TableOptions& options) {
-  Contest contest{.measure = options.metric, .against = options.against};
+RankingOptions ranking_of(const Layout& layout, const TableOptions& options) {
+  RankingOptions ranking{.measure = options.metric, .against = options.against};
   if (shows(layout, kTask)) {
-    contest.averaged = {};
+    ranking.averaged = {};
   } else if (shows(layout, kCategory)) {
-    contest.averaged = {kTask};
+    ranking.averaged = {kTask};
   }
-  return contest;
+  return ranking;
 }
 
 // Adds the mean of the columns, where papers have one.
-void add_averages(const Study& study, Contest contest, Dimension columns,
-                  std::vector<Entry>& entries) {
+void add_averages(const Study& study, RankingOptions ranking, Dimension columns,
+                  std::vector<Aggregate>& aggregates) {
   if ((columns != kTask && columns != kCategory && columns != kLength) || !varies(study, columns)) {
     return;
   }
-  contest.balanced = columns;
-  contest.averaged.push_back(columns);
-  if (columns == kTask) contest.averaged.push_back(kCategory);
-  std::map<Place, std::set<std::string>> names;
-  for (const Entry& entry : entries) {
-    names[without(entry.panel(), contest.averaged)].insert(entry.place[columns]);
+  ranking.balanced = columns;
+  ranking.averaged.push_back(columns);
+  if (columns == kTask) ranking.averaged.push_back(kCategory);
+  std::map<Coords, std::set<std::string>> names;
+  for (const Aggregate& aggregate : aggregates) {
+    names[without(aggregate.panel(), ranking.averaged)].insert(aggregate.coords[columns]);
   }
-  for (Entry& entry : leaderboard(study, contest)) {
-    if (names[entry.panel()].size() < 2) continue;
-    entry.place[columns] = kAverage;
-    entries.push_back(std::move(entry));
+  for (Aggregate& aggregate : leaderboard(study, ranking)) {
+    if (names[aggregate.panel()].size() < 2) continue;
+    aggregate.coords[columns] = kAverage;
+    aggregates.push_back(std::move(aggregate));
   }
 }
 
-std::vector<Entry> entries_of(const Study& study, const Layout& layout,
-                              const TableOptions& options) {
+std::vector<Aggregate> aggregates_of(const Study& study, const Layout& layout,
+                                     const TableOptions& options) {
   check_measure(study, options.metric);
   check_against(study, options.against);
-  const Contest contest = contest_of(layout, options);
-  std::vector<Entry> entries = leaderboard(study, contest);
-  if (layout.columns) add_averages(study, contest, *layout.columns, entries);
-  return entries;
+  const RankingOptions ranking = ranking_of(layout, options);
+  std::vector<Aggregate> aggregates = leaderboard(study, ranking);
+  if (layout.columns) add_averages(study, ranking, *layout.columns, aggregates);
+  return aggregates;
 }
 
 }  // namespace
@@ -121,10 +121,11 @@ void check_measure(const Study& study, const std::string& measure) {
 
 Sheet table_sheet(const Study& study, const TableOptions& options) {
   const Layout layout = layout_of(study, options);
-  const std::vector<Entry> entries = entries_of(study, layout, options);
-  Sheet sheet = pivot(study, entries, contest_of(layout, options), layout);
+  const std::vector<Aggregate> aggregates = aggregates_of(study, layout, options);
+  Sheet sheet = pivot(study, aggregates, ranking_of(layout, options), layout);
   if (options.max_loss) {
-    std::ranges::move(tolerance_grids(entries, *options.max_loss), std::back_inserter(sheet.grids));
+    std::ranges::move(tolerance_grids(aggregates, *options.max_loss),
+                      std::back_inserter(sheet.grids));
   }
   if (sheet.grids.empty()) sheet.notes.emplace_back("There are no results yet.");
   return sheet;
@@ -132,8 +133,9 @@ Sheet table_sheet(const Study& study, const TableOptions& options) {
 
 std::string render_table(const Study& study, const TableOptions& options) {
   if (options.format == "csv" || options.format == "json") {
-    const std::vector<Entry> entries = entries_of(study, layout_of(study, options), options);
-    return (options.format == "csv" ? entries_csv : entries_json)(study, entries, options);
+    const std::vector<Aggregate> aggregates =
+        aggregates_of(study, layout_of(study, options), options);
+    return (options.format == "csv" ? aggregates_csv : aggregates_json)(study, aggregates, options);
   }
   Sheet sheet = table_sheet(study, options);
   Sheet speeds = speed_sheet(study, options);

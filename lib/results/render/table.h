@@ -28,7 +28,7 @@ void check_measure(const Study& study, const std::string& measure);
 // The table before it gets a format.
 Sheet table_sheet(const Study& study, const TableOptions& options);
 
-// Ends in a newline. But for JSON, it lacks the study's warnings, which belong on standard error.
+// The text ends in a newline. Only JSON includes the study's warnings.
 std::string render_table(const Study& study, const TableOptions& options = {});
 
 }  // namespace kvbench::results

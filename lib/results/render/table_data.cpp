@@ -3,7 +3,7 @@
 #include <set>
 
 #include "results/format/escape.h"
-#include "results/format/json_fields.h"
+#include "results/record/json_fields.h"
 #include "results/render/findings.h"
 #include "results/render/pivot.h"
 #include "results/render/speed_table.h"
@@ -18,39 +18,39 @@ void add_flat(const std::optional<Estimate>& estimate, const std::string& name, 
   row[name + "_high"] = interval ? Json(interval->high) : Json();
 }
 
-Json row_of(const Entry& entry, const TableOptions& options) {
-  const CellInfo& info = entry.info();
-  const Place& place = entry.place;
-  const std::string& subtask = place[kTask].empty() ? place[kCategory] : place[kTask];
+Json row_of(const Aggregate& aggregate, const TableOptions& options) {
+  const CellInfo& info = aggregate.info();
+  const Coords& coords = aggregate.coords;
+  const std::string& subtask = coords[kTask].empty() ? coords[kCategory] : coords[kTask];
   Json row = Json::object();
-  row["run"] = place[kRun];
+  row["run"] = coords[kRun];
   row["model"] = info.model;
   row["task"] = info.task;
   row["subtask"] = subtask.empty() ? kAverage : subtask;
   row["variant"] = info.variant;
-  row["context_length"] = place[kLength] == kAverage ? Json() : field_json(info.context_length);
+  row["context_length"] = coords[kLength] == kAverage ? Json() : field_json(info.context_length);
   row["protocol"] = info.protocol;
   row["press"] = info.press;
   row["label"] = info.label;
   row["compression_ratio"] = field_json(info.compression_ratio);
   row["token_budget"] = field_json(info.token_budget);
-  row["measured_ratio"] = field_json(entry.measured_ratio);
-  row["cache_bytes"] = field_json(entry.cache_bytes);
-  row["metric"] = measure_name({&entry}, options.metric);
-  row["samples"] = entry.value ? entry.value->samples : 0;
-  row["errors"] = entry.errors;
-  add_flat(entry.value, "score", row);
+  row["measured_ratio"] = field_json(aggregate.measured_ratio);
+  row["cache_bytes"] = field_json(aggregate.cache_bytes);
+  row["metric"] = measure_name({&aggregate}, options.metric);
+  row["samples"] = aggregate.value ? aggregate.value->samples : 0;
+  row["errors"] = aggregate.errors;
+  add_flat(aggregate.value, "score", row);
   row["against"] = options.against;
-  add_flat(entry.delta, "delta", row);
-  row["p_holm"] = entry.delta ? Json(entry.delta->p_value) : Json();
-  row["best"] = entry.leads;
-  row["complete"] = !entry.incomplete;
+  add_flat(aggregate.delta, "delta", row);
+  row["p_holm"] = aggregate.delta ? Json(aggregate.delta->p_value) : Json();
+  row["best"] = aggregate.leads;
+  row["complete"] = !aggregate.incomplete;
   return row;
 }
 
-void add_speed(const Entry& entry, Json& row) {
+void add_speed(const Aggregate& aggregate, Json& row) {
   const Speed unmeasured;
-  const Speed* const own = speed_of(entry);
+  const Speed* const own = speed_of(aggregate);
   const Speed& speed = own == nullptr ? unmeasured : *own;
   visit_times(speed, [&](const char* name, const Seconds& seconds) {
     row[name] = field_json(median_of(seconds));
@@ -58,35 +58,36 @@ void add_speed(const Entry& entry, Json& row) {
   visit_peaks(speed, [&](const char* name, const auto& bytes) { row[name] = field_json(bytes); });
 }
 
-void add_verdict(const Entry& entry, Json& row) {
-  row["top"] = entry.is_top;
-  row["held_bytes"] = field_json(entry.size.bytes);
-  row["held_share"] = field_json(entry.size.share);
-  row["held_at_end"] = entry.size.is_final;
-  row["over_budget"] = entry.size.is_over_budget;
-  row["repeats_baseline"] = entry.size.repeats_baseline;
+void add_verdict(const Aggregate& aggregate, Json& row) {
+  row["top"] = aggregate.is_top;
+  row["held_bytes"] = field_json(aggregate.size.bytes);
+  row["held_share"] = field_json(aggregate.size.share);
+  row["held_at_end"] = aggregate.size.is_final;
+  row["over_budget"] = aggregate.size.is_over_budget;
+  row["repeats_baseline"] = aggregate.size.repeats_baseline;
 }
 
-Json rows_of(const Study& study, const std::vector<Entry>& entries, const TableOptions& options) {
-  std::set<const Entry*> on_average;
-  std::set<const Entry*> with_confidence;
+Json rows_of(const Study& study, const std::vector<Aggregate>& aggregates,
+             const TableOptions& options) {
+  std::set<const Aggregate*> on_average;
+  std::set<const Aggregate*> with_confidence;
   if (options.max_loss) {
-    for (const Tolerance& tolerance : tolerances(entries, *options.max_loss)) {
+    for (const Tolerance& tolerance : tolerances(aggregates, *options.max_loss)) {
       on_average.insert(tolerance.on_average);
       with_confidence.insert(tolerance.with_confidence);
     }
   }
   const bool shows_speed = has_speeds(study);
   Json rows = Json::array();
-  for (const Entry& entry : entries) {
-    Json row = row_of(entry, options);
+  for (const Aggregate& aggregate : aggregates) {
+    Json row = row_of(aggregate, options);
     row["run_finished"] = study.complete;
-    if (shows_speed) add_speed(entry, row);
+    if (shows_speed) add_speed(aggregate, row);
     if (options.max_loss) {
-      row["largest_by_mean"] = on_average.contains(&entry);
-      row["largest_by_interval"] = with_confidence.contains(&entry);
+      row["largest_by_mean"] = on_average.contains(&aggregate);
+      row["largest_by_interval"] = with_confidence.contains(&aggregate);
     }
-    add_verdict(entry, row);
+    add_verdict(aggregate, row);
     rows.push_back(std::move(row));
   }
   return rows;
@@ -100,11 +101,11 @@ std::string csv_field(const Json& value) {
 
 }  // namespace
 
-std::string entries_csv(const Study& study, const std::vector<Entry>& entries,
-                        const TableOptions& options) {
+std::string aggregates_csv(const Study& study, const std::vector<Aggregate>& aggregates,
+                           const TableOptions& options) {
   std::string header;
   std::string body;
-  for (const Json& row : rows_of(study, entries, options)) {
+  for (const Json& row : rows_of(study, aggregates, options)) {
     header.clear();
     for (const auto& [name, value] : row.items()) {
       header += name + ',';
@@ -115,13 +116,13 @@ std::string entries_csv(const Study& study, const std::vector<Entry>& entries,
   return header + body;
 }
 
-std::string entries_json(const Study& study, const std::vector<Entry>& entries,
-                         const TableOptions& options) {
+std::string aggregates_json(const Study& study, const std::vector<Aggregate>& aggregates,
+                            const TableOptions& options) {
   Json table = Json::object();
   table["format_version"] = kResultsFormat;
   table["complete"] = study.complete;
   table["warnings"] = study.warnings;
-  table["rows"] = rows_of(study, entries, options);
+  table["rows"] = rows_of(study, aggregates, options);
   return dump_json(table, 2) + '\n';
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/params.h"
@@ -15,7 +16,7 @@ namespace kvbench::run {
 namespace {
 
 // A value with each of its sweeps replaced by one choice.
-struct Variant {
+struct Expansion {
   Json value;
   std::vector<std::string> choices{};  // "lag_size=64"
 };
@@ -26,49 +27,51 @@ void check_count(size_t count) {
   }
 }
 
-std::vector<Variant> expand(const Json& value, const std::string& key);
+std::vector<Expansion> expand(const Json& value, const std::string& key);
 
-std::vector<Variant> expand_sweep(const Json& sweep, const std::string& key) {
+std::vector<Expansion> expand_sweep(const Json& sweep, const std::string& key) {
   const Json& values = sweep["sweep"];
   if (key.empty() || sweep.size() != 1 || !values.is_array() || values.empty()) {
     throw InputError(
         R"(a sweep is a parameter's value, as in "n_sink": {{"sweep": [1, 4]}}; got {})",
         excerpt(sweep));
   }
-  std::vector<Variant> variants;
+  std::vector<Expansion> expansions;
   for (const Json& value : values) {
-    for (Variant& variant : expand(value, key)) {
-      variant.choices = {fmt::format("{}={}", key, call_text(variant.value))};
-      variants.push_back(std::move(variant));
+    for (Expansion& expansion : expand(value, key)) {
+      expansion.choices = {fmt::format("{}={}", key, call_text(expansion.value))};
+      expansions.push_back(std::move(expansion));
     }
-    check_count(variants.size());
+    check_count(expansions.size());
   }
-  return variants;
+  return expansions;
 }
 
 // Every combination of the sweeps in a value, at any depth.
-std::vector<Variant> expand(const Json& value, const std::string& key) {
+std::vector<Expansion> expand(const Json& value, const std::string& key) {
   if (value.contains("sweep")) return expand_sweep(value, key);
-  std::vector<Variant> variants{Variant{.value = value}};
-  if (!value.is_structured()) return variants;
+  std::vector<Expansion> expansions{Expansion{.value = value}};
+  if (!value.is_structured()) return expansions;
   size_t index = 0;
   for (const auto& [name, member] : value.items()) {
-    const std::vector<Variant> options = expand(member, value.is_object() ? name : key);
-    check_count(variants.size() * options.size());
-    std::vector<Variant> combined;
-    const auto add = [&](Variant next, const Variant& option) {
+    const std::vector<Expansion> options = expand(member, value.is_object() ? name : key);
+    check_count(expansions.size() * options.size());
+    std::vector<Expansion> combined;
+    const auto add = [&](Expansion next, const Expansion& option) {
       (value.is_object() ? next.value[name] : next.value[index]) = option.value;
       next.choices.insert(next.choices.end(), option.choices.begin(), option.choices.end());
       combined.push_back(std::move(next));
     };
-    for (Variant& variant : variants) {
-      for (size_t option = 0; option + 1 < options.size(); ++option) add(variant, options[option]);
-      add(std::move(variant), options.back());  // so that a long list without sweeps is not copied
+    for (Expansion& expansion : expansions) {
+      for (size_t option = 0; option + 1 < options.size(); ++option)
+        add(expansion, options[option]);
+      add(std::move(expansion),
+          options.back());  // so that a long list without sweeps is not copied
     }
-    variants = std::move(combined);
+    expansions = std::move(combined);
     ++index;
   }
-  return variants;
+  return expansions;
 }
 
 // The keys of a press object that belong to the study, not to the press.
@@ -93,9 +96,9 @@ presses::ConfiguredPress read_press(const Json& spec, const std::filesystem::pat
   }
 }
 
-PressChoice read_choice(Variant variant, const std::filesystem::path& folder = {}) {
+PressChoice read_choice(Expansion expansion, const std::filesystem::path& folder = {}) {
   PressChoice choice;
-  Json& spec = variant.value;
+  Json& spec = expansion.value;
   if (spec.is_object()) {
     Params params;
     declare_choice(params, choice);
@@ -119,8 +122,8 @@ PressChoice read_choice(Variant variant, const std::filesystem::path& folder = {
   choice.press =
       is_control ? presses::parse_press(results::kBaselinePress) : read_press(spec, folder);
   choice.spec = is_control ? std::string(results::kNoContextPress) : choice.press.spec;
-  if (!choice.label.empty() && !variant.choices.empty()) {
-    choice.label += fmt::format(" ({})", fmt::join(variant.choices, ", "));
+  if (!choice.label.empty() && !expansion.choices.empty()) {
+    choice.label += fmt::format(" ({})", fmt::join(expansion.choices, ", "));
   }
   return choice;
 }
@@ -188,14 +191,12 @@ std::vector<PressChoice> read_presses(const Json& presses, const std::filesystem
   const Json list = presses.is_array() ? presses : Json::array({presses});
   for (size_t index = 0; index < list.size(); ++index) {
     const std::string place = fmt::format("presses[{}]", index);
-    try {
-      for (Variant& variant : expand(list[index], "")) {
-        choices.emplace_back(read_choice(std::move(variant), folder)).place = place;
+    at_place(place, [&] {
+      for (Expansion& expansion : expand(list[index], "")) {
+        choices.emplace_back(read_choice(std::move(expansion), folder)).place = place;
       }
       check_count(choices.size());
-    } catch (const InputError& error) {
-      throw InputError("{}: {}", place, error.what());
-    }
+    });
   }
   return choices;
 }
@@ -205,7 +206,7 @@ std::vector<StudyCell> plan_cells(const std::vector<PressChoice>& presses, const
       cells_of(read_choice({.value = std::string(results::kBaselinePress)}), budgets);
   std::map<std::string, size_t> by_id{{cells.front().id, 0}};
   for (const PressChoice& choice : presses) {
-    try {
+    at_place(choice.place, [&] {
       for (StudyCell& cell : cells_of(choice, budgets)) {
         const auto [known, is_new] = by_id.emplace(cell.id, cells.size());
         if (is_new) {
@@ -215,9 +216,7 @@ std::vector<StudyCell> plan_cells(const std::vector<PressChoice>& presses, const
         }
       }
       check_count(cells.size());
-    } catch (const InputError& error) {
-      throw InputError("{}: {}", choice.place, error.what());
-    }
+    });
   }
   check_labels(cells);
   return cells;

@@ -10,7 +10,7 @@
 #include "base/params.h"
 #include "engine/job.h"
 
-// From a config's list of presses to the cells of its study.
+// Turns a config's list of presses into the cells of its study.
 namespace kvbench::run {
 
 constexpr size_t kMostCells = 4096;
@@ -25,7 +25,7 @@ struct Budgets {
 // An element of `presses`, with one value for each of its sweeps.
 struct PressChoice {
   std::string place;  // in the config: "presses[2]"
-  std::string spec;   // the press's, or the name of the control no_context
+  std::string spec;   // the canonical call, or no_context
   presses::ConfiguredPress press;
   std::string label;
   Budgets budgets;  // its own, if any
@@ -48,7 +48,7 @@ std::vector<PressChoice> read_presses(const Json& presses, const std::filesystem
 // The uncompressed cell comes first. A cell that is asked for twice is there once.
 std::vector<StudyCell> plan_cells(const std::vector<PressChoice>& presses, const Budgets& budgets);
 
-// A list from which read_presses gives the same choices.
+// Writes a list from which read_presses gives the same choices.
 Json write_presses(const std::vector<PressChoice>& presses);
 Json press_schema();
 

@@ -6,9 +6,11 @@
 #include <string_view>
 #include <utility>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/io/paths.h"
 #include "base/json.h"
+#include "base/lists.h"
 #include "base/params.h"
 #include "base/utf8.h"
 #include "results/folder/config_paths.h"
@@ -61,13 +63,8 @@ Json one_or_list(const Json& item) {
   return {{"anyOf", Json::array({item, Json{{"type", "array"}, {"items", item}}})}};
 }
 
-template <typename T>
-void drop_repeated(std::vector<T>& items) {
-  std::vector<T> unique;
-  for (T& item : items) {
-    if (std::ranges::count(unique, item) == 0) unique.push_back(std::move(item));
-  }
-  items = std::move(unique);
+void drop_repeated(std::vector<std::string>& items) {
+  for (const std::string& item : std::exchange(items, {})) add_once(item, items);
 }
 
 // The keys of a config, bound to its fields.
@@ -93,7 +90,7 @@ class Declarations {
   [[nodiscard]] const Params& top() const { return top_; }
 
  private:
-  // A key whose value is read apart, so that a message can name the place within it.
+  // Declares a key whose value is read separately, so that an error can name the place within it.
   void add_part(const char* name, std::function<Json()> get, std::function<Json()> schema,
                 const char* help) {
     top_.add({.name = name,
@@ -189,16 +186,13 @@ std::vector<tasks::ConfiguredTask> read_tasks(const Json& tasks, const fs::path&
   if (list.empty()) throw InputError("tasks must hold at least one task");
   std::vector<tasks::ConfiguredTask> configured;
   for (const Json& task : list) {
-    try {
-      configured.emplace_back(task, folder);
-    } catch (const InputError& error) {
-      throw InputError("tasks[{}]: {}", configured.size(), error.what());
-    }
+    at_place(fmt::format("tasks[{}]", configured.size()),
+             [&] { configured.emplace_back(task, folder); });
   }
   return configured;
 }
 
-// A name that is no path beside the config, nor in the working folder, is left to the hub.
+// A name that is not a path, either beside the config or in the working folder, is a hub name.
 std::string locate_model(const std::string& name, const fs::path& folder) {
   if (name.empty()) throw InputError("model must not be empty");
   for (const fs::path& path : {resolve_path(folder, name), fs::path(name)}) {
@@ -208,8 +202,8 @@ std::string locate_model(const std::string& name, const fs::path& folder) {
   return name;
 }
 
-// The config of a results.json has paths that start at the results folder. They are found from
-// there also once the config has been copied to another folder.
+// The paths in the config of a results.json start at the results folder. This finds them there even
+// if the config has been copied to another folder.
 Json with_inputs_found(Json document, const fs::path& folder) {
   if (!document.contains("output") || !document["output"].is_string()) return document;
   const fs::path output = document["output"].get<std::string>();
@@ -223,7 +217,7 @@ Json with_inputs_found(Json document, const fs::path& folder) {
   return document;
 }
 
-// No key of a task is also one of the config.
+// Says where a task's key belongs if it is put at the top of the config, which has no such keys.
 void refuse_task_keys(const Json& document, const std::string& file) {
   for (const tasks::TaskType& type : tasks::task_types()) {
     const std::unique_ptr<tasks::Task> task = type.make();
@@ -274,24 +268,18 @@ Config parse_config(const Json& written, const fs::path& file) {
   Declarations(config).apply(config.file, document);
   drop_repeated(config.protocols);
   drop_repeated(config.diagnostics);
-  try {
+  at_place(config.file, [&] {
     check_values(config);
     config.model.name = locate_model(config.model.name, folder);
     if (document.contains("presses")) config.presses = read_presses(document["presses"], folder);
     config.cells = plan_cells(config.presses, config.budgets);
     config.tasks = read_tasks(document["tasks"], folder);
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", config.file, error.what());
-  }
+  });
   return config;
 }
 
 void resolve_machine(Config& config) {
-  try {
-    config.machine = model::resolve_options(config.machine);
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", config.file, error.what());
-  }
+  at_place(config.file, [&] { config.machine = model::resolve_options(config.machine); });
 }
 
 Json resolved_config(Config config) {

@@ -42,14 +42,14 @@ struct Config {
   [[nodiscard]] engine::EngineOptions engine_options() const;
 };
 
-// Checks all that needs no model. Relative paths start at the folder of `file`, and every
-// InputError starts with its name.
+// Checks everything that can be checked without the model. Relative paths start at the folder of
+// `file`, and every InputError starts with its name.
 Config parse_config(const Json& written, const std::filesystem::path& file);
 
 // Replaces the machine's "auto" and 0 by what will be used. Throws InputError, naming the file.
 void resolve_machine(Config& config);
 
-// Every key with its value, valid as a config in any folder.
+// Gives every key with its value. The result is a valid config in any folder.
 Json resolved_config(Config config);
 
 Json config_schema();

@@ -1,14 +1,15 @@
 #include "run/config/config_file.h"
 
 #include <algorithm>
-#include <charconv>
 #include <span>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/io/files.h"
 #include "base/io/paths.h"
 #include "base/json.h"
 #include "base/json_input.h"
+#include "base/scan.h"
 #include "base/suggest.h"
 #include "base/utf8.h"
 
@@ -17,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Both tasks.0.samples and tasks[0].samples, which is how messages name places.
+// Accepts both tasks.0.samples and tasks[0].samples, which is how messages name places.
 std::vector<std::string> split_key(std::string_view key) {
   std::vector<std::string> steps(1);
   for (const char letter : key) {
@@ -39,20 +40,13 @@ Json read_value(std::string_view text) {
   return std::string(text);
 }
 
-std::optional<size_t> read_index(const std::string& step) {
-  size_t index = 0;
-  const char* end = step.data() + step.size();
-  const auto [stop, error] = std::from_chars(step.data(), end, index);
-  return error == std::errc{} && stop == end ? std::optional(index) : std::nullopt;
-}
-
 void assign(Json& node, std::span<const std::string> steps, const Json& value) {
   if (steps.empty()) {
     node = value;
     return;
   }
   const std::string& step = steps.front();
-  const std::optional<size_t> index = read_index(step);
+  const std::optional<size_t> index = parse_count(step);
   // A lone value stands for a list of one, and a task's or press's name for an object.
   if ((index || step == "*") && !node.is_array()) {
     node = node.is_null() ? Json::array() : Json::array({node});
@@ -72,7 +66,7 @@ void assign(Json& node, std::span<const std::string> steps, const Json& value) {
   }
 }
 
-// A file of any name may hold JSON, so its ending is asked only once it has failed as such.
+// A file of any name may hold JSON, so its ending is looked at only if it does not parse.
 Json read_config(const fs::path& file) {
   const std::string text = read_text(file);
   try {
@@ -112,12 +106,10 @@ fs::path find_config(const fs::path& name) {
 void apply_setting(std::string_view setting, Json& document) {
   const size_t equals = setting.find('=');
   const std::string_view key = setting.substr(0, equals);
-  try {
+  at_place(fmt::format("--set {}", key), [&] {
     if (equals == std::string_view::npos) throw InputError("expected key.path=value");
     assign(document, split_key(trim(key)), read_value(setting.substr(equals + 1)));
-  } catch (const InputError& error) {
-    throw InputError("--set {}: {}", key, error.what());
-  }
+  });
 }
 
 Config load_config(const fs::path& name, const std::vector<std::string>& settings) {

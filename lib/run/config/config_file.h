@@ -10,7 +10,7 @@
 
 namespace kvbench::run {
 
-// Their file names, in order.
+// Lists the file names of the bundled configs in sorted order.
 std::vector<std::string> bundled_configs();
 
 // The file in the working folder, or else the bundled config of that name.

@@ -11,15 +11,15 @@ namespace {
 
 std::string part(std::string_view text) { return results::short_hash(Hasher().add(text)); }
 
-results::Description describe(const Plan& plan, const Trial& trial,
+results::Description describe(const Plan& plan, const SampleInput& input,
                               const tasks::TaskTraits& traits) {
-  const tasks::Sample& sample = *trial.sample;
+  const tasks::Sample& sample = *input.sample;
   const Config& config = plan.config();
   results::Description description{
       {"dtype", config.machine.dtype},
       {"seed", std::to_string(config.seed)},
       {"stop_ids", dump_json(plan.bundle().manifest().stop_ids)},
-      {"context", results::hash_value(Hasher().add(trial.context_hash))},
+      {"context", results::hash_value(Hasher().add(input.context_hash))},
       {"question", results::hash_value(Hasher().add(sample.question))},
       {"answer_prefix", results::hash_value(Hasher().add(sample.answer_prefix))},
       {"evidence", results::hash_value(results::hash_list(sample.evidence))},
@@ -37,21 +37,21 @@ results::Description describe(const Plan& plan, const Trial& trial,
   return description;
 }
 
-// Its form is that of kvbench 0.1, whose lines have nothing else to be recognised by.
-std::string fingerprint(const Plan& plan, const TrialDigest& trial, const StudyCell& cell) {
+// The form must stay that of kvbench 0.1, whose records are recognised by nothing else.
+std::string fingerprint(const Plan& plan, const InputDigest& input, const StudyCell& cell) {
   const Config& config = plan.config();
   const engine::EngineOptions engine = config.engine_options();
-  return part(plan.bundle().manifest().digest) + part(trial.prompt) +
+  return part(plan.bundle().manifest().digest) + part(input.prompt) +
          results::short_hash(Hasher().add(cell.id).add(
              presses::revision_on(plan.bundle().manifest(), cell.cell.press))) +
-         trial.decoding + trial.scoring + results::short_hash(Hasher().add(config.seed)) +
+         input.decoding + input.scoring + results::short_hash(Hasher().add(config.seed)) +
          part(config.machine.dtype) + (engine.kl ? "K" : "") + (engine.attention_loss ? "L" : "");
 }
 
 }  // namespace
 
-TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& trial) {
-  const tasks::Sample& sample = *trial.sample;
+InputDigest digest_input(const Plan& plan, const ContextGroup& group, const SampleInput& input) {
+  const tasks::Sample& sample = *input.sample;
   const engine::Sampling& sampling = plan.config().sampling;
   const tasks::TaskTraits traits =
       plan.config().tasks[group.task]->subtask_traits(sample.key.subtask);
@@ -61,7 +61,7 @@ TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& tria
                         sampling.temperature, sampling.top_p, sampling.top_k)
           : "";
   Hasher prompt;
-  prompt.add(trial.prompt.context).add(trial.prompt.question).add(sample.continuation);
+  prompt.add(input.prompt.context).add(input.prompt.question).add(sample.continuation);
   const auto protocol = static_cast<size_t>(group.protocol);
   return {
       .sample = sample.key,
@@ -70,24 +70,24 @@ TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& tria
           results::hash_list(sample.stop).add(decoding).add(text::protocol_names()[protocol])),
       .scoring = results::short_hash(
           results::hash_list(sample.answers).add(traits.metric).add(traits.variant)),
-      .description = results::description_json(describe(plan, trial, traits)),
-      .passes_limit = plan.passes_limit(trial),
-      .context_tokens = std::ssize(trial.prompt.context),
-      .answer_length = trial.answer_length(),
+      .description = dump_json(describe(plan, input, traits)),
+      .passes_limit = plan.passes_limit(input),
+      .context_tokens = std::ssize(input.prompt.context),
+      .answer_length = input.answer_length(),
       .may_end_early = sample.continuation.empty() && (!sample.ignore_eos || !sample.stop.empty()),
-      .starts_in_trace = trial.prompt.in_trace,
+      .starts_in_trace = input.prompt.in_trace,
       .forbids_empty_answer = sample.forbids_empty_answer};
 }
 
-results::Record planned_line(const Plan& plan, const Group& group, const TrialDigest& trial,
-                             const StudyCell& cell) {
-  return {.cell = plan.cell_info(group, trial.sample, cell),
-          .fingerprint = fingerprint(plan, trial, cell),
-          .description = trial.description,
+results::Record planned_record(const Plan& plan, const ContextGroup& group,
+                               const InputDigest& input, const StudyCell& cell) {
+  return {.cell = plan.cell_info(group, input.sample, cell),
+          .fingerprint = fingerprint(plan, input, cell),
+          .description = input.description,
           .build = build_id(),
-          .context_id = trial.sample.context_id,
-          .sample_id = trial.sample.id,
-          .prompt_hash = trial.prompt};
+          .context_id = input.sample.context_id,
+          .sample_id = input.sample.id,
+          .prompt_hash = input.prompt};
 }
 
 results::Mismatches changes_since(const results::Record& stored, const results::Record& planned,

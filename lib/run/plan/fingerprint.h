@@ -6,13 +6,13 @@
 #include "results/record/description.h"
 #include "run/plan/plan.h"
 
-// Describes the lines that a plan asks for. A line stores a fingerprint, which is seven hashes and
-// a letter for each diagnostic, and a description, which names the parts behind them and adds
-// others.
+// Describes the records that a plan asks for. A record has a fingerprint, which is seven hashes and
+// a letter for each diagnostic. It also has a description, which names the values behind the
+// hashes.
 namespace kvbench::run {
 
-// What is remembered of a trial, in place of its text.
-struct TrialDigest {
+// The hashes and lengths that are kept of an input, in place of its text and tokens.
+struct InputDigest {
   tasks::SampleKey sample;
   std::string prompt;
   std::string decoding;
@@ -27,13 +27,14 @@ struct TrialDigest {
 };
 
 // The config's dtype must be resolved.
-TrialDigest digest_trial(const Plan& plan, const Group& group, const Trial& trial);
+InputDigest digest_input(const Plan& plan, const ContextGroup& group, const SampleInput& input);
 
-// The line of that cell and sample, with all that is known before it is answered.
-results::Record planned_line(const Plan& plan, const Group& group, const TrialDigest& trial,
-                             const StudyCell& cell);
+// Makes the record of that cell and sample, with all that is known before it is answered.
+results::Record planned_record(const Plan& plan, const ContextGroup& group,
+                               const InputDigest& input, const StudyCell& cell);
 
-// What has changed since a line was stored. `earlier` fills in what the line does not say.
+// Lists what has changed since a record was stored. `earlier` fills in what the record does not
+// say.
 results::Mismatches changes_since(const results::Record& stored, const results::Record& planned,
                                   const results::Description& earlier = {});
 

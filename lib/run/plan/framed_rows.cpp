@@ -10,8 +10,8 @@
 namespace kvbench::run {
 namespace {
 
-// Such as [INST] or <|im_end|>. What follows it differs between copies of one template, which may
-// add a system turn, a date or an empty thinking trace.
+// Gives a marker such as [INST] or <|im_end|>. What follows it differs between copies of one
+// template, which may add a system turn, a date or an empty thinking trace.
 std::string_view first_marker(std::string_view text) {
   text = trim(text);
   const size_t end = text.find_first_of(">]\n");

@@ -14,8 +14,8 @@ namespace kvbench::run {
 // the model's start token.
 bool holds_turn_of(const tasks::Sample& sample, const text::Framing& chat, std::string_view bos);
 
-// Says where this framing of the sample is not what the user may expect: a second template around
-// another model's, or a thinking trace that `thinking` did not decide.
+// Warns if the model's template is put around another model's, or if the prompt opens or closes a
+// thinking trace against the setting `thinking`.
 std::vector<std::string> framing_warnings(const tasks::Sample& sample, const text::Framing& framing,
                                           std::string_view bos, bool thinking);
 

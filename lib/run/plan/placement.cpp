@@ -1,12 +1,13 @@
 #include "run/plan/placement.h"
 
 #include <array>
-#include <charconv>
 #include <cstdlib>
 #include <ranges>
 #include <span>
 
+#include "base/error_place.h"
 #include "base/errors.h"
+#include "base/scan.h"
 #include "base/utf8.h"
 
 namespace kvbench::run {
@@ -18,23 +19,14 @@ struct RankVariables {
   const char* local_rank;
 };
 
-// The innermost launcher comes first, since torchrun or mpirun may itself be one task of Slurm. A
-// batch script has SLURM_NTASKS without being one of those tasks, so only a step's count is
-// believed.
+// The innermost launcher comes first, since torchrun or mpirun may itself be one task of Slurm.
+// SLURM_NTASKS is not used, because a batch script has it without being one of those tasks.
 constexpr std::array<RankVariables, 4> kLaunchers{{
     {"RANK", "WORLD_SIZE", "LOCAL_RANK"},  // torchrun
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},  // MPICH and Intel MPI
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
 }};
-
-std::optional<int64_t> parse_count(std::string_view text) {
-  uint32_t number = 0;
-  const char* const begin = text.data();
-  const auto read = std::from_chars(begin, begin + text.size(), number);
-  if (read.ec != std::errc() || read.ptr != begin + text.size()) return std::nullopt;
-  return number;
-}
 
 std::optional<int64_t> variable(const char* name) {
   const char* text = std::getenv(name);
@@ -113,11 +105,8 @@ std::vector<std::string> parse_devices(const std::string& text) {
   for (const auto part : std::views::split(text, ',')) {
     std::string name(trim(std::string_view(part.begin(), part.end())));
     if (parse_count(name)) name.insert(0, "cuda:");
-    try {
-      devices.push_back(model::resolve_options({.device = name}).device);
-    } catch (const InputError& cause) {
-      throw InputError("--devices: {}", cause.what());
-    }
+    at_place("--devices",
+             [&] { devices.push_back(model::resolve_options({.device = name}).device); });
   }
   if (devices.empty()) throw InputError("--devices must be all, or a list such as 0,1");
   return devices;

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/hash.h"
 #include "base/trace.h"
@@ -32,7 +33,7 @@ std::optional<Token> bos_of(const model::Bundle& bundle) {
 }
 
 // The first token of a continuation is predicted during the prefill, out of any press's reach.
-Trial continuation_trial(tasks::Sample sample) {
+SampleInput continuation_input(tasks::Sample sample) {
   text::Prompt prompt;
   prompt.context = std::exchange(sample.context_tokens, {});
   prompt.question = {sample.continuation.front()};
@@ -44,7 +45,7 @@ bool lifts_limit(const Config& config, const model::Bundle& bundle) {
   return config.max_context_length.value_or(0) > bundle.manifest().context_limit;
 }
 
-// The question and the answer follow a context of max_context_length, so that bounds no sequence.
+// max_context_length limits only the context. So once it lifts the model's limit, there is none.
 int64_t position_limit(const Config& config, const model::Bundle& bundle) {
   return lifts_limit(config, bundle) ? std::numeric_limits<int64_t>::max()
                                      : bundle.manifest().context_limit;
@@ -56,7 +57,7 @@ std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
                                              const model::Bundle& bundle) {
   const text::Tokenizer& tokenizer = bundle.tokenizer();
   const text::Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
-  try {
+  return at_place(fmt::format("{}: tasks[{}]", config.file, task), [&] {
     return config.tasks[task]->samples(
         {.tokenizer = &tokenizer,
          .framing_tokens = text::framing_overhead(tokenizer, framing),
@@ -65,9 +66,7 @@ std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
              std::max(bundle.manifest().context_limit, config.max_context_length.value_or(0)),
          .bos = bos_of(bundle),
          .seed = static_cast<uint64_t>(config.seed)});
-  } catch (const InputError& error) {
-    throw InputError("{}: tasks[{}]: {}", config.file, task, error.what());
-  }
+  });
 }
 
 Plan::Plan(const Config& config, const model::Bundle& bundle) : config_(&config), bundle_(&bundle) {
@@ -80,13 +79,13 @@ Plan::Plan(const Config& config, const model::Bundle& bundle) : config_(&config)
   check_tasks_differ();
 }
 
-text::Framing Plan::framing(const Group& group, const tasks::SampleKey& sample) const {
+text::Framing Plan::framing(const ContextGroup& group, const tasks::SampleKey& sample) const {
   return framing_of(*config_, config_->tasks[group.task]->subtask_traits(sample.subtask), *bundle_);
 }
 
 void Plan::check_presses() const {
   for (const StudyCell& cell : config_->cells) {
-    try {
+    at_place(fmt::format("{}: {}", config_->file, cell.place), [&] {
       const presses::ConfiguredPress& press = cell.cell.press;
       presses::check_press(press, bundle_->manifest(), cell.cell.budget);
       if (press.reads_question && std::ranges::count(config_->protocols, "question_hidden") > 0) {
@@ -95,9 +94,7 @@ void Plan::check_presses() const {
             "to question_visible or whole_prompt",
             press.spec);
       }
-    } catch (const InputError& error) {
-      throw InputError("{}: {}: {}", config_->file, cell.place, error.what());
-    }
+    });
   }
 }
 
@@ -134,11 +131,11 @@ void Plan::add_groups(size_t task) {
   }
 }
 
-tasks::SampleKey Plan::key(const Group& group, int64_t member) const {
+tasks::SampleKey Plan::key(const ContextGroup& group, int64_t member) const {
   return samples_[group.task]->key(group.first + member);
 }
 
-std::vector<Trial> Plan::trials(const Group& group) const {
+std::vector<SampleInput> Plan::inputs(const ContextGroup& group) const {
   const text::PromptOptions options{
       .protocol = group.protocol,
       .max_context_tokens = config_->max_context_length.value_or(0),
@@ -147,8 +144,8 @@ std::vector<Trial> Plan::trials(const Group& group) const {
   std::optional<text::FramedContext> context;
   bool was_framed = false;
   uint64_t context_hash = 0;
-  const auto make_trial = [&](tasks::Sample sample) {
-    if (!sample.continuation.empty()) return continuation_trial(std::move(sample));
+  const auto make_input = [&](tasks::Sample sample) {
+    if (!sample.continuation.empty()) return continuation_input(std::move(sample));
     text::Framing frame = framing(group, sample.key);
     const std::string& bos = bundle_->framing(false, false).head;
     const bool is_framed = holds_turn_of(sample, frame, bos);
@@ -159,29 +156,28 @@ std::vector<Trial> Plan::trials(const Group& group) const {
       context.emplace(bundle_->tokenizer(), frame, text);
       context_hash = Hasher().add(text).value();
     }
-    Trial trial =
+    SampleInput input =
         ask_within_limit(*context, std::make_shared<const tasks::Sample>(std::move(sample)),
                          options, position_limit(*config_, *bundle_));
-    trial.is_framed = is_framed;
-    trial.warnings = std::move(warnings);
-    trial.context_hash = context_hash;
-    return trial;
+    input.is_framed = is_framed;
+    input.warnings = std::move(warnings);
+    input.context_hash = context_hash;
+    return input;
   };
-  std::vector<Trial> trials;
+  std::vector<SampleInput> inputs;
   for (int64_t member = 0; member < group.count; ++member) {
-    try {
-      trials.push_back(make_trial(samples_[group.task]->at(group.first + member)));
-      check_length(group, trials.back());
-    } catch (const InputError& error) {
-      throw InputError("{}: tasks[{}]: sample {}: {}", config_->file, group.task,
-                       key(group, member).id, error.what());
-    }
+    at_place(
+        fmt::format("{}: tasks[{}]: sample {}", config_->file, group.task, key(group, member).id),
+        [&] {
+          inputs.push_back(make_input(samples_[group.task]->at(group.first + member)));
+          check_length(group, inputs.back());
+        });
   }
-  return trials;
+  return inputs;
 }
 
-bool Plan::passes_limit(const Trial& trial) const {
-  return trial.positions() > position_limit(*config_, *bundle_);
+bool Plan::passes_limit(const SampleInput& input) const {
+  return input.positions() > position_limit(*config_, *bundle_);
 }
 
 std::string Plan::limit_warning() const {
@@ -192,11 +188,11 @@ std::string Plan::limit_warning() const {
       *config_->max_context_length, bundle_->manifest().context_limit);
 }
 
-void Plan::check_length(const Group& group, const Trial& trial) const {
-  if (!passes_limit(trial)) return;
+void Plan::check_length(const ContextGroup& group, const SampleInput& input) const {
+  if (!passes_limit(input)) return;
   const int64_t limit = bundle_->manifest().context_limit;
-  const std::string overflow = describe_overflow(trial, limit);
-  if (trial.sample->continuation.empty()) {
+  const std::string overflow = describe_overflow(input, limit);
+  if (input.sample->continuation.empty()) {
     throw InputError(
         R"({}; shorten them, set "truncation" to end or middle, or set "max_context_length" above the limit)",
         overflow);
@@ -208,8 +204,8 @@ void Plan::check_length(const Group& group, const Trial& trial) const {
                      overflow);
   }
   for (const StudyCell& cell : cells) {
-    if (cell.is_baseline() || can_pass_limit(cell.cell, trial, limit)) continue;
-    if (cell.is_no_context() && !passes_limit(without_context(group, trial))) continue;
+    if (cell.is_baseline() || can_pass_limit(cell.cell, input, limit)) continue;
+    if (cell.is_no_context() && !passes_limit(without_context(group, input))) continue;
     throw InputError(
         "{}, which {} cannot pass. That takes a press that renumbers positions, such "
         "as h2o(positions=slot), with a context and a budget within the limit",
@@ -217,44 +213,45 @@ void Plan::check_length(const Group& group, const Trial& trial) const {
   }
 }
 
-Trial Plan::without_context(const Group& group, const Trial& trial) const {
-  const tasks::Sample& sample = *trial.sample;
+SampleInput Plan::without_context(const ContextGroup& group, const SampleInput& input) const {
+  const tasks::Sample& sample = *input.sample;
   // Where the framing has no head, the question is all that there is to prefill.
   if (!sample.continuation.empty()) {
     text::Prompt prompt;
-    prompt.question = trial.prompt.question;
+    prompt.question = input.prompt.question;
     if (const std::optional<Token> bos = bos_of(*bundle_)) prompt.context = {*bos};
     if (prompt.context.empty()) std::swap(prompt.context, prompt.question);
-    return {trial.sample, std::move(prompt)};
+    return {input.sample, std::move(prompt)};
   }
   text::Framing frame = framing(group, sample.key);
-  if (trial.is_framed) frame.tail.clear();
+  if (input.is_framed) frame.tail.clear();
   const text::FramedContext empty(bundle_->tokenizer(), frame, "");
   const text::Protocol protocol =
       empty.tokens().empty() ? text::Protocol::kWholePrompt : group.protocol;
-  return {trial.sample, empty.ask({sample.question, sample.answer_prefix}, {.protocol = protocol})};
+  return {input.sample, empty.ask({sample.question, sample.answer_prefix}, {.protocol = protocol})};
 }
 
-int64_t Plan::repeats(const Group& group) const {
+int64_t Plan::repeats(const ContextGroup& group) const {
   return traits_[group.task].metric == results::kPerplexityMetric ? 1 : config_->repeats;
 }
 
-engine::Request Plan::query(const Group& group, const Trial& trial, int64_t repeat) const {
-  engine::Request query = make_query(trial, bundle_->tokenizer());
-  if (trial.sample->forbids_empty_answer) {
-    query.barred_first = bundle_->manifest().stop_ids;
-    query.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
+engine::Request Plan::request(const ContextGroup& group, const SampleInput& input,
+                              int64_t repeat) const {
+  engine::Request request = make_request(input, bundle_->tokenizer());
+  if (input.sample->forbids_empty_answer) {
+    request.barred_first = bundle_->manifest().stop_ids;
+    request.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
   }
-  query.sampling_seed = Hasher()
-                            .add(config_->seed)
-                            .add(config_->tasks[group.task].name())
-                            .add(trial.sample->key.id)
-                            .add(repeat)
-                            .value();
-  return query;
+  request.sampling_seed = Hasher()
+                              .add(config_->seed)
+                              .add(config_->tasks[group.task].name())
+                              .add(input.sample->key.id)
+                              .add(repeat)
+                              .value();
+  return request;
 }
 
-results::CellInfo Plan::cell_info(const Group& group, const tasks::SampleKey& sample,
+results::CellInfo Plan::cell_info(const ContextGroup& group, const tasks::SampleKey& sample,
                                   const StudyCell& cell) const {
   const tasks::TaskTraits traits = config_->tasks[group.task]->subtask_traits(sample.subtask);
   return {.model = bundle_->manifest().source,

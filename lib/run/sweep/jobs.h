@@ -7,27 +7,28 @@
 #include "engine/job.h"
 #include "run/sweep/resume.h"
 
-// From a group of samples to what the engine is asked.
+// Turns a context group into jobs for the engine.
 namespace kvbench::run {
 
-// What a query's outcomes are recorded as. The engine may answer after its group is gone.
-struct Asked {
-  const Group* group;
-  const TrialDigest* digest;
-  std::shared_ptr<const Trial> trial;
+// What is needed to turn a request's outcomes into records, however much later they arrive.
+struct RequestOrigin {
+  const ContextGroup* group;
+  const InputDigest* digest;
+  std::shared_ptr<const SampleInput> input;
   int64_t repeat;
-  std::vector<size_t> cells{};  // indices into the config's
-  int64_t prefilled = 0;        // tokens; fewer than the trial's for no_context
+  std::vector<size_t> cells{};  // indices into the config's cells
+  int64_t prefilled = 0;        // tokens; fewer than the input's for no_context
 };
 
 // A job without its on_outcome.
-struct Draft {
+struct PlannedJob {
   engine::Job job;
-  std::vector<Asked> asked;  // for each query
+  std::vector<RequestOrigin> origins;  // one for each request
 };
 
-// Asks for the lines that are not stored. Throws RunError if a sample is no longer as surveyed.
-std::vector<Draft> draft_jobs(const Plan& plan, const Survey& survey, size_t group,
-                              const results::StoredLines& stored);
+// Asks for the records that are not stored. Throws RunError if a sample has changed since the
+// workload was listed.
+std::vector<PlannedJob> plan_jobs(const Plan& plan, const Workload& workload, size_t group,
+                                  const results::RecordIndex& stored);
 
 }  // namespace kvbench::run

@@ -2,12 +2,15 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/lists.h"
+#include "kernels/gpu_log.h"
+#include "results/record/json_fields.h"
 #include "run/build_id.h"
 
 namespace kvbench::run {
 namespace {
 
-Json describe_data(const Plan& plan, const Survey& survey) {
+Json describe_data(const Plan& plan, const Workload& workload) {
   Json data = Json::array();
   for (size_t task = 0; task < plan.config().tasks.size(); ++task) {
     Hasher digest;
@@ -15,8 +18,8 @@ Json describe_data(const Plan& plan, const Survey& survey) {
     for (size_t group = 0; group < plan.groups().size(); ++group) {
       if (plan.groups()[group].task != task) continue;
       prompts += plan.groups()[group].count;
-      for (const TrialDigest& trial : survey.trials[group]) {
-        digest.add(trial.prompt).add(trial.scoring);
+      for (const InputDigest& input : workload.inputs[group]) {
+        digest.add(input.prompt).add(input.scoring);
       }
     }
     data.push_back({{"task", plan.config().tasks[task].name()},
@@ -24,6 +27,25 @@ Json describe_data(const Plan& plan, const Survey& survey) {
                     {"digest", digest.hex()}});
   }
   return data;
+}
+
+void add_gpu_log(const Json& previous, Json& device) {
+  kernels::GpuLog all;
+  try {
+    previous.at("gpu_kernels").get_to(all.ran);
+    previous.at("cuda_graphs").get_to(all.used_cuda_graphs);
+    previous.at("warnings").get_to(all.warnings);
+  } catch (const Json::exception&) {
+    all = {};  // no earlier run on this folder used a GPU
+  }
+  const kernels::GpuLog& now = kernels::gpu_log();
+  for (const auto& [operation, sides] : now.ran)
+    all.ran[operation].insert(sides.begin(), sides.end());
+  for (const std::string& warning : now.warnings) add_once(warning, all.warnings);
+  if (all.ran.empty()) return;
+  device["gpu_kernels"] = all.ran;
+  device["cuda_graphs"] = all.used_cuda_graphs || now.used_cuda_graphs;
+  device["warnings"] = all.warnings;
 }
 
 }  // namespace
@@ -39,12 +61,13 @@ Json describe_provenance(const Plan& plan) {
             {"architecture", model.architecture}}}};
 }
 
-Json describe_provenance(const Plan& plan, const Survey& survey) {
+Json describe_provenance(const Plan& plan, const Workload& workload, const Json& previous) {
   const model::ModelOptions& machine = plan.config().machine;
   Json provenance = describe_provenance(plan);
-  provenance["data"] = describe_data(plan, survey);
+  provenance["data"] = describe_data(plan, workload);
   provenance["device"] = {
       {"name", machine.device}, {"dtype", machine.dtype}, {"threads", machine.threads}};
+  add_gpu_log(results::member(previous, "device"), provenance["device"]);
   return provenance;
 }
 

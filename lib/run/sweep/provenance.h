@@ -5,9 +5,10 @@
 
 namespace kvbench::run {
 
-// The build and the model.
+// Describes the build and the model.
 Json describe_provenance(const Plan& plan);
-// Those, the data and the device.
-Json describe_provenance(const Plan& plan, const Survey& survey);
+// Also describes the data and the device. What has run on a GPU is added to what the provenance of
+// the folder's `previous` run says.
+Json describe_provenance(const Plan& plan, const Workload& workload, const Json& previous);
 
 }  // namespace kvbench::run

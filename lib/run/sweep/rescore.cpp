@@ -2,19 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <map>
 #include <set>
 #include <tuple>
 #include <utility>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/interrupt.h"
 #include "base/io/output.h"
-#include "base/json.h"
-#include "base/json_input.h"
 #include "base/scan.h"
 #include "base/suggest.h"
+#include "base/trace.h"
+#include "base/utf8.h"
 #include "results/analysis/display.h"
 #include "results/folder/own_files.h"
 #include "results/folder/results_file.h"
@@ -29,59 +29,53 @@ namespace {
 namespace fs = std::filesystem;
 
 // A task scores without its data, so it is not prepared. Empty settings keep their defaults.
-std::unique_ptr<tasks::Task> make_scorer(const Rescoring& request, const results::CellInfo& cell) {
-  std::unique_ptr<tasks::Task> task = tasks::task_type(request.task).make();
+std::unique_ptr<tasks::Task> make_scorer(const ScoreOptions& options,
+                                         const results::CellInfo& cell) {
+  std::unique_ptr<tasks::Task> task = tasks::task_type(options.task).make();
   Params params;
   task->declare(params);
   const auto set = [&](const char* name, const std::optional<std::string>& asked,
                        const std::string& recorded) {
     const auto entry = std::ranges::find(params.entries(), name, &Params::Entry::name);
     if (entry == params.entries().end()) {
-      if (asked) throw InputError("{} has no {} to choose", request.task, name);
+      if (asked) throw InputError("{} has no {} to choose", options.task, name);
     } else if (const std::string value = asked.value_or(recorded); !value.empty()) {
       entry->set(value);
     }
   };
-  set("variant", request.variant, cell.variant);
-  set("metric", request.metric, cell.metric);
+  set("variant", options.variant, cell.variant);
+  set("metric", options.metric, cell.metric);
   return task;
 }
 
-bool is_our_record(const fs::path& file) {
-  if (std::error_code ignored; !fs::is_regular_file(file, ignored)) return false;
-  std::string start(64, ' ');
-  std::ifstream(file).read(start.data(), std::ssize(start));
-  return contains(start, R"("format_version")");
+bool is_our_predictions_file(const fs::path& file) {
+  std::error_code ignored;
+  return fs::is_regular_file(file, ignored) &&
+         contains(start_of_file(file, 64), R"("format_version")");
 }
 
-// Takes out the lines that earlier configs would add to the means of the last one. A cell that the
-// last config lacks altogether has a mean of its own, and stays.
-void keep_planned(const fs::path& summary, results::Predictions& predictions) {
-  const Json results = read_json(summary);
+// Removes the records that earlier configs would add to the means of the last config. A cell that
+// the last config lacks altogether has a mean of its own, and stays.
+void keep_planned(const results::ResultsFile& file, results::Predictions& predictions) {
   const auto mean_of = [](const results::CellInfo& cell) {
     return std::tuple(cell.task, results::valid_utf8(cell.cell_id), cell.protocol,
                       cell.context_length);
   };
   std::set<std::string> cells;
   std::set<decltype(mean_of({}))> means;
-  results::SampleFilter samples;
-  try {
-    for (const results::PlannedCell& planned : results::plan_in(results)) {
-      cells.insert(results::cell_key(planned.info));
-      means.insert(mean_of(planned.info));
-    }
-    samples = results::SampleFilter(results::sample_lists_in(results));
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", summary.string(), error.what());
+  for (const results::PlannedCell& planned : file.plan) {
+    cells.insert(results::cell_key(planned.info));
+    means.insert(mean_of(planned.info));
   }
-  const size_t left_out = std::erase_if(predictions.records, [&](const results::Record& line) {
-    return samples.leaves_out(line) ||
-           (means.contains(mean_of(line.cell)) &&
-            !cells.contains(results::valid_utf8(results::cell_key(line.cell))));
+  const results::SampleFilter samples(file.samples);
+  const size_t left_out = std::erase_if(predictions.records, [&](const results::Record& record) {
+    return samples.leaves_out(record) ||
+           (means.contains(mean_of(record.cell)) &&
+            !cells.contains(results::valid_utf8(results::cell_key(record.cell))));
   });
   if (left_out == 0) return;
   predictions.warnings.push_back(
-      fmt::format("left out: {} of the record, which the last config did not ask for",
+      fmt::format("left out: {} of predictions.jsonl, which the last config did not ask for",
                   results::counted(static_cast<int64_t>(left_out), "line")));
 }
 
@@ -96,12 +90,12 @@ results::Predictions read_answers(const fs::path& file) {
   std::vector<results::Record>& records = predictions.records;
   for (auto& [key, record] : last) records.push_back(std::move(record));
   const fs::path summary = file.parent_path() / results::kResultsFile;
-  if (file.filename() == results::kRecordFile && holds_data(summary) &&
+  if (file.filename() == results::kPredictionsFile && holds_data(summary) &&
       results::is_own_summary(summary)) {
-    keep_planned(summary, predictions);
+    keep_planned(results::read_results_file(file.parent_path()), predictions);
   }
   const size_t failed =
-      std::erase_if(records, [](const results::Record& line) { return !line.ok(); });
+      std::erase_if(records, [](const results::Record& record) { return !record.ok(); });
   if (failed > 0) {
     predictions.warnings.push_back(fmt::format(
         "left out: {} that failed", results::counted(static_cast<int64_t>(failed), "answer")));
@@ -122,13 +116,13 @@ void keep_only(std::string_view kind, const std::string& wanted,
                 [&](const results::Record& record) { return record.cell.*field != wanted; });
 }
 
-// One for each task, variant and metric of the records.
+// Keeps one scorer for each task, variant and metric of the records.
 class Scorers {
  public:
-  void score(const Rescoring& request, results::Record& record) {
+  void score(const ScoreOptions& options, results::Record& record) {
     std::unique_ptr<tasks::Task>& task =
-        tasks_[{request.task, record.cell.variant, record.cell.metric}];
-    if (!task) task = make_scorer(request, record.cell);
+        tasks_[{options.task, record.cell.variant, record.cell.metric}];
+    if (!task) task = make_scorer(options, record.cell);
     score_again(*task, record);
   }
 
@@ -136,20 +130,20 @@ class Scorers {
   std::map<std::array<std::string, 3>, std::unique_ptr<tasks::Task>> tasks_;
 };
 
-results::PeerFormat format_of(const Rescoring& request) {
-  const tasks::TaskTraits traits = make_scorer(request, {})->traits();
+results::PeerFormat format_of(const ScoreOptions& options) {
+  const tasks::TaskTraits traits = make_scorer(options, {})->traits();
   if (traits.metric == results::kPerplexityMetric)
     throw InputError("perplexity has no answers to score");
-  return {.subtask = request.subtask,
+  return {.subtask = options.subtask,
           .subtasks = traits.subtasks,
           .single_answer = traits.single_answer,
-          .prefers_e = request.task == "longbench_e",
-          .prediction_column = request.prediction_column,
-          .answer_column = request.answer_column};
+          .prefers_e = options.task == "longbench_e",
+          .prediction_column = options.prediction_column,
+          .answer_column = options.answer_column};
 }
 
-results::Predictions read_others(const Rescoring& request, const results::PeerFormat& format) {
-  const fs::path path = request.path;
+results::Predictions read_others(const ScoreOptions& options, const results::PeerFormat& format) {
+  const fs::path path = options.path;
   std::error_code ignored;
   std::vector<std::string> warnings;
   if (fs::exists(path / results::kKvpressPredictions, ignored) ||
@@ -158,9 +152,9 @@ results::Predictions read_others(const Rescoring& request, const results::PeerFo
                          &results::PredictionFile::cell) > 0) {
     return results::read_peer_predictions(path, format);
   }
-  results::Predictions runs = results::read_kvpress_runs_below(path, request.task, format);
+  results::Predictions runs = results::read_kvpress_runs_below(path, options.task, format);
   if (!runs.records.empty()) return runs;
-  throw InputError("{}: no run is on {}; {}", request.path, request.task, runs.warnings.front());
+  throw InputError("{}: no run is on {}; {}", options.path, options.task, runs.warnings.front());
 }
 
 void warn_of_missing_answers(results::Predictions& predictions) {
@@ -177,11 +171,25 @@ void warn_of_missing_answers(results::Predictions& predictions) {
   }
 }
 
-}  // namespace
-
-std::unique_ptr<tasks::Task> scorer_of(const results::CellInfo& cell) {
-  return make_scorer({.task = cell.task}, cell);
+// Without the prompt, an answer of kvbench 0.1 does not show whether it began in a thinking trace.
+bool may_be_a_trace(const results::Record& record, bool thinks) {
+  return trim(answer_in(record.prediction)).empty()
+             ? record.finish_reason == "stop" || thinks
+             : thinks && answer_in(record.prediction) == record.prediction;
 }
+
+bool keeps_its_scores(const results::CellResults& cell, const tasks::Task& scorer, bool thinks) {
+  return std::ranges::all_of(cell.scored, [&](const results::RecordDigest& observation) {
+    check_interrupt();
+    const results::Record record = cell.read(observation);
+    if (record.description.empty() && may_be_a_trace(record, thinks)) return false;
+    results::Record scored = record;
+    score_again(scorer, scored);
+    return scored.score == record.score && scored.cell.metric == record.cell.metric;
+  });
+}
+
+}  // namespace
 
 void score_again(const tasks::Task& task, results::Record& record) {
   if (record.answers.empty()) throw InputError("sample {} has no answer", record.sample_id);
@@ -199,30 +207,58 @@ void score_again(const tasks::Task& task, results::Record& record) {
   results::note_missing_answer(record.prediction, record.warnings);
 }
 
-results::Predictions rescore(const Rescoring& request) {
-  const results::PeerFormat format = format_of(request);
-  const fs::path path = request.path;
-  const fs::path file = is_our_record(path) ? path : path / results::kRecordFile;
-  const bool is_ours = is_our_record(file);
-  if (is_ours && !(request.prediction_column + request.answer_column).empty()) {
-    throw InputError("{}: kvbench's own results have no columns to choose", request.path);
+results::Predictions rescore(const ScoreOptions& options) {
+  const results::PeerFormat format = format_of(options);
+  const fs::path path = options.path;
+  const fs::path file = is_our_predictions_file(path) ? path : path / results::kPredictionsFile;
+  const bool is_ours = is_our_predictions_file(file);
+  if (is_ours && !(options.prediction_column + options.answer_column).empty()) {
+    throw InputError("{}: kvbench's own results have no columns to choose", options.path);
   }
-  results::Predictions predictions = is_ours ? read_answers(file) : read_others(request, format);
+  results::Predictions predictions = is_ours ? read_answers(file) : read_others(options, format);
   std::vector<results::Record>& records = predictions.records;
-  try {
-    if (is_ours) keep_only("task", request.task, &results::CellInfo::task, records);
-    keep_only("subtask", request.subtask, &results::CellInfo::subtask, records);
-    keep_only("cell", request.cell, &results::CellInfo::cell_id, records);
+  at_place(options.path, [&] {
+    if (is_ours) keep_only("task", options.task, &results::CellInfo::task, records);
+    keep_only("subtask", options.subtask, &results::CellInfo::subtask, records);
+    keep_only("cell", options.cell, &results::CellInfo::cell_id, records);
     Scorers scorers;
     for (results::Record& record : records) {
       check_interrupt();
-      scorers.score(request, record);
+      scorers.score(options, record);
     }
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", request.path, error.what());
-  }
+  });
   warn_of_missing_answers(predictions);
   return predictions;
+}
+
+void confirm_scores(std::vector<results::Study>& studies) {
+  std::map<std::string, int64_t> newest;  // by sample_set_key
+  for (const results::Study& study : studies) {
+    for (const results::CellResults& cell : study.cells) {
+      int64_t& revision = newest[results::sample_set_key(cell.info)];
+      revision = std::max(revision, cell.scorer_revision);
+    }
+  }
+  for (results::Study& study : studies) {
+    const auto thinking = study.settings.find("thinking");
+    const bool thinks = thinking != study.settings.end() && thinking->second == "true";
+    for (results::CellResults& cell : study.cells) {
+      const int64_t wanted = newest[results::sample_set_key(cell.info)];
+      if (cell.predictions_file.empty() || std::max<int64_t>(cell.scorer_revision, 1) >= wanted)
+        continue;
+      try {
+        const std::unique_ptr<tasks::Task> scorer =
+            make_scorer({.task = cell.info.task}, cell.info);
+        if (scorer->subtask_traits(cell.info.subtask).scorer_revision == wanted &&
+            cell.info.metric != results::kPerplexityMetric &&
+            keeps_its_scores(cell, *scorer, thinks)) {
+          cell.scorer_revision = wanted;
+        }
+      } catch (const InputError& cause) {
+        study.warnings.push_back(fmt::format("its scores could not be checked: {}", cause.what()));
+      }
+    }
+  }
 }
 
 results::PeerScorer peer_scorer() {

@@ -9,15 +9,15 @@
 
 namespace kvbench::run {
 
-struct Rescoring {
+struct ScoreOptions {
   std::string path;  // our results, or another tool's predictions
   std::string task;
-  std::string subtask;  // only this one, and that of another tool's rows that name none
+  std::string subtask;  // scores only this one, and names that of rows without one
   std::string cell;     // only this one
-  // By default those of the predictions, or else of the task.
+  // These default to those of the predictions, or else to those of the task.
   std::optional<std::string> variant;
   std::optional<std::string> metric;
-  // Of another tool's table. By default those that the known tools write.
+  // These name columns of another tool's file, and default to those that the known tools write.
   std::string prediction_column;
   std::string answer_column;
 };
@@ -26,15 +26,16 @@ struct Rescoring {
 // It serves any task but perplexity.
 void score_again(const tasks::Task& task, results::Record& record);
 
-// A task that scores as the cell's variant and metric say. It is not prepared, so it has no
-// samples.
-std::unique_ptr<tasks::Task> scorer_of(const results::CellInfo& cell);
+// A new revision of a scorer leaves most scores as they were. Where the studies differ in a task's
+// revision, this scores the older answers again, and gives the present revision to each cell whose
+// scores all stay the same. No file and no score is changed.
+void confirm_scores(std::vector<results::Study>& studies);
 
-// The answers with new scores. Of our records, failed and superseded ones are left out. Throws
-// InputError if there is none.
-results::Predictions rescore(const Rescoring& request);
+// Returns the answers with new scores, leaving out those that failed or were superseded. Throws
+// InputError if none is left.
+results::Predictions rescore(const ScoreOptions& options);
 
-// For the run folders of other tools.
+// Makes the scorer that reading another tool's run folders needs.
 results::PeerScorer peer_scorer();
 
 }  // namespace kvbench::run

@@ -7,28 +7,30 @@
 #include "results/folder/record_writer.h"
 #include "run/plan/workload.h"
 
-// How much of a study a results folder has.
+// Finds the part of a study that a results folder still lacks.
 namespace kvbench::run {
 
-// The cells, as indices into the config's, whose line is absent, an error, short of a diagnostic,
-// or known to have been made wrongly.
-std::vector<size_t> missing_cells(const Plan& plan, const Group& group, const TrialDigest& trial,
-                                  int64_t repeat, const results::StoredLines& store);
+// Gives the indices of the config's cells whose record is absent, is an error, lacks a diagnostic,
+// or is known to have been made wrongly.
+std::vector<size_t> missing_cells(const Plan& plan, const ContextGroup& group,
+                                  const InputDigest& input, int64_t repeat,
+                                  const results::RecordIndex& records);
 
-struct Backlog {
-  std::vector<size_t> groups;           // those that lack a line
-  std::vector<size_t> groups_to_score;  // those with a line from another revision of the scorer
-  int64_t missing = 0;                  // lines
+struct RemainingWork {
+  std::vector<size_t> groups;           // those that lack a record
+  std::vector<size_t> groups_to_score;  // those with a record from another revision of the scorer
+  int64_t missing = 0;                  // records
   int64_t stored = 0;
   std::vector<std::string> warnings;
 };
 
-// Throws InputError if a stored line was made from something else.
-Backlog find_backlog(const Plan& plan, const Survey& survey, const results::StoredLines& store);
+// Throws InputError if a stored record was made from another model, prompt or setting.
+RemainingWork find_remaining_work(const Plan& plan, const Workload& workload,
+                                  const results::RecordIndex& records);
 
-// Scores the lines of groups_to_score again, without the model, and appends those that change.
-// Returns what the user should hear of it.
-std::string score_backlog(const Plan& plan, const Survey& survey, const Backlog& backlog,
-                          results::Store& store);
+// Scores the records of groups_to_score again, without the model, and appends those that change.
+// Returns a message for the user.
+std::string score_outdated(const Plan& plan, const Workload& workload,
+                           const RemainingWork& remaining, results::RecordWriter& records);
 
 }  // namespace kvbench::run

@@ -26,8 +26,9 @@ struct RunResult {
   int64_t errors = 0;  // answers that were recorded as errors
 };
 
-// Does what the config's output folder lacks. All input is checked before the folder is touched
-// and weights are loaded. Whatever stops a sweep, results.json is written before it is thrown.
+// Makes the answers that the config's output folder lacks. All input is checked before the folder
+// is touched and the weights are loaded. If anything stops the sweep, results.json is still
+// written.
 RunResult run_study(Config config, const RunOptions& options);
 
 }  // namespace kvbench::run

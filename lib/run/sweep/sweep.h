@@ -2,21 +2,16 @@
 
 #include <cstdint>
 
-#include "engine/engine.h"
 #include "results/folder/record_writer.h"
 #include "run/plan/plan.h"
 #include "run/sweep/resume.h"
 
 namespace kvbench::run {
 
-struct SweepCounts {
-  int64_t answers = 0;
-  int64_t errors = 0;  // among them
-};
-
-// Gives the engine what the store lacks, and appends each answer as soon as it is finished. The
-// counts are kept up to date, so they hold when this throws.
-void run_sweep(const Plan& plan, const Survey& survey, const Backlog& backlog,
-               const model::Model& model, results::Store& store, SweepCounts& counts);
+// Has the engine do the remaining work, and appends each answer as soon as it is finished. Each
+// adds one to `answers` at once, so that the count holds if this throws. Returns how many of them
+// failed.
+int64_t run_sweep(const Plan& plan, const Workload& workload, const RemainingWork& remaining,
+                  const model::Model& model, results::RecordWriter& writer, int64_t& answers);
 
 }  // namespace kvbench::run

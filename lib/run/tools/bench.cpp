@@ -7,7 +7,6 @@
 
 #include "base/errors.h"
 #include "base/io/files.h"
-#include "base/json.h"
 #include "base/suggest.h"
 #include "engine/measure/peak_memory.h"
 #include "engine/measure/timing.h"
@@ -22,9 +21,9 @@ namespace kvbench::run {
 namespace {
 
 // One cell on one sample.
-struct Subject {
-  std::shared_ptr<const Trial> trial;
-  engine::Request query;
+struct TimedCell {
+  std::shared_ptr<const SampleInput> input;
+  engine::Request request;
   results::Speed speed;
 };
 
@@ -41,42 +40,42 @@ void keep_cells(const std::vector<std::string>& wanted, std::vector<StudyCell>& 
                 [&](const StudyCell& cell) { return std::ranges::count(wanted, cell.id) == 0; });
 }
 
-void add_subjects(const Plan& plan, Group group, std::vector<Subject>& subjects) {
+void add_timed_cells(const Plan& plan, ContextGroup group, std::vector<TimedCell>& timed_cells) {
   group.count = 1;
-  const auto trial = std::make_shared<const Trial>(std::move(plan.trials(group).front()));
+  const auto input = std::make_shared<const SampleInput>(std::move(plan.inputs(group).front()));
   const model::ModelOptions& machine = plan.config().machine;
-  const TrialDigest digest = digest_trial(plan, group, *trial);
+  const InputDigest digest = digest_input(plan, group, *input);
   for (const StudyCell& cell : plan.config().cells) {
-    if (cell.is_baseline() && plan.passes_limit(*trial)) continue;
-    engine::Request query = plan.query(group, *trial, /*repeat=*/0);
-    query.cells = {cell.cell};
-    query.ignore_eos = true;
-    query.stop = nullptr;
-    subjects.push_back(
-        {trial,
-         std::move(query),
-         {.cell = plan.cell_info(group, trial->sample->key, cell),
-          .sample_id = trial->sample->key.id,
-          .description = results::description_of(planned_line(plan, group, digest, cell)),
+    if (cell.is_baseline() && plan.passes_limit(*input)) continue;
+    engine::Request request = plan.request(group, *input, /*repeat=*/0);
+    request.cells = {cell.cell};
+    request.ignore_eos = true;
+    request.stop = nullptr;
+    timed_cells.push_back(
+        {input,
+         std::move(request),
+         {.cell = plan.cell_info(group, input->sample->key, cell),
+          .sample_id = input->sample->key.id,
+          .description = results::description_of(planned_record(plan, group, digest, cell)),
           .device = machine.device,
           .dtype = machine.dtype,
           .threads = machine.threads,
-          .context_tokens = std::ssize(trial->prompt.context),
-          .question_tokens = std::ssize(trial->prompt.question),
-          .new_tokens = trial->answer_length()}});
+          .context_tokens = std::ssize(input->prompt.context),
+          .question_tokens = std::ssize(input->prompt.question),
+          .new_tokens = input->answer_length()}});
   }
 }
 
-std::vector<Subject> choose_subjects(const Plan& plan) {
-  std::vector<Subject> subjects;
+std::vector<TimedCell> choose_timed_cells(const Plan& plan) {
+  std::vector<TimedCell> timed_cells;
   std::set<std::tuple<std::string, int64_t, text::Protocol>> seen;
-  for (const Group& group : plan.groups()) {
+  for (const ContextGroup& group : plan.groups()) {
     const std::string& task = plan.config().tasks[group.task].name();
     if (seen.emplace(task, plan.key(group, 0).context_length, group.protocol).second) {
-      add_subjects(plan, group, subjects);
+      add_timed_cells(plan, group, timed_cells);
     }
   }
-  return subjects;
+  return timed_cells;
 }
 
 void note_times(const engine::TimedAnswer& timed, results::Speed& speed) {
@@ -89,13 +88,13 @@ void note_times(const engine::TimedAnswer& timed, results::Speed& speed) {
   }
 }
 
-// The first round also measures memory, from a heap that holds nothing of the last cell.
-void run_subject(const model::Model& model, const engine::EngineOptions& options, bool is_first,
-                 bool counts, Subject& subject) {
+// The first round also measures memory, after freeing what the previous cell left on the heap.
+void time_once(const model::Model& model, const engine::EngineOptions& options, bool is_first,
+               bool counts, TimedCell& timed_cell) {
   const bool peak_is_own = is_first && engine::restart_peak_memory(model);
   const engine::TimedAnswer timed =
-      engine::time_alone(model, options, subject.trial->prompt.context, subject.query);
-  results::Speed& speed = subject.speed;
+      engine::time_alone(model, options, timed_cell.input->prompt.context, timed_cell.request);
+  results::Speed& speed = timed_cell.speed;
   speed.error = timed.outcome.error;
   if (!speed.error.empty()) return;
   if (counts) note_times(timed, speed);
@@ -112,7 +111,7 @@ void run_subject(const model::Model& model, const engine::EngineOptions& options
 
 Bench bench_plan(const Plan& plan, const BenchOptions& options) {
   const Config& config = plan.config();
-  std::vector<Subject> subjects = choose_subjects(plan);
+  std::vector<TimedCell> timed_cells = choose_timed_cells(plan);
   const std::filesystem::path file = std::filesystem::path(config.output) / results::kBenchFile;
   check_replaceable(file, results::summary_kind());
   // Only a bench of all cells starts the file anew. A damaged one is refused before the work.
@@ -124,26 +123,28 @@ Bench bench_plan(const Plan& plan, const BenchOptions& options) {
   if (const std::string warning = plan.limit_warning(); !warning.empty())
     options.note("warning: " + warning);
   const int64_t rounds = options.warm_up + options.repeats;
-  options.note(fmt::format("{}: {} cells, {} times each", file.string(), subjects.size(), rounds));
+  options.note(
+      fmt::format("{}: {} cells, {} times each", file.string(), timed_cells.size(), rounds));
   int64_t longest = 0;
-  for (const Subject& subject : subjects) longest = std::max(longest, subject.trial->positions());
+  for (const TimedCell& timed_cell : timed_cells)
+    longest = std::max(longest, timed_cell.input->positions());
   for (const std::string& warning :
        plan.bundle().warnings(longest, config.sampling.temperature == 0)) {
     options.note("warning: " + warning);
   }
   const std::shared_ptr<const model::Model> model =
       model::load_model(plan.bundle(), config.machine);
-  Progress progress(rounds * std::ssize(subjects));
+  Progress progress(rounds * std::ssize(timed_cells));
   Bench bench;
-  // In turns, so that a slow spell of the machine falls on all cells.
+  // The cells take turns, so that a slow spell of the machine affects them all.
   for (int64_t round = 0; round < rounds; ++round) {
     const int64_t counted = round + 1 - options.warm_up;
     bench.speeds.clear();
-    for (Subject& subject : subjects) {
-      if (subject.speed.error.empty()) {
-        run_subject(*model, config.engine_options(), round == 0, counted > 0, subject);
+    for (TimedCell& timed_cell : timed_cells) {
+      if (timed_cell.speed.error.empty()) {
+        time_once(*model, config.engine_options(), round == 0, counted > 0, timed_cell);
       }
-      bench.speeds.push_back(subject.speed);
+      bench.speeds.push_back(timed_cell.speed);
       progress.advance();
     }
     if (counted <= 0) continue;

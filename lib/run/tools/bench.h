@@ -13,7 +13,7 @@ namespace kvbench::run {
 
 struct BenchOptions {
   std::vector<std::string> cells;              // by id; all if empty
-  int64_t warm_up = 1;                         // rounds whose times do not count
+  int64_t warm_up = 1;                         // rounds whose times are discarded
   int64_t repeats = 3;                         // rounds whose times do
   std::function<void(std::string_view)> note;  // tells the user what is happening
 };

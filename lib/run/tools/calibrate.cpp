@@ -24,49 +24,49 @@ Tokens read_tokens(std::vector<std::string> files, const text::Tokenizer& tokeni
   return all;
 }
 
-// Spread evenly over the text.
-std::vector<Tokens> cut_samples(const CalibrateRequest& request, const model::Bundle& bundle) {
-  const Tokens head = bundle.tokenizer().encode(bundle.framing(request.chat_template, false).head);
+// The samples are spread evenly over the text.
+std::vector<Tokens> cut_samples(const CalibrateOptions& options, const model::Bundle& bundle) {
+  const Tokens head = bundle.tokenizer().encode(bundle.framing(options.chat_template, false).head);
   if (const int64_t room = bundle.manifest().context_limit - std::ssize(head);
-      request.tokens > room) {
-    throw InputError("--tokens is {}, and the model has room for {}", request.tokens, room);
+      options.tokens > room) {
+    throw InputError("--tokens is {}, and the model has room for {}", options.tokens, room);
   }
-  const Tokens text = read_tokens(request.files, bundle.tokenizer());
-  const int64_t count = std::min(request.samples, std::ssize(text) / request.tokens);
+  const Tokens text = read_tokens(options.files, bundle.tokenizer());
+  const int64_t count = std::min(options.samples, std::ssize(text) / options.tokens);
   if (count == 0) {
-    throw InputError("the text has {} tokens, and --tokens is {}", text.size(), request.tokens);
+    throw InputError("the text has {} tokens, and --tokens is {}", text.size(), options.tokens);
   }
   std::vector<Tokens> samples(count, head);
   for (int64_t index = 0; index < count; ++index) {
     const auto start = text.begin() + index * (std::ssize(text) / count);
-    samples[index].insert(samples[index].end(), start, start + request.tokens);
+    samples[index].insert(samples[index].end(), start, start + options.tokens);
   }
   return samples;
 }
 
-// A model's folder has files of the same names.
+// The output must not be a model's folder, which has files of the same names.
 void check_output(const std::filesystem::path& folder) {
   if (folder.empty()) throw InputError("--output must not be empty");
   for (const char* name : {"config.json", "model.safetensors", "full_attention_heads.tsv"}) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
     throw InputError("{}: it holds a {} already; choose another folder", folder.string(), name);
   }
-  const AtomicFile trial(folder / "config.json");
+  const AtomicFile must_be_writable(folder / "config.json");
 }
 
 }  // namespace
 
-std::string calibrate(const CalibrateRequest& request) {
-  const model::ModelOptions machine = model::resolve_options(request.machine);
-  const model::Bundle bundle(model::resolve_bundle(request.model));
-  const std::vector<Tokens> samples = cut_samples(request, bundle);
-  check_output(request.output);
-  for (const std::string& warning : bundle.warnings(request.tokens, /*is_greedy=*/false)) {
+std::string calibrate(const CalibrateOptions& options) {
+  const model::ModelOptions machine = model::resolve_options(options.machine);
+  const model::Bundle bundle(model::resolve_bundle(options.model));
+  const std::vector<Tokens> samples = cut_samples(options, bundle);
+  check_output(options.output);
+  for (const std::string& warning : bundle.warnings(options.tokens, /*is_greedy=*/false)) {
     fmt::print(stderr, "warning: {}\n", warning);
   }
   const std::shared_ptr<const model::Model> model = model::load_model(bundle, machine);
   Progress progress(std::ssize(samples), "samples");
-  return engine::fit_artefact(*model, request.press, samples, request.output,
+  return engine::fit_artefact(*model, options.press, samples, options.output,
                               [&] { progress.advance(); });
 }
 

@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "model/model.h"
 #include "presses/core/press.h"
+#include "run/plan/input.h"
 #include "tasks/synthetic/prose.h"
 
 namespace kvbench::run {
@@ -22,8 +23,8 @@ constexpr size_t kAllTokens = kContextTokens + kQuestionTokens + kAnswerTokens;
 
 using Outcomes = std::vector<engine::Outcome>;
 
-// The tokens of some prose, each once. Equal tokens tie under many scores, and rounding would then
-// decide what is kept.
+// Takes each distinct token of some prose once. Equal tokens tie under many scores, and rounding
+// would then decide what is kept.
 Tokens distinct_tokens(const text::Tokenizer& tokenizer) {
   LineReader prose(tasks::prose_path(tasks::kProseNames[0]));
   Tokens tokens;
@@ -81,7 +82,7 @@ class Suite {
     std::vector<engine::Cell> cells = cells_of(press_);
     for (const engine::Cell& cell : cells) presses::check_press(press_, manifest_, cell.budget);
     const size_t own = cells.size();
-    // It comes last, and so shows whether the press changes what the cells share.
+    // This cell comes last, and so shows whether the press changes the tensors that cells share.
     cells.push_back({presses::parse_press("keydiff"), {.ratio = 0.5}});
     const Outcomes shared = answer(kContextTokens, cells);
     for (size_t i = 0; i < own; ++i) {
@@ -117,22 +118,16 @@ class Suite {
   // The answer is forced, so that every run sees the same tokens.
   [[nodiscard]] Outcomes answer(size_t context_tokens, std::vector<engine::Cell> cells,
                                 bool share = true) const {
-    Outcomes outcomes(cells.size());
     const auto question = tokens_.begin() + kContextTokens;
-    engine::Request query{.question = {question, question + kQuestionTokens},
-                          .cells = std::move(cells)};
-    query.continuation = {question + kQuestionTokens, tokens_.end()};
-    if (press_.reads_question) query.visible_question = std::min(kQuestionTokens, context_tokens);
-    engine::Engine engine(model_, {.share = share, .details = true});
-    engine.submit(
-        {{tokens_.begin(), tokens_.begin() + context_tokens},
-         {query},
-         [&](size_t, size_t cell, engine::Outcome done) { outcomes[cell] = std::move(done); }});
-    engine.flush();
-    return outcomes;
+    engine::Request request{.question = {question, question + kQuestionTokens},
+                            .cells = std::move(cells)};
+    request.continuation = {question + kQuestionTokens, tokens_.end()};
+    if (press_.reads_question) request.visible_question = std::min(kQuestionTokens, context_tokens);
+    return answer_job(model_, {.share = share, .details = true},
+                      {tokens_.begin(), tokens_.begin() + context_tokens}, {request});
   }
 
-  // What is left of the context when the answer ends, so evicting late counts too.
+  // Counts what is left of the context when the answer ends, so that late eviction counts too.
   void check_entries(const engine::Outcome& outcome, const presses::Budget& budget) {
     int64_t entries = 0;
     int64_t with_answer = 0;
@@ -163,9 +158,9 @@ class Suite {
     if (spent < (asked - 1) * (heads - empty_heads)) shortfall_ = finding(spent);
   }
 
-  // What the entries within the windows take, if in the pressed layers a number has `bits` and a
-  // key that share of its channels. It is worked out from the model's shape, and asks the cache
-  // nothing.
+  // Counts the bytes of the entries within the sliding windows. In pressed layers, a number has
+  // `bits` bits and a key keeps the share `key_channels` of its channels. The count uses only the
+  // model's shape, so it is independent of the cache's own.
   [[nodiscard]] int64_t count_bytes(const engine::KeptPositions& kept, int64_t next_position,
                                     int64_t bits, double key_channels) const {
     constexpr int64_t kPositionBytes = 4;
@@ -220,7 +215,7 @@ class Suite {
     }
   }
 
-  // It may refuse a context, but must say so itself.
+  // A press may refuse a short context, but only with a message of its own.
   void check_short_contexts() {
     for (const size_t tokens : {1, 2, 5, 17}) {
       const std::string error = answer(tokens, {cells_of(press_)[0]})[0].error;

@@ -14,7 +14,7 @@
 #include "engine/measure/forecast.h"
 #include "engine/measure/peak_memory.h"
 #include "results/analysis/display.h"
-#include "results/format/json_fields.h"
+#include "results/record/json_fields.h"
 #include "run/sweep/jobs.h"
 
 namespace kvbench::run {
@@ -39,20 +39,20 @@ struct Work {
   bool may_end_early = false;
 };
 
-// Groups that cost about the same.
+// OrderedMap that cost about the same.
 using Kind = std::vector<Work>;
 
-Work work_of(const Plan& plan, const Survey& survey, size_t index,
-             const results::StoredLines& stored) {
-  const Group& group = plan.groups()[index];
+Work work_of(const Plan& plan, const Workload& workload, size_t index,
+             const results::RecordIndex& stored) {
+  const ContextGroup& group = plan.groups()[index];
   Work work{.group = index};
-  for (const TrialDigest& trial : survey.trials[index]) {
-    work.tokens = std::max(work.tokens, trial.context_tokens);
-    work.may_end_early |= trial.may_end_early;
+  for (const InputDigest& input : workload.inputs[index]) {
+    work.tokens = std::max(work.tokens, input.context_tokens);
+    work.may_end_early |= input.may_end_early;
     for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
-      const int64_t lines = std::ssize(missing_cells(plan, group, trial, repeat, stored));
+      const int64_t lines = std::ssize(missing_cells(plan, group, input, repeat, stored));
       work.lines += lines;
-      work.steps += lines * (trial.answer_length - 1);
+      work.steps += lines * (input.answer_length - 1);
     }
   }
   return work;
@@ -70,7 +70,7 @@ std::vector<Kind> sort_into_kinds(const Plan& plan, std::vector<Work> all) {
   std::vector<Kind> kinds;
   std::map<std::tuple<size_t, text::Protocol, int>, size_t> longest;
   for (const Work& work : all) {
-    const Group& group = plan.groups()[work.group];
+    const ContextGroup& group = plan.groups()[work.group];
     const int size = std::bit_width(static_cast<uint64_t>(work.lines));
     size_t& kind =
         longest.try_emplace({group.task, group.protocol, size}, kinds.size()).first->second;
@@ -118,9 +118,9 @@ int64_t contexts_to_sample(const Kind& kind, const engine::Forecast& most) {
 
 class Estimator {
  public:
-  Estimator(const Plan& plan, const Survey& survey, const results::StoredLines& stored)
+  Estimator(const Plan& plan, const Workload& workload, const results::RecordIndex& stored)
       : plan_(&plan),
-        survey_(&survey),
+        workload_(&workload),
         stored_(&stored),
         model_(model::load_model(plan.bundle(), plan.config().machine)),
         peak_(engine::peak_memory(*model_)) {}
@@ -156,8 +156,8 @@ class Estimator {
     return [this, &kind, contexts, next = int64_t{0}]() mutable {
       std::vector<engine::Job> jobs;
       if (next == contexts) return jobs;
-      for (Draft& draft : draft_jobs(*plan_, *survey_, kind[next++].group, *stored_)) {
-        jobs.push_back(std::move(draft.job));
+      for (PlannedJob& planned : plan_jobs(*plan_, *workload_, kind[next++].group, *stored_)) {
+        jobs.push_back(std::move(planned.job));
       }
       return jobs;
     };
@@ -170,31 +170,31 @@ class Estimator {
   }
 
   const Plan* plan_;
-  const Survey* survey_;
-  const results::StoredLines* stored_;
+  const Workload* workload_;
+  const results::RecordIndex* stored_;
   std::shared_ptr<const model::Model> model_;
   engine::PeakMemory peak_;
 };
 
 RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Stopwatch& watch) {
-  const Survey survey = survey_plan(plan, options.shard.value_or(results::Shard{}));
-  const results::StoredLines stored =
-      options.fresh ? results::StoredLines() : results::StoredLines(options.folder(plan.config()));
-  const Backlog backlog = find_backlog(plan, survey, stored);
-  RunEstimate estimate{.stored_answers = backlog.stored,
-                       .missing_answers = backlog.missing,
-                       .missing_contexts = std::ssize(backlog.groups),
-                       .warnings = survey.warnings};
+  const Workload workload = list_workload(plan, options.shard.value_or(results::Shard{}));
+  const results::RecordIndex stored =
+      options.fresh ? results::RecordIndex() : results::RecordIndex(options.folder(plan.config()));
+  const RemainingWork remaining = find_remaining_work(plan, workload, stored);
+  RunEstimate estimate{.stored_answers = remaining.stored,
+                       .missing_answers = remaining.missing,
+                       .missing_contexts = std::ssize(remaining.groups),
+                       .warnings = workload.warnings};
   for (const StudyCell& cell : plan.config().cells) estimate.cells.push_back(cell.id);
   estimate.seconds = estimate.most_seconds = watch.seconds();
-  if (backlog.missing == 0) return estimate;
+  if (remaining.missing == 0) return estimate;
 
-  Estimator estimator(plan, survey, stored);
+  Estimator estimator(plan, workload, stored);
   // The run checks and loads just as this has.
   estimate.seconds = estimate.most_seconds = watch.seconds();
   std::vector<Work> all;
-  all.reserve(backlog.groups.size());
-  for (const size_t group : backlog.groups) all.push_back(work_of(plan, survey, group, stored));
+  all.reserve(remaining.groups.size());
+  for (const size_t group : remaining.groups) all.push_back(work_of(plan, workload, group, stored));
   const std::vector<Kind> kinds = sort_into_kinds(plan, std::move(all));
   options.note(fmt::format("probing {} of context", results::counted(std::ssize(kinds), "kind")));
   for (const Kind& kind : kinds) {

@@ -18,36 +18,37 @@
 namespace kvbench::run {
 namespace {
 
-[[noreturn]] void reject_name(const ExplainRequest& request, std::string_view kind,
+[[noreturn]] void reject_name(const ExplainOptions& options, std::string_view kind,
                               const std::string& given, const std::set<std::string>& known) {
   constexpr size_t kMostListed = 20;
   std::vector<std::string> names(known.begin(), known.end());
   if (suggestion(given, names).empty()) names.resize(std::min(names.size(), kMostListed));
-  throw InputError("{}: {}", request.folder.string(), unknown_name(kind, given, names));
+  throw InputError("{}: {}", options.folder.string(), unknown_name(kind, given, names));
 }
 
-results::Record find_record(const ExplainRequest& request) {
+results::Record find_record(const ExplainOptions& options) {
   std::set<std::string> samples;
   std::set<std::string> cells;
   std::map<std::string, results::Record> found;
-  results::read_records(request.folder / results::kRecordFile, [&](const results::Record& record,
-                                                                   results::LinePlace /*line*/) {
-    const results::CellInfo& cell = record.cell;
-    if (request.task.value_or(cell.task) != cell.task) return;
-    if (request.protocol.value_or(cell.protocol) != cell.protocol) return;
-    samples.insert(record.sample_id);
-    if (record.sample_id != request.sample || record.repeat != 0) return;
-    cells.insert(cell.cell_id);
-    if (cell.cell_id != request.cell) return;
-    found[fmt::format("--task {} --protocol {}", cell.task, cell.protocol)] = record;
-  });
-  if (cells.empty()) reject_name(request, "sample", request.sample, samples);
-  if (found.empty()) reject_name(request, "cell", request.cell, cells);
+  results::read_records(options.folder / results::kPredictionsFile,
+                        [&](const results::Record& record, results::LinePlace /*line*/) {
+                          const results::CellInfo& cell = record.cell;
+                          if (options.task.value_or(cell.task) != cell.task) return;
+                          if (options.protocol.value_or(cell.protocol) != cell.protocol) return;
+                          samples.insert(record.sample_id);
+                          if (record.sample_id != options.sample || record.repeat != 0) return;
+                          cells.insert(cell.cell_id);
+                          if (cell.cell_id != options.cell) return;
+                          found[fmt::format("--task {} --protocol {}", cell.task, cell.protocol)] =
+                              record;
+                        });
+  if (cells.empty()) reject_name(options, "sample", options.sample, samples);
+  if (found.empty()) reject_name(options, "cell", options.cell, cells);
   if (found.size() == 1) return found.begin()->second;
   std::vector<std::string> flags;
   flags.reserve(found.size());
   for (const auto& entry : found) flags.push_back(entry.first);
-  throw InputError("{} has this sample more than once; add {}", request.folder.string(),
+  throw InputError("{} has this sample more than once; add {}", options.folder.string(),
                    fmt::join(flags, " or "));
 }
 
@@ -60,9 +61,9 @@ const StudyCell& find_cell(const Config& config, const std::string& id) {
   return *cell;
 }
 
-// A group of that sample alone.
-Group find_group(const Plan& plan, const results::Record& record, const StudyCell& cell) {
-  for (const Group& group : plan.groups()) {
+// Makes a group that holds only the record's sample.
+ContextGroup find_group(const Plan& plan, const results::Record& record, const StudyCell& cell) {
+  for (const ContextGroup& group : plan.groups()) {
     for (int64_t member = 0; member < group.count; ++member) {
       const tasks::SampleKey key = plan.key(group, member);
       if (key.id != record.sample_id) continue;
@@ -75,31 +76,25 @@ Group find_group(const Plan& plan, const results::Record& record, const StudyCel
                    record.sample_id);
 }
 
-// The outcomes without the press, with it, and, if there is evidence, with that put back.
-std::vector<engine::Outcome> answer_again(const Plan& plan, const Group& group, const Trial& trial,
-                                          const StudyCell& cell) {
-  std::vector<engine::Request> queries(trial.prompt.evidence.empty() ? 2 : 3,
-                                       plan.query(group, trial, 0));
-  for (engine::Request& query : queries) query.cells = {cell.cell};
-  queries.front().cells = {plan.config().cells.front().cell};
-  queries.back().restore_evidence = !trial.prompt.evidence.empty();
+// Answers without the press, with it, and, if there is evidence, with the evidence put back.
+std::vector<engine::Outcome> answer_again(const Plan& plan, const ContextGroup& group,
+                                          const SampleInput& input, const StudyCell& cell) {
+  std::vector<engine::Request> requests(input.prompt.evidence.empty() ? 2 : 3,
+                                        plan.request(group, input, 0));
+  for (engine::Request& request : requests) request.cells = {cell.cell};
+  requests.front().cells = {plan.config().cells.front().cell};
+  requests.back().restore_evidence = !input.prompt.evidence.empty();
 
-  const std::shared_ptr<const model::Model> model =
-      model::load_model(plan.bundle(), plan.config().machine);
-  engine::Engine engine(*model, {.memory_limit = plan.config().memory_limit,
-                                 .seed = static_cast<uint64_t>(plan.config().seed),
-                                 .sampling = plan.config().sampling,
-                                 .details = true});
-  std::vector<engine::Outcome> outcomes(queries.size());
-  engine.submit({trial.prompt.context, std::move(queries),
-                 [&](size_t query, size_t /*cell*/, engine::Outcome done) {
-                   outcomes[query] = std::move(done);
-                 }});
-  engine.flush();
-  return outcomes;
+  const Config& config = plan.config();
+  return answer_job(*model::load_model(plan.bundle(), config.machine),
+                    {.memory_limit = config.memory_limit,
+                     .seed = static_cast<uint64_t>(config.seed),
+                     .sampling = config.sampling,
+                     .details = true},
+                    input.prompt.context, std::move(requests));
 }
 
-// As in the record, a press that acts only while decoding is judged by what it left at the end.
+// A press that evicts only while decoding is shown by what it left at the end, as in its record.
 const engine::KeptPositions& positions_to_show(const engine::Outcome& outcome,
                                                size_t context_tokens) {
   for (const auto& layer : outcome.kept) {
@@ -135,31 +130,31 @@ void measure_kept(const engine::KeptPositions& kept, const model::Manifest& mode
   for (double& share : shares) share /= heads;
 }
 
-Explanation explain_trial(const Plan& plan, const Group& group, const Trial& trial,
+Explanation explain_input(const Plan& plan, const ContextGroup& group, const SampleInput& input,
                           const StudyCell& cell) {
-  const tasks::Sample& sample = *trial.sample;
+  const tasks::Sample& sample = *input.sample;
   const text::Tokenizer& tokenizer = plan.bundle().tokenizer();
   const auto scored = [&](const engine::Outcome& outcome) {
     if (!outcome.error.empty()) throw RunError("{}", outcome.error);
     ScoredAnswer answer;
     if (sample.continuation.empty()) {
-      answer.text = answer_text(outcome.tokens, trial, tokenizer);
+      answer.text = answer_text(outcome.tokens, input, tokenizer);
     }
     answer.score = plan.config().tasks[group.task]->score(
         sample, {answer.text, outcome.negative_log_likelihood});
     return answer;
   };
-  const std::vector<engine::Outcome> outcomes = answer_again(plan, group, trial, cell);
+  const std::vector<engine::Outcome> outcomes = answer_again(plan, group, input, cell);
   Explanation explanation;
   explanation.question = sample.question;
   explanation.answers = sample.answers;
-  explanation.evidence = trial.prompt.evidence;
+  explanation.evidence = input.prompt.evidence;
   explanation.uncompressed = scored(outcomes[0]);
   explanation.pressed = scored(outcomes[1]);
-  for (const Token token : trial.prompt.context) {
+  for (const Token token : input.prompt.context) {
     explanation.pieces.push_back(tokenizer.piece(token));
   }
-  measure_kept(positions_to_show(outcomes[1], trial.prompt.context.size()),
+  measure_kept(positions_to_show(outcomes[1], input.prompt.context.size()),
                plan.bundle().manifest(), explanation);
   if (outcomes.size() == 2) {
     explanation.warnings.emplace_back("the sample has no evidence in its context to put back");
@@ -173,28 +168,28 @@ Explanation explain_trial(const Plan& plan, const Group& group, const Trial& tri
 
 }  // namespace
 
-Explanation explain(const ExplainRequest& request) {
-  const results::Record record = find_record(request);
-  Config config = read_trusted_config(request.folder, request.cell, request.approve);
+Explanation explain(const ExplainOptions& options) {
+  const results::Record record = find_record(options);
+  Config config = read_trusted_config(options.folder, options.cell, options.approve);
   config.machine = model::resolve_options({.dtype = config.machine.dtype});
-  const StudyCell& cell = find_cell(config, request.cell);
+  const StudyCell& cell = find_cell(config, options.cell);
   const model::Bundle bundle(model::resolve_bundle(config.model));
   const Plan plan(config, bundle);
-  const Group group = find_group(plan, record, cell);
-  const Trial trial = plan.trials(group).front();
+  const ContextGroup group = find_group(plan, record, cell);
+  const SampleInput input = plan.inputs(group).front();
   const results::Mismatches changes =
-      changes_since(record, planned_line(plan, group, digest_trial(plan, group, trial), cell));
+      changes_since(record, planned_record(plan, group, digest_input(plan, group, input), cell));
   if (!changes.empty() && !results::needs_only_rescoring(changes)) {
-    throw InputError("{}: {} changed since the sample was answered{}", request.folder.string(),
+    throw InputError("{}: {} changed since the sample was answered{}", options.folder.string(),
                      results::mismatch_names(changes), results::mismatch_details(changes));
   }
-  if (plan.passes_limit(trial)) {
+  if (plan.passes_limit(input)) {
     throw InputError("sample {} passes the model's limit, so it has no uncompressed answer",
-                     request.sample);
+                     options.sample);
   }
-  Explanation explanation = explain_trial(plan, group, trial, cell);
+  Explanation explanation = explain_input(plan, group, input, cell);
   for (std::string& warning :
-       bundle.warnings(trial.positions(), config.sampling.temperature == 0)) {
+       bundle.warnings(input.positions(), config.sampling.temperature == 0)) {
     explanation.warnings.push_back(std::move(warning));
   }
   if (record.ok() && explanation.pressed.text != record.prediction) {

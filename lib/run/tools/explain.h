@@ -11,14 +11,14 @@
 
 namespace kvbench::run {
 
-struct ExplainRequest {
+struct ExplainOptions {
   std::filesystem::path folder;
   std::string sample;
   std::string cell;
-  // Needed only if the folder has the sample under several.
+  // These are needed only if the folder has the sample under several tasks or protocols.
   std::optional<std::string> task;
   std::optional<std::string> protocol;
-  // Asked about each script or bundle that is new to the user; see trust.h.
+  // This is called for each script or bundle that is new to the user; see trust.h.
   std::function<void(const std::filesystem::path&)> approve;
 };
 
@@ -44,7 +44,7 @@ struct Explanation {
 
 // Runs the recorded sample again, by the folder's own config. Throws InputError if the folder lacks
 // it, or if the model or the data have changed since.
-Explanation explain(const ExplainRequest& request);
+Explanation explain(const ExplainOptions& options);
 
 std::string to_text(const Explanation& explanation);
 Json to_json(const Explanation& explanation);

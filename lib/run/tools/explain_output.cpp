@@ -1,6 +1,5 @@
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <string_view>
 
 #include "base/json.h"
@@ -29,16 +28,6 @@ std::string marked_context(const Explanation& explanation) {
   return inside ? text + "-]" : text;
 }
 
-std::string printable_lines(std::string_view text) {
-  std::string lines;
-  for (size_t start = 0; start < text.size();) {
-    const size_t end = std::min(text.find('\n', start), text.size());
-    lines += results::printable(text.substr(start, end - start)) + '\n';
-    start = end + 1;
-  }
-  return lines;
-}
-
 std::string answer_line(std::string_view name, const ScoredAnswer& answer) {
   return fmt::format("{:<18} {:>7.1f}  {}\n", name, answer.score, results::printable(answer.text));
 }
@@ -51,7 +40,8 @@ Json answer_json(const ScoredAnswer& answer) {
 
 std::string to_text(const Explanation& explanation) {
   std::string text = "Context, with [-what most heads dropped-]:\n";
-  text += printable_lines(marked_context(explanation));
+  text += results::printable_lines(marked_context(explanation));
+  if (!text.ends_with('\n')) text += '\n';
   if (!explanation.answers.empty()) {
     text +=
         fmt::format("\nQuestion: {}\nExpected: {}\n", results::printable(explanation.question),

@@ -14,17 +14,17 @@
 namespace kvbench::run {
 namespace {
 
-Trial make_trial(const GenerateRequest& request, const model::Bundle& bundle) {
+SampleInput make_input(const GenerateOptions& options, const model::Bundle& bundle) {
   const int64_t limit = bundle.manifest().context_limit;
   const text::FramedContext context(
-      bundle.tokenizer(), bundle.framing(request.chat_template, false), request.sample.context);
-  Trial trial = ask_within_limit(
-      context, std::make_shared<const tasks::Sample>(request.sample),
-      {.protocol = request.protocol, .truncation = text::Truncation::kError}, limit);
-  if (trial.positions() > limit && !can_pass_limit(request.cell, trial, limit)) {
-    throw InputError("{}", describe_overflow(trial, limit));
+      bundle.tokenizer(), bundle.framing(options.chat_template, false), options.sample.context);
+  SampleInput input = ask_within_limit(
+      context, std::make_shared<const tasks::Sample>(options.sample),
+      {.protocol = options.protocol, .truncation = text::Truncation::kError}, limit);
+  if (input.positions() > limit && !can_pass_limit(options.cell, input, limit)) {
+    throw InputError("{}", describe_overflow(input, limit));
   }
-  return trial;
+  return input;
 }
 
 Json counts_of(const engine::KeptPositions& kept) {
@@ -58,39 +58,35 @@ engine::Cell make_cell(std::string_view press, const presses::Budget& budget) {
   return cell;
 }
 
-Generation generate(const GenerateRequest& request) {
-  check_utf8(request.sample.question, "the question");
-  check_utf8(request.sample.answer_prefix, "the answer prefix");
-  const model::ModelOptions machine = model::resolve_options(request.machine);
-  const model::Bundle bundle(model::resolve_bundle(request.model));
-  const engine::Cell& cell = request.cell;
+Generation generate(const GenerateOptions& options) {
+  check_utf8(options.sample.question, "the question");
+  check_utf8(options.sample.answer_prefix, "the answer prefix");
+  const model::ModelOptions machine = model::resolve_options(options.machine);
+  const model::Bundle bundle(model::resolve_bundle(options.model));
+  const engine::Cell& cell = options.cell;
   presses::check_press(cell.press, bundle.manifest(), cell.budget);
-  Trial trial = make_trial(request, bundle);
-  engine::Request query = make_query(trial, bundle.tokenizer());
-  query.cells = {cell};
+  SampleInput input = make_input(options, bundle);
+  engine::Request request = make_request(input, bundle.tokenizer());
+  request.cells = {cell};
 
   const std::shared_ptr<const model::Model> model = model::load_model(bundle, machine);
-  engine::Engine engine(
-      *model, {.share = false, .seed = static_cast<uint64_t>(request.seed), .details = true});
-  engine::Outcome outcome;
-  engine.submit({trial.prompt.context,
-                 {std::move(query)},
-                 [&](size_t /*query*/, size_t /*cell*/, engine::Outcome done) {
-                   outcome = std::move(done);
-                 }});
-  engine.flush();
+  engine::Outcome outcome =
+      answer_job(*model,
+                 {.share = false, .seed = static_cast<uint64_t>(options.seed), .details = true},
+                 input.prompt.context, {request})
+          .front();
   if (!outcome.error.empty()) throw RunError("{}", outcome.error);
 
-  outcome.warnings = answer_warnings(trial, cell, outcome);
+  outcome.warnings = answer_warnings(input, cell, outcome);
   outcome.warnings.insert(outcome.warnings.begin(), cell.press.warnings.begin(),
                           cell.press.warnings.end());
-  for (std::string& warning : bundle.warnings(trial.positions())) {
+  for (std::string& warning : bundle.warnings(input.positions())) {
     outcome.warnings.push_back(std::move(warning));
   }
   // Nothing scores this text, so it is only what the model wrote, with no mark of an open trace.
-  trial.prompt.in_trace = false;
-  std::string text = answer_text(outcome.tokens, trial, bundle.tokenizer());
-  return {trial.prompt, std::move(outcome), std::move(text)};
+  input.prompt.in_trace = false;
+  std::string text = answer_text(outcome.tokens, input, bundle.tokenizer());
+  return {input.prompt, std::move(outcome), std::move(text)};
 }
 
 Json to_json(const Generation& generation) {

@@ -14,7 +14,7 @@
 namespace kvbench::run {
 
 // One question, answered by one cell alone on a compacted cache.
-struct GenerateRequest {
+struct GenerateOptions {
   model::ModelSource model;
   model::ModelOptions machine;
   tasks::Sample sample;
@@ -34,7 +34,7 @@ struct Generation {
 engine::Cell make_cell(std::string_view press, const presses::Budget& budget);
 
 // Throws InputError before weights are loaded if it can, and RunError if the cell fails.
-Generation generate(const GenerateRequest& request);
+Generation generate(const GenerateOptions& options);
 
 Json to_json(const Generation& generation);
 

@@ -25,18 +25,11 @@ std::set<std::string> canonical_calls(const std::string& text) {
   return calls;
 }
 
-// The file that a call names may be gone, or edited since.
-std::string without_hashes(std::string call) {
-  constexpr size_t kHashLength = 9;  // "#986a3862"
-  for (size_t at = 0; (at = call.find('#', at)) != std::string::npos;) call.erase(at, kHashLength);
-  return call;
-}
-
 bool is_spelled(const results::CellInfo& cell, const std::string& text) {
   return cell.label == text || cell.press == text;
 }
 
-// The cells that the text means in another spelling than their own.
+// Finds the cells that the text names in another spelling than their own.
 std::vector<const results::CellInfo*> respelled(const results::Study& study,
                                                 const std::string& text) {
   const std::set<std::string> calls = canonical_calls(text);
@@ -49,8 +42,8 @@ std::vector<const results::CellInfo*> respelled(const results::Study& study,
   for (const results::CellResults& cell : study.cells) {
     const results::CellInfo& info = cell.info;
     const bool is_swept = info.label.starts_with(text + " (") && info.label.ends_with(')');
-    if (is_swept ||
-        (has_call ? calls.contains(info.press) : without_hashes(info.press) == compact)) {
+    if (is_swept || (has_call ? calls.contains(info.press)
+                              : results::without_file_hashes(info.press) == compact)) {
       cells.push_back(&info);
     }
   }

@@ -7,8 +7,8 @@
 
 namespace kvbench::run {
 
-// Turns whatever a config accepts for a press, and the label of a sweep, into the calls and labels
-// that the study's cells have, as `select` takes them. A text that fits no cell stays as it is.
+// Translates any spelling of a press that a config accepts, or the label of a sweep, into the calls
+// and labels of the study's cells, for `select`. A text that fits no cell stays as it is.
 std::vector<std::string> spelled_as_in(const results::Study& study,
                                        const std::vector<std::string>& presses);
 

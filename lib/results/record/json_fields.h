@@ -2,10 +2,12 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/json.h"
+#include "base/json_input.h"
+#include "results/record/record.h"
 
 // Reading and writing the fields of results.json and bench.json.
 namespace kvbench::results {
@@ -49,8 +51,22 @@ T required_field(const Json& object, const char* name) {
   return field;
 }
 
-// The head's fields and then those of `lists`. A line for each element of a list keeps a file
-// short, and diffs readable.
+// Null unless `object` is an object with that key.
+inline Json member(const Json& object, const char* key) {
+  return object.contains(key) ? object[key] : Json();
+}
+
+// Gives `read` the JSON of results.json, shard.json or bench.json. Every InputError names the file.
+auto read_versioned(const std::filesystem::path& file, const auto& read) {
+  const Json json = read_json(file);
+  return at_place(file.string(), [&] {
+    check_format_version(required_field<int64_t>(json, "format_version"));
+    return read(json);
+  });
+}
+
+// Writes the fields of `head` and then those of `lists`. Each element of a list takes one line,
+// which keeps the file short and its diffs readable.
 inline std::string text_with_lists(const Json& head, const Json& lists) {
   std::string text = dump_json(head, 2);
   text.resize(text.rfind('\n'));

@@ -6,9 +6,9 @@
 
 namespace kvbench::results {
 
-// A map that is walked in the order in which its keys came, which is that of the config.
+// A map that iterates in insertion order, which keeps things in the order of the config.
 template <typename Key, typename Value>
-class Groups {
+class OrderedMap {
  public:
   Value& operator[](const Key& key) {
     const auto [place, is_new] = places_.try_emplace(key, items_.size());
