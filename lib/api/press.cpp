@@ -48,14 +48,13 @@ class LinkedPress : public presses::Scorer {
     }
   }
 
-  [[nodiscard]] bool reads_queries() const override {
-    return std::ranges::any_of(declared_.inputs, presses::needs_queries);
-  }
-  [[nodiscard]] bool reads_hidden() const override {
-    return std::ranges::count(declared_.inputs, "hidden") > 0;
+  [[nodiscard]] presses::Inputs reads() const override {
+    return {.queries = std::ranges::any_of(declared_.inputs, presses::needs_queries),
+            .hidden = std::ranges::count(declared_.inputs, "hidden") > 0};
   }
 
-  presses::Scores score(presses::LayerView& layer) const override {
+  presses::Scores score(presses::LayerView& layer,
+                        presses::WatchedBudget /*budget*/) const override {
     const LayerInputs inputs(layer, declared_.inputs, declared_.parameters,
                              layer.random(*this).next());
     try {

@@ -9,7 +9,7 @@ namespace {
 
 using Sharing = Quantization::Sharing;
 
-// A slot's id is the index of its range, or one of these.
+// A quantised slot's id is the index of its range. Other slots are empty, or have an exact row.
 constexpr int32_t kEmpty = -1;
 constexpr int32_t exact_id(int64_t row) { return static_cast<int32_t>(-2 - row); }
 constexpr int64_t exact_row(int32_t id) { return -2 - int64_t{id}; }
@@ -95,7 +95,7 @@ class QuantizedStore final : public RowStore {
     return {ranges_.ids.data_ptr<int32_t>(), static_cast<size_t>(ranges_.ids.numel())};
   }
 
-  // A head's exact slots that are old enough, oldest first.
+  // The slots of a head that are exact and now old enough to be quantised, oldest first.
   [[nodiscard]] std::vector<int64_t> due_slots(kernels::HeadSpan head) const {
     std::vector<int64_t> slots;
     const std::span<int32_t> id = ids();
@@ -109,7 +109,7 @@ class QuantizedStore final : public RowStore {
     return slots;
   }
 
-  // The slots of one group, numbered from 0, share a range.
+  // `groups` numbers each slot's group from 0. The slots of one group share a range.
   void quantize(const std::vector<int64_t>& slots, const std::vector<int64_t>& groups) {
     const std::span<int32_t> id = ids();
     std::vector<int64_t> rows;
@@ -178,8 +178,10 @@ class QuantizedStore final : public RowStore {
 
 }  // namespace
 
-std::unique_ptr<RowStore> make_quantized_store(const Tensor& rows, const Quantization& format) {
-  return std::make_unique<QuantizedStore>(rows, format);
+Coding quantized(const Quantization& format) {
+  return [format](const Tensor& rows, std::span<const kernels::HeadSpan> /*heads*/) {
+    return std::make_unique<QuantizedStore>(rows, format);
+  };
 }
 
 }  // namespace kvbench::cache

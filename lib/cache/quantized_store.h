@@ -19,7 +19,7 @@ struct Quantization {
   at::ScalarType range_type = at::kFloat;
 };
 
-// Takes rows [slots, head_dim] as just written. Each is quantised once, in RowStore::settle.
-std::unique_ptr<RowStore> make_quantized_store(const Tensor& rows, const Quantization& format);
+// Each row is quantised once, in RowStore::settle.
+Coding quantized(const Quantization& format);
 
 }  // namespace kvbench::cache

@@ -30,7 +30,6 @@ RaggedCache::RaggedCache(const kernels::KeyValues& entries)
       heads_(entries.heads) {}
 
 RaggedCache RaggedCache::gathered(const SlotLists& slots, kernels::Indices capacities) const {
-  TORCH_CHECK(!key_channels_.defined(), "a cache with narrow keys can only be read");
   RaggedCache result;
   std::vector<int64_t> from;
   std::vector<int64_t> to;
@@ -73,7 +72,7 @@ int64_t RaggedCache::bytes_for(int64_t entries) const {
   const Tensor keys = keys_->read();
   const int64_t channels = keys.size(1) + values_->read().size(1);
   return entries * (channels * keys.element_size() + positions_.element_size()) +
-         allocated_bytes(key_channels_) + head_count() * kHeadBytes;
+         head_count() * kHeadBytes;
 }
 
 int64_t RaggedCache::capacity(int64_t head) const {
@@ -84,16 +83,34 @@ void RaggedCache::reserve(kernels::Indices lengths) {
   bool fits = true;
   for (int64_t head = 0; head < head_count(); ++head) fits &= lengths[head] <= capacity(head);
   if (fits) return;
-  SlotLists slots;
   std::vector<int64_t> capacities;
   for (int64_t head = 0; head < head_count(); ++head) {
-    const kernels::HeadSpan span = heads_[head];
-    slots.emplace_back(span.length);
-    std::iota(slots.back().begin(), slots.back().end(), span.start);
-    const int64_t roomy = std::min(growth_limit_, grown_capacity(span.length, lengths[head]));
+    const int64_t roomy =
+        std::min(growth_limit_, grown_capacity(heads_[head].length, lengths[head]));
     capacities.push_back(std::max(lengths[head], roomy));
   }
-  *this = gathered(slots, capacities);
+  *this = gathered(filled_slots(), capacities);
+}
+
+RaggedCache::SlotLists RaggedCache::filled_slots() const {
+  SlotLists slots;
+  for (const kernels::HeadSpan& head : heads_) {
+    std::vector<int64_t>& filled = slots.emplace_back(head.length);
+    std::iota(filled.begin(), filled.end(), head.start);
+  }
+  return slots;
+}
+
+RaggedCache RaggedCache::without_entries() const {
+  const auto none = [](const Tensor& rows) { return at::empty_like(rows.slice(0, 0, 0)); };
+  return RaggedCache({none(keys_->read()), none(values_->read()), none(positions_),
+                      std::vector<kernels::HeadSpan>(heads_.size())});
+}
+
+RaggedCache RaggedCache::clone() const {
+  std::vector<int64_t> capacities(heads_.size());
+  for (int64_t head = 0; head < head_count(); ++head) capacities[head] = capacity(head);
+  return gathered(filled_slots(), capacities);
 }
 
 std::vector<int64_t> RaggedCache::lengths() const {
@@ -228,24 +245,11 @@ void RaggedCache::set_values(const Tensor& rows) {
   moves.run();
 }
 
-void RaggedCache::narrow_keys(const Tensor& channels) {
-  const Tensor narrow = by_head(keys_->read()).take_along_dim(channels.unsqueeze(1), 2);
-  keys_ = std::make_unique<ExactStore>(narrow.flatten(0, 1));
-  key_channels_ = channels.clone(at::MemoryFormat::Contiguous);
-}
-
-Tensor RaggedCache::whole_keys(int64_t head_dim) const {
-  Tensor keys = keys_->read();
-  if (!key_channels_.defined()) return keys;
-  // A product with ones and zeros is exact, and several times faster than a scatter.
-  const Tensor spread =
-      key_channels_.unsqueeze(2).eq(at::arange(head_dim, key_channels_.options()));
-  return by_head(keys).bmm(spread.to(keys.scalar_type())).flatten(0, 1);
-}
-
-void RaggedCache::quantize(const StorageFormat& format) {
-  keys_ = make_quantized_store(keys_->read(), format.keys);
-  values_ = make_quantized_store(values_->read(), format.values);
+void RaggedCache::recode(const Store& store) {
+  for (auto [rows, coding] : {std::pair{&keys_, &store.keys}, {&values_, &store.values}}) {
+    if (auto coded = *coding ? (*coding)((*rows)->read(), heads_) : nullptr)
+      *rows = std::move(coded);
+  }
   settle();
 }
 
@@ -255,8 +259,7 @@ void RaggedCache::settle() {
 }
 
 kernels::KeyValues RaggedCache::read() const {
-  const Tensor values = values_->read();
-  return {whole_keys(values.size(1)), values, positions_, heads_};
+  return {keys_->read(), values_->read(), positions_, heads_};
 }
 
 int64_t RaggedCache::longest_head() const {
@@ -290,7 +293,7 @@ Tensor RaggedCache::held(int64_t limit) const {
 
 int64_t RaggedCache::bytes() const {
   return keys_->bytes() + values_->bytes() + allocated_bytes(positions_) + allocated_bytes(state_) +
-         allocated_bytes(key_channels_) + head_count() * kHeadBytes;
+         head_count() * kHeadBytes;
 }
 
 }  // namespace kvbench::cache

@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "cache/quantized_store.h"
 #include "cache/row_store.h"
 
 namespace kvbench::cache {
@@ -17,42 +16,44 @@ struct NewEntries {
   int64_t first_row = 0;
   int64_t count = 0;
   int64_t first_position = 0;
-  // If given, append leaves its copies there, so that one launch serves the whole batch.
+  // If given, append only queues its copies there, so that one launch serves the whole batch.
   kernels::RowMoves* deferred = nullptr;
-  // int64 [1] on the device, while a step is recorded: how often it has been done before. The token
-  // goes that far past each head's end, and counts only after RaggedCache::extend.
+  // In a CUDA graph, int64 [1] on the device: how often the graph has run before. The token is
+  // written that far past each head's end, and counts as an entry only after RaggedCache::extend.
   Tensor step{};
 };
 
-struct StorageFormat {
-  Quantization keys;
-  Quantization values;
-};
-
 // One layer's keys and values for one sequence. Each head owns a range of slots and fills it from
-// the start; an entry's position is stored beside it. An *index* counts from a head's start, a
-// *slot* from the buffer's. With more heads than the model has KV heads, each is held in copies.
+// the start; an entry's position is stored beside it. An *index* counts from the start of a head,
+// and a *slot* from the start of the buffer. If the cache has more heads than the model has KV
+// heads, each KV head is held in several copies.
 class RaggedCache {
  public:
   // Takes the tensors over without a copy.
   explicit RaggedCache(const kernels::KeyValues& entries);
 
+  // A copy with the same spare slots, which shares nothing that either can change.
+  [[nodiscard]] RaggedCache clone() const;
+  // An empty cache for entries of the same shape.
+  [[nodiscard]] RaggedCache without_entries() const;
   // A copy, allocated to size, of the entries that `kept` marks: bool [heads or a multiple,
   // length]. `state`, if defined, is [as many heads, length, width]. All heads are equally long.
   [[nodiscard]] RaggedCache compacted(const Tensor& kept, const Tensor& state = {}) const;
   // What bytes() would be for a compacted copy with that many entries and no state.
   [[nodiscard]] int64_t bytes_for(int64_t entries) const;
-  // A key, a value and a position.
+  // An entry is a key, a value and a position.
   static constexpr int64_t entry_bytes(int64_t head_dim, int64_t element_bytes) {
     return 2 * head_dim * element_bytes + int64_t{sizeof(int32_t)};
   }
   static constexpr int64_t kHeadBytes = sizeof(kernels::HeadSpan);
 
   void append(const NewEntries& entries);
-  // Puts one token at an index of each head: over an entry, at the end, or with kSkip nowhere.
+  // Puts one token at the given index of each head, which may be that of an entry or the head's
+  // end. A head whose index is kSkip does not get the token.
   void place(const NewEntries& token, kernels::Indices indices);
   static constexpr int64_t kSkip = -1;
-  // These two take int64 [heads] on the device, and do not wait for it. The heads are equally long.
+  // overwrite and remove take int64 [heads] on the device, and do not wait for it. They need heads
+  // of equal length.
   void overwrite(const NewEntries& token, const Tensor& indices);
   // A head's last entry takes the evicted one's place, and no other moves.
   void remove(const Tensor& indices);
@@ -61,23 +62,20 @@ class RaggedCache {
   // Drops the entries that bool [slots] marks. A head's last ones take their places, and the slots
   // stay allocated for later entries.
   void discard(const Tensor& marked);
-  // Replaces all values by rows [slots, head_dim]. No slot is spare.
+  // Replaces all values by rows [slots, head_dim]. The cache must have no spare slot.
   void set_values(const Tensor& rows);
-  // Spare slots are never reserved beyond this many a head.
+  // No head gets spare slots beyond this many entries.
   void limit_growth(int64_t entries) { growth_limit_ = entries; }
 
-  // The spare slots of the fullest head. Until first filled, they stand at a position that no query
-  // sees.
+  // The number of spare slots in the fullest head. Until it is filled, a spare slot has a position
+  // that no query can see.
   [[nodiscard]] int64_t room() const;
-  // Takes in each head's next slot, which a recorded step has filled.
+  // Counts each head's next slot as an entry, after a CUDA graph has filled it.
   void extend();
 
-  // Stores only the keys' channels int64 [heads, count]; the others read as 0. The heads are
-  // equally long and full, and from now on the cache can only be read.
-  void narrow_keys(const Tensor& channels);
-  // From now on entries are quantised when they settle.
-  void quantize(const StorageFormat& format);
-  // Call after each pass's attention.
+  // Codes the entries in this way from now on.
+  void recode(const Store& store);
+  // Call this after each pass's attention, so that a store can quantise the new entries.
   void settle();
 
   [[nodiscard]] kernels::KeyValues read() const;
@@ -97,7 +95,7 @@ class RaggedCache {
   // bool [heads, limit] on the CPU: which of the positions below `limit` each head holds.
   [[nodiscard]] Tensor held(int64_t limit) const;
 
-  // Every allocation: spare slots, positions, state and scales included.
+  // The bytes of every allocation, including spare slots, positions, state and quantisation ranges.
   [[nodiscard]] int64_t bytes() const;
 
  private:
@@ -107,7 +105,7 @@ class RaggedCache {
   // A cache whose heads hold the listed slots, each with room for `capacities` entries.
   [[nodiscard]] RaggedCache gathered(const SlotLists& slots, kernels::Indices capacities) const;
   [[nodiscard]] int64_t capacity(int64_t head) const;
-  [[nodiscard]] Tensor whole_keys(int64_t head_dim) const;
+  [[nodiscard]] SlotLists filled_slots() const;
   void reserve(kernels::Indices lengths);
   void lengthen(kernels::Indices first_indices, int64_t count);
   [[nodiscard]] std::vector<int64_t> lengths() const;
@@ -117,8 +115,7 @@ class RaggedCache {
 
   std::unique_ptr<RowStore> keys_;
   std::unique_ptr<RowStore> values_;
-  Tensor key_channels_;  // see narrow_keys
-  Tensor positions_;     // int32 [slots]
+  Tensor positions_;  // int32 [slots]
   Tensor state_;
   std::vector<kernels::HeadSpan> heads_;
   int64_t growth_limit_ = std::numeric_limits<int64_t>::max();

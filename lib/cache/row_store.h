@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 
 #include "kernels/attention.h"
 #include "kernels/row_moves.h"
@@ -15,7 +17,7 @@ class RowStore {
 
   // [slots, head_dim]
   [[nodiscard]] virtual Tensor read() const = 0;
-  // These two are complete once `moves` has run.
+  // write and move take effect only once `moves` has run.
   virtual void write(const Tensor& rows, kernels::Indices from, const kernels::Targets& slots,
                      kernels::RowMoves& moves) = 0;
   virtual void move(kernels::Indices from, const kernels::Targets& to,
@@ -27,6 +29,32 @@ class RowStore {
   // Called once the rows last written have been attended to, so that they may lose precision.
   virtual void settle(std::span<const kernels::HeadSpan> /*heads*/) {}
   [[nodiscard]] virtual int64_t bytes() const = 0;
+};
+
+// The base of a store for rows that never change.
+class ReadOnlyStore : public RowStore {
+ public:
+  void write(const Tensor&, kernels::Indices, const kernels::Targets&, kernels::RowMoves&) final {
+    refuse();
+  }
+  void move(kernels::Indices, const kernels::Targets&, kernels::RowMoves&) final { refuse(); }
+  [[nodiscard]] std::unique_ptr<RowStore> rearranged(kernels::Indices, kernels::Indices,
+                                                     int64_t) const final {
+    refuse();
+  }
+
+ private:
+  [[noreturn]] static void refuse() { throw std::logic_error("this store can only be read"); }
+};
+
+// Makes a store of the rows [slots, head_dim] that these heads fill, or gives null to leave them.
+using Coding = std::function<std::unique_ptr<RowStore>(const Tensor& rows,
+                                                       std::span<const kernels::HeadSpan> heads)>;
+
+// How a cache's entries are coded. Without a coding, rows are stored as they are.
+struct Store {
+  Coding keys{};
+  Coding values{};
 };
 
 // A zeroed tensor of `slots` rows that holds the rows `from` of `rows` at `to`.

@@ -21,8 +21,8 @@ struct PhaseSeconds {
 
 struct EngineOptions {
   bool share = true;            // false gives each cell its own prefill and a compacted cache
-  int64_t prefill_chunk = 512;  // rows a call of the model
-  int64_t memory_limit = 0;     // bytes of cache that a wave of cells may hold; 0 suits the device
+  int64_t prefill_chunk = 512;  // the most tokens in one forward call
+  int64_t memory_limit = 0;     // bytes of cache that a batch may hold; 0 suits the device
   uint64_t seed = 42;
   Sampling sampling{};
   bool kl = false;
@@ -30,6 +30,7 @@ struct EngineOptions {
   bool details = false;
   PhaseSeconds* phases = nullptr;  // if given, each cell that runs alone adds its times
 
+  // Whether each request needs its uncompressed answer, to measure the cells against.
   [[nodiscard]] bool wants_baseline() const { return kl || attention_loss; }
 };
 
@@ -49,7 +50,7 @@ class Engine {
   // Finishes all that was held back.
   void flush();
 
-  // The most bytes of cache that a wave and its contexts have claimed of the memory limit.
+  // The most bytes of cache that a batch and its contexts have claimed of the memory limit.
   [[nodiscard]] int64_t most_claimed_bytes() const;
 
  private:

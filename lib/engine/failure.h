@@ -10,7 +10,7 @@
 namespace kvbench::engine {
 
 // Runs a press's code unless `error` is set. A fault there costs one cell, not the study.
-// A fault of the device is passed on, for the engine to halve the wave or end the run.
+// A fault of the device is passed on, for the engine to halve the batch or end the run.
 template <typename Work>
 void unless_failed(std::string& error, const Work& work) {
   if (!error.empty()) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -26,24 +27,36 @@ struct Sampling {
   int64_t top_k = 0;  // 0 for all
 };
 
-// One question on a context.
-struct Request {
-  // Fed after the context is compressed. If there is none (the protocol whole_prompt), the first
-  // token of the answer comes from the prefill.
-  Tokens question;
-  std::vector<Cell> cells;
+// How the tokens of one answer are chosen, and when it ends.
+struct Decoding {
   int64_t max_new_tokens = 1;
   bool ignore_eos = false;
-  std::function<bool(std::span<const Token>)> stop{};  // given the answer so far; may be empty
+  std::function<bool(std::span<const Token>)> stop{};  // It is given the answer so far.
   uint64_t sampling_seed = 0;
-  // If given, these tokens are fed in place of an answer, and their likelihood is measured.
+  // If given, these tokens take the place of an answer, and their likelihood is measured.
   Tokens continuation{};
-  std::vector<int32_t> evidence{};  // the context's positions that hold the answer
+  Tokens barred_first{};  // The answer starts with none of these.
+
+  [[nodiscard]] int64_t most_tokens() const {
+    return continuation.empty() ? max_new_tokens : std::ssize(continuation);
+  }
+};
+
+// One question on a context, for any number of cells.
+struct Request {
+  // It is appended after the context is compressed. Under the protocol whole_prompt it is empty,
+  // and the first token of the answer comes from the prefill.
+  Tokens question;
+  std::vector<Cell> cells;
+  Decoding decoding{};
+  std::vector<int32_t> evidence{};  // the positions of the context that hold the answer
   // Swaps the evidence back into each kept set, for the entries that the press values least.
   bool restore_evidence = false;
-  // The context's last tokens, if the question is among them. The same for all queries of a job.
-  int64_t visible_question = 0;
-  Tokens barred_first{};  // the answer starts with none of these
+
+  // At most this many tokens follow the context.
+  [[nodiscard]] int64_t planned_tokens() const {
+    return std::ssize(question) + decoding.most_tokens();
+  }
 };
 
 struct CacheBytes {
@@ -56,9 +69,9 @@ struct CacheBytes {
 using TopLogits = std::vector<std::pair<Token, float>>;                // the ten best, best first
 using KeptPositions = std::vector<std::vector<std::vector<int32_t>>>;  // by layer and cache head
 
-// One cell's answer to one query.
+// One cell's answer to one request.
 struct Outcome {
-  std::string error;                   // if there is one, nothing else is set
+  std::string error;                   // If there is one, nothing else is set.
   Tokens tokens;                       // a final stop id included
   std::string finish_reason;           // eos, stop, length or continuation
   double negative_log_likelihood = 0;  // summed over the continuation
@@ -66,24 +79,33 @@ struct Outcome {
   bool evicted_while_decoding = false;
   std::string kept_hash;
   CacheBytes bytes;
-  std::map<std::string, double> metrics;  // kl, top1_flips, attention_loss, evidence_kept
-  std::map<std::string, std::vector<double>> layer_metrics;  // lazy_mass, kept_share
-  std::vector<std::string> warnings;                         // free of the sample's own numbers
+  std::map<std::string, double> metrics;                     // such as kl and evidence_kept
+  std::map<std::string, std::vector<double>> layer_metrics;  // such as kept_share
+  // They quote no number of the sample, so that equal warnings can be counted.
+  std::vector<std::string> warnings;
   double decode_seconds = 0;  // from the first new token to the last, shared with its batch
 
-  // Only with EngineOptions::details.
+  // These are set only with EngineOptions::details.
   TopLogits first_logits;
   TopLogits last_logits;
   KeptPositions kept;        // after the context is compressed
   KeptPositions final_kept;  // when the answer ended, question and answer included
+
+  // Adds those that it does not have yet.
+  void warn(std::span<const std::string> more) {
+    for (const std::string& warning : more) {
+      if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+    }
+  }
 };
 
-// One context, prefilled once for all its queries.
+// One context, which is prefilled once for all its requests.
 struct Job {
   Tokens context;
-  std::vector<Request> queries;
-  // Called once for each cell of each query, as soon as it is finished, with their indices.
-  std::function<void(size_t query, size_t cell, Outcome outcome)> on_outcome;
+  std::vector<Request> requests;
+  // It is called once for each cell of each request, as soon as that answer is finished.
+  std::function<void(size_t request, size_t cell, Outcome outcome)> on_outcome;
+  int64_t question_tokens = 0;  // how many of the context's last tokens are the question
 };
 
 }  // namespace kvbench::engine

@@ -1,72 +1,88 @@
 #pragma once
 
-#include <chrono>
+#include <deque>
 #include <functional>
-#include <memory>
+#include <limits>
+#include <optional>
+#include <span>
 
-#include "base/random.h"
+#include "engine/decode/answer.h"
+#include "engine/decode/forward.h"
 #include "engine/engine.h"
-#include "engine/measure/baseline.h"
+#include "engine/prefill/compression.h"
+#include "engine/prefill/prefill.h"
 
 namespace kvbench::engine {
 
-// A compressed context, ready to be asked.
-struct OpenContext {
-  SequenceCache cache;
-  Tensor output;                   // of the last prefilled token, if the answer starts from it
-  std::span<const Token> unfed{};  // the rest of a context that the press feeds
-  int64_t feed_step = 1;
+class Sequence;
+
+// One sequence's part in generate_batch.
+struct BatchMember {
+  Sequence* sequence;
+  Generation generation;
+  // It is destroyed as soon as it has been called, so it may own the sequence.
+  std::function<void(Outcome)> on_finish;
 };
 
-// One answer in the making. It outlives neither its query nor its options.
+// Sequence::generate for many sequences at once, so that each weight is read once a step.
+void generate_batch(std::vector<BatchMember> members);
+
+// A stream of tokens with its cache, which outlives an answer. Protocols, chunked prefills and
+// diagnostics are all made of its four operations. If its press fails, it keeps the error, and
+// every later answer has that error.
 class Sequence {
  public:
-  struct Roles {
-    Baseline* recorded = nullptr;        // this is the uncompressed answer
-    std::shared_ptr<Baseline> compared;  // kl is measured against it, if the tokens are forced
-    bool follows_baseline = false;       // forces the compared answer's tokens
-  };
+  static constexpr int64_t kUnplanned = std::numeric_limits<int32_t>::max();
 
-  Sequence(OpenContext context, const Request& query, const EngineOptions& options,
-           const model::Manifest& model, Roles roles, std::function<void(Outcome)> on_finish);
+  // Prefills and compresses a context. Each layer is compacted before the next is computed, unless
+  // the press spans layers. At most `planned_tokens` may follow, which bounds the spare slots.
+  // The model and the context must outlive the sequence and its forks.
+  static Sequence prefill(const model::Model& model, std::span<const Token> context,
+                          Compression compression, const PrefillOptions& options = {},
+                          int64_t planned_tokens = kUnplanned, PhaseSeconds* phases = nullptr);
+  // Adds tokens as one pass. They go through the model at the next generate, with the rest of its
+  // batch.
+  void append(std::span<const Token> tokens) { enqueue(tokens, /*generated=*/false); }
+  // Answers. All tokens of the answer are then part of the sequence.
+  Outcome generate(Generation generation);
+  // A sequence that goes on from here independently. It shares what neither of them can change.
+  [[nodiscard]] Sequence fork() const;
 
-  // While there is input, the model must take it; then it is the turn of accept.
-  [[nodiscard]] bool has_input() const { return fed_ < std::ssize(input_); }
-  [[nodiscard]] BatchInput next_input();
-  void set_output(Tensor output) { context_.output = std::move(output); }
-  [[nodiscard]] const Tensor& output() const { return context_.output; }
-  // logits [vocabulary] of output(), with their largest and its id.
-  void accept(const Tensor& logits, float largest, Token best);
-
-  [[nodiscard]] bool is_finished() const {
-    return !outcome_.error.empty() || !outcome_.finish_reason.empty();
-  }
-  void deliver();
+  [[nodiscard]] const std::string& error() const { return state_.error; }
+  // The metrics and warnings that the press gave at the prefill.
+  [[nodiscard]] const Outcome& notes() const { return state_.notes; }
+  // Only a sequence whose prefill succeeded has one.
+  [[nodiscard]] SequenceCache& cache() { return cache_.value(); }
 
  private:
-  using Clock = std::chrono::steady_clock;
+  friend class SharedPrefill;
+  friend class Batch;
 
-  [[nodiscard]] const Tokens& forced() const;
-  Token force(const Tensor& logits, Token best);
-  Token choose_first(const Tensor& logits);
-  [[nodiscard]] std::string finish_reason() const;
+  struct WaitingPass {
+    Tokens tokens;
+    bool generated;
+  };
 
-  OpenContext context_;
-  const Request& query_;
-  const EngineOptions& options_;
-  const model::Manifest& model_;
-  Roles roles_;
-  std::function<void(Outcome)> on_finish_;
+  // All that a fork can simply copy.
+  struct State {
+    const model::Model* model;
+    presses::PressPtr press;  // Policies and edits refer to it.
+    int64_t chunk;
+    int64_t room;  // the tokens that may still be added
+    std::string error;
+    Outcome notes;
+    std::deque<WaitingPass> waiting{};
+    Tensor output{};  // [1, hidden_size], of the last token that went through the model
+  };
 
-  Tokens input_;  // the unfed context, the question, then the answer
-  int64_t fed_ = 0;
-  int64_t prompt_tokens_;
-  Random random_;
-  Outcome outcome_;
-  Clock::time_point first_token_time_;
+  Sequence(const model::Model& model, const Compression& compression, int64_t chunk,
+           int64_t planned_tokens);
+  explicit Sequence(State state) : state_(std::move(state)) {}
+
+  void enqueue(std::span<const Token> tokens, bool generated);
+
+  State state_;
+  std::optional<SequenceCache> cache_;
 };
-
-// Answers all sequences as one batch. Each is delivered, and freed, as soon as it is finished.
-void decode(const model::Model& model, std::vector<std::unique_ptr<Sequence>> batch, int64_t chunk);
 
 }  // namespace kvbench::engine

@@ -5,10 +5,8 @@
 
 #include "base/errors.h"
 #include "base/heap.h"
-#include "kernels/attention.h"
 #include "kernels/device.h"
-#include "model/model.h"
-#include "model/rope.h"
+#include "model/layer.h"
 
 namespace kvbench::model {
 namespace {
@@ -16,22 +14,11 @@ namespace {
 // The logits after a short prompt, with no cache and no press.
 Tensor last_logits(const Model& model, const Tokens& prompt) {
   const int64_t count = std::ssize(prompt);
-  const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
-  Tensor hidden = model.embed(to_tensor(prompt, positions.device()));
+  Rows rows{.positions = at::arange(count, model.options().dtype(at::kInt)), .chunk = count};
+  Tensor hidden = model.embed(to_tensor(prompt, model.options().device()));
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
-    const LayerSpec& spec = model.manifest().layers[layer];
-    const Rotation rotation(spec.rope, positions);
-    const Projection projected = model.project(layer, hidden, count);
-    const kernels::AttentionJob job{
-        .cache = kernels::KeyValues::dense(rotation.apply(projected.keys).transpose(0, 1),
-                                           projected.values.transpose(0, 1), positions),
-        .ranges = {{0, count}},
-        .order = kernels::KeyOrder::kPrefill};
-    const kernels::Queries queries{rotation.apply(projected.queries).to(at::kFloat), positions,
-                                   spec.attention_scale, spec.sliding_window};
-    kernels::Attention attention(queries);
-    kernels::attend(queries, {&job, 1}, attention);
-    hidden = model.finish(layer, hidden, attention.output, count);
+    hidden = run_layer(model, layer, hidden, rows,
+                       [](const Projected& projected) { return self_attention(projected).output; });
   }
   return model.logits(hidden.slice(0, count - 1)).squeeze(0).cpu();
 }

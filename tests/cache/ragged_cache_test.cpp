@@ -1,5 +1,6 @@
 #include "cache/ragged_cache.h"
 
+#include "cache/quantized_store.h"
 #include "support/tensors.h"
 
 namespace kvbench::cache {
@@ -136,7 +137,7 @@ TEST_CASE("a quantised entry is within half a step, and never changes again") {
       const Tensor order = at::arange(60, at::kInt);
       RaggedCache cache = cache_of({all.narrow(0, 0, 24), all.narrow(0, 0, 24), order, 0, 24});
       const Quantization format{.bits = bits, .sharing = sharing, .group_size = 4};
-      cache.quantize({format, format});
+      cache.recode({quantized(format), quantized(format)});
       const auto entries = [&] {
         const Tensor positions = cache.by_head(cache.positions()).to(at::kLong);
         const Tensor places = positions.unsqueeze(2).expand({-1, -1, kWidth});

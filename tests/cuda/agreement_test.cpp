@@ -20,14 +20,14 @@ bool lacks_gpu() {
 
 // A card rounds otherwise than the CPU, so a near tie may part them on one context. A cell that
 // parts there must agree on two further contexts. The stand-in rounds as the CPU does.
-void check_as_on_cpu(const engine::Request& query, int64_t tokens,
+void check_as_on_cpu(const engine::Request& request, int64_t tokens,
                      const engine::EngineOptions& options, const model::Model& model) {
   const std::vector<engine::Outcome> actual =
-      answers(random_tokens(1, tokens), query, options, model);
-  const std::vector<engine::Outcome> expected = answers(random_tokens(1, tokens), query, options);
-  engine::Request one = query;
-  for (size_t cell = 0; cell < query.cells.size(); ++cell) {
-    one.cells = {query.cells[cell]};
+      answers(random_tokens(1, tokens), request, options, model);
+  const std::vector<engine::Outcome> expected = answers(random_tokens(1, tokens), request, options);
+  engine::Request one = request;
+  for (size_t cell = 0; cell < request.cells.size(); ++cell) {
+    one.cells = {request.cells[cell]};
     const bool parts = actual[cell].kept_hash != expected[cell].kept_hash ||
                        actual[cell].tokens != expected[cell].tokens;
     if (!parts || !model.options().device().is_cuda()) {
@@ -60,35 +60,34 @@ TEST_CASE("every kernel matches its reference") {
 TEST_CASE("every press keeps and answers what it does on the CPU, on each route, in both engines") {
   if (lacks_gpu()) return;
   const Scratch folder;
-  const engine::Request query = every_press_request(folder, tiny_model().manifest());
+  const engine::Request request = every_press_request(folder, tiny_model().manifest());
   for (const std::string& setting : kSettings) {
     CAPTURE(setting);
     const auto model = load_on_gpu("tiny.pt", "float32", setting);
-    check_as_on_cpu(query, 64, {}, *model);
+    check_as_on_cpu(request, 64, {}, *model);
     // Auto only mixes the kernels of the other two, so one engine is enough for it.
-    if (setting != "auto") check_as_on_cpu(query, 64, {.share = false}, *model);
+    if (setting != "auto") check_as_on_cpu(request, 64, {.share = false}, *model);
     CHECK(gpu_log().warnings.empty());
   }
 }
 
 TEST_CASE("steps replayed from a graph, diagnostics and sampling give what the CPU does") {
   if (lacks_gpu()) return;
-  const engine::Request query{.question = random_tokens(2, 3),
-                              .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.5)},
-                              .max_new_tokens = 44,
-                              .ignore_eos = true,
-                              .evidence = {7, 8},
-                              .restore_evidence = true};
+  const engine::Request request{.question = random_tokens(2, 3),
+                                .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.5)},
+                                .decoding = {.max_new_tokens = 44, .ignore_eos = true},
+                                .evidence = {7, 8},
+                                .restore_evidence = true};
   const engine::EngineOptions options{
       .sampling = {.temperature = 0.7, .top_k = 5}, .kl = true, .attention_loss = true};
-  engine::Request greedy = query;
-  greedy.max_new_tokens = 12;
+  engine::Request greedy = request;
+  greedy.decoding.max_new_tokens = 12;
   const Tokens context = random_tokens(1, 40);
   const auto expected = answers(context, greedy, {.kl = true, .attention_loss = true})[1].metrics;
   for (const std::string& setting : kSettings) {
     CAPTURE(setting);
     const auto model = load_on_gpu("tiny.pt", "float32", setting);
-    check_as_on_cpu(setting == "auto" ? query : greedy, 40, options, *model);
+    check_as_on_cpu(setting == "auto" ? request : greedy, 40, options, *model);
     CHECK(gpu_log().used_cuda_graphs);
     const auto actual =
         answers(context, greedy, {.kl = true, .attention_loss = true}, *model)[1].metrics;
@@ -102,25 +101,24 @@ TEST_CASE(
     "in bfloat16, each route's logits are those of masking in float32, in replayed steps too") {
   if (lacks_gpu()) return;
   const Tokens context = random_tokens(1, 70);
-  const engine::Request query{
+  const engine::Request request{
       .question = random_tokens(2, 3),
       .cells = {cell_of("observed_attention", 0.5), cell_of("lagkv(lag_size=8)", 0.5)},
-      .max_new_tokens = 12,
-      .ignore_eos = true};
+      .decoding = {.max_new_tokens = 12, .ignore_eos = true}};
   const auto exact =
       model::load_model(model::Bundle(test_model_file("tiny_llama3.pt")), {"cpu", "float32", 2});
-  const std::vector<engine::Outcome> on_cpu = answers(context, query, {}, *exact);
+  const std::vector<engine::Outcome> on_cpu = answers(context, request, {}, *exact);
   for (const std::string& setting : kSettings) {
     const auto model = load_on_gpu("tiny_llama3.pt", "auto", setting);
     for (const bool share : {true, false}) {
       INFO(setting, share ? ", shared" : ", alone");
       const std::vector<engine::Outcome> outcomes =
-          answers(context, query, {.share = share}, *model);
+          answers(context, request, {.share = share}, *model);
       for (size_t cell = 0; cell < outcomes.size(); ++cell) {
         const engine::Outcome& outcome = outcomes[cell];
         REQUIRE(outcome.error == "");
         const Tokens fed(outcome.tokens.begin(), outcome.tokens.end() - 1);
-        const DensePass dense = dense_pass(*exact, joined({context, query.question, fed}),
+        const DensePass dense = dense_pass(*exact, joined({context, request.question, fed}),
                                            hiding_evicted(outcome.kept, 70, 84));
         CHECK(logit_error(outcome.first_logits, dense.logits[72]) < 0.25);
         CHECK(logit_error(outcome.last_logits, dense.logits[-1]) < 0.25);

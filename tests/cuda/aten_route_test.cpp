@@ -92,7 +92,7 @@ TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for
   SUBCASE("with a sliding window") {
     file = "tiny_qwen2.pt";
     query = every_kind_of_cell({0.6});
-    query.max_new_tokens = 4;
+    query.decoding.max_new_tokens = 4;
   }
   const Compared kernels;
   const Setting<const Kernels*> swapped(stand_in().aten_kernels, &kernels);
@@ -114,11 +114,12 @@ TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for
 
 TEST_CASE("a step of any number of views takes one call for the context and one for the tails") {
   const auto model = load_on_gpu("tiny.pt", "bfloat16");
-  engine::Request query{
-      .question = random_tokens(2, 3), .cells = prefill_cells({0.3, 0.6}), .ignore_eos = true};
+  engine::Request query{.question = random_tokens(2, 3),
+                        .cells = prefill_cells({0.3, 0.6}),
+                        .decoding = {.ignore_eos = true}};
   for (const auto counter : {&StandIn::efficient_calls, &StandIn::ragged_flash_calls}) {
     const auto calls_for = [&](int64_t tokens) {
-      query.max_new_tokens = tokens;
+      query.decoding.max_new_tokens = tokens;
       return rise_of(counter, [&] { answers(random_tokens(1, 40), query, {}, *model); });
     };
     CHECK(calls_for(3) - calls_for(2) == model->layers());

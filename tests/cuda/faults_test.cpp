@@ -129,8 +129,7 @@ engine::Request four_cells(const char* press = "knorm") {
   return {
       .question = random_tokens(2, 3),
       .cells = {cell_of(press, 0.2), cell_of(press, 0.4), cell_of(press, 0.6), cell_of(press, 0.8)},
-      .max_new_tokens = 12,
-      .ignore_eos = true};
+      .decoding = {.max_new_tokens = 12, .ignore_eos = true}};
 }
 
 }  // namespace
@@ -199,9 +198,9 @@ TEST_CASE("a forced kernel that is slightly wrong costs only the cells that use 
   };
   const Miscompiled kernels;
   const Setting<const Kernels*> swapped(stand_in().own_kernels, &kernels);
-  const engine::Request query{.cells = {cell_of("knorm", 0.5), cell_of("tova", 0.5)}};
+  const engine::Request request{.cells = {cell_of("knorm", 0.5), cell_of("tova", 0.5)}};
   const std::vector<engine::Outcome> outcomes =
-      answers(random_tokens(1, 20), query, {}, *load_on_gpu("tiny.pt", "float32", "own"));
+      answers(random_tokens(1, 20), request, {}, *load_on_gpu("tiny.pt", "float32", "own"));
   CHECK(outcomes[0].error.find("\"key norms\" differs") != std::string::npos);
   CHECK(outcomes[1].error == "");
 }
@@ -216,7 +215,7 @@ TEST_CASE("a kernel that cannot be launched fails its own check and no other") {
 
 TEST_CASE("steps that cannot be captured run eagerly") {
   const Tokens context = random_tokens(1, 30);
-  const engine::Request query = four_cells();
+  const engine::Request request = four_cells();
   const Setting<std::function<void(const std::string&)>> refusing(stand_in().before_operator, {});
   const auto refuse = [](const std::string& /*name*/) {
     TORCH_CHECK(!stand_in().is_capturing, "operation not permitted when stream is capturing");
@@ -226,7 +225,7 @@ TEST_CASE("steps that cannot be captured run eagerly") {
   const auto model = load_on_gpu("tiny.pt", "float32");
   stand_in().before_operator = refuse;
   CHECK(rise_of(&StandIn::replays, [&] {
-          check_equal(query, answers(context, query, {}, *model), answers(context, query));
+          check_equal(request, answers(context, request, {}, *model), answers(context, request));
         }) == 0);
   CHECK_FALSE(gpu_log().used_cuda_graphs);
   REQUIRE(gpu_log().warnings.size() == 1);
@@ -253,7 +252,7 @@ TEST_CASE("every kind of shortage of device memory is tried again with fewer cel
   const Tokens context = random_tokens(1, 30);
   for (const Shortage& shortage : shortages) {
     CAPTURE(std::string(shortage.text));
-    const engine::Request query = four_cells(shortage.press.c_str());
+    const engine::Request request = four_cells(shortage.press.c_str());
     // The shortage comes once, in the first wave: after the prefill has met each layer's operators.
     int64_t calls = 0;
     const Setting<std::function<void(const std::string&)>> failing(
@@ -263,7 +262,7 @@ TEST_CASE("every kind of shortage of device memory is tried again with fewer cel
           }
         });
     gpu_log() = {};
-    check_equal(query, answers(context, query, {}, *model), answers(context, query));
+    check_equal(request, answers(context, request, {}, *model), answers(context, request));
     REQUIRE(gpu_log().warnings.size() == 1);
     CHECK(gpu_log().warnings[0].starts_with("the GPU ran out of memory"));
   }

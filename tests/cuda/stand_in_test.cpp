@@ -75,18 +75,18 @@ TEST_CASE("a task takes the GPU of its rank on the node, unless the config names
 }
 
 TEST_CASE("a decode step waits for the device only to learn its tokens") {
-  engine::Request query{.question = random_tokens(2, 1), .ignore_eos = true};
+  engine::Request request{.question = random_tokens(2, 1), .decoding = {.ignore_eos = true}};
   for (const char* press :
        {"adakv(knorm)", "h2o", "h2o(positions=slot)", "cold_cache(l2)", "cold_cache(random)",
         "cold_cache(heavy_hitter)", "quantize(knorm, scheme=kivi, residual=2)"}) {
-    query.cells.push_back(cell_of(press, 0.5));
+    request.cells.push_back(cell_of(press, 0.5));
   }
   const auto loaded = load_on_gpu("tiny.pt", "float32");
   const model::Model& model = *loaded;
   const auto waits_for = [&](int64_t tokens) {
-    query.max_new_tokens = tokens;
+    request.decoding.max_new_tokens = tokens;
     return rise_of(&StandIn::waits, [&] {
-      for (const engine::Outcome& outcome : answers(random_tokens(1, 40), query, {}, model)) {
+      for (const engine::Outcome& outcome : answers(random_tokens(1, 40), request, {}, model)) {
         CHECK(std::ssize(outcome.tokens) == tokens);
       }
     });
@@ -99,23 +99,22 @@ TEST_CASE("steps are replayed until the batch changes or a cache must grow") {
   const auto loaded = load_on_gpu("tiny.pt", "float32");
   const model::Model& model = *loaded;
   const Tokens context = random_tokens(1, 30);
-  engine::Request query{.question = random_tokens(2, 3),
-                        .cells = {cell_of("knorm", 0.5)},
-                        .max_new_tokens = 46,
-                        .ignore_eos = true};
+  engine::Request request{.question = random_tokens(2, 3),
+                          .cells = {cell_of("knorm", 0.5)},
+                          .decoding = {.max_new_tokens = 46, .ignore_eos = true}};
   // The question leaves 32 slots: one step is recorded, 31 replayed. Of the other 13, one makes
   // the cache grow and one is recorded.
-  CHECK(rise_of(&StandIn::replays, [&] { answers(context, query, {}, model); }) == 31 + 11);
+  CHECK(rise_of(&StandIn::replays, [&] { answers(context, request, {}, model); }) == 31 + 11);
 
-  engine::Request brief = query;
-  brief.max_new_tokens = 4;
+  engine::Request brief = request;
+  brief.decoding.max_new_tokens = 4;
   engine::Engine engine(model, {.details = true});
   std::vector<engine::Outcome> longer;
   std::vector<engine::Outcome> shorter;
-  submit(engine, context, query, longer);
+  submit(engine, context, request, longer);
   submit(engine, random_tokens(3, 20), brief, shorter);
   engine.flush();
-  check_equal(query, longer, answers(context, query));
+  check_equal(request, longer, answers(context, request));
   check_equal(brief, shorter, answers(random_tokens(3, 20), brief));
 }
 
@@ -135,17 +134,18 @@ TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error
   const auto loaded = load_on_gpu("tiny.pt", "float32");
   const model::Model& model = *loaded;
   const Tokens context = random_tokens(1, 60);
-  engine::Request query{.question = random_tokens(2, 1), .max_new_tokens = 2};
+  engine::Request request{.question = random_tokens(2, 1), .decoding = {.max_new_tokens = 2}};
   for (int64_t extra = 0; extra < 12; ++extra) {
-    query.cells.push_back({presses::parse_press("cold_cache"), {.tokens = 40 + extra}});
+    request.cells.push_back({presses::parse_press("cold_cache"), {.tokens = 40 + extra}});
   }
-  const std::vector<engine::Outcome> expected = answers(context, query);
+  const std::vector<engine::Outcome> expected = answers(context, request);
   const int64_t weights = stand_in().most_held = stand_in().held;
-  answers(context, query, {.share = false}, model);
+  answers(context, request, {.share = false}, model);
   const int64_t one_cell = stand_in().most_held - weights;
   const auto refusals = [&](int64_t memory_limit) {
     return rise_of(&StandIn::refusals, [&] {
-      check_equal(query, answers(context, query, {.memory_limit = memory_limit}, model), expected);
+      check_equal(request, answers(context, request, {.memory_limit = memory_limit}, model),
+                  expected);
     });
   };
 
@@ -159,7 +159,7 @@ TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error
   CHECK(mixed[0].error.starts_with("out of device memory"));
   CHECK(mixed[1].kept == answers(context, greedy)[1].kept);
   stand_in().capacity = weights + one_cell / 10;
-  for (const engine::Outcome& outcome : answers(context, query, {}, model)) {
+  for (const engine::Outcome& outcome : answers(context, request, {}, model)) {
     CHECK(outcome.error.starts_with("out of device memory"));
   }
   CHECK(stand_in().held == weights);

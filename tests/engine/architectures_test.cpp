@@ -13,8 +13,7 @@ std::shared_ptr<const model::Model> model_named(const std::string& name) {
 Request asking(std::vector<Cell> cells) {
   return {.question = random_tokens(2, 7),
           .cells = std::move(cells),
-          .max_new_tokens = 10,
-          .ignore_eos = true};
+          .decoding = {.max_new_tokens = 10, .ignore_eos = true}};
 }
 
 // The tiny Gemma has 14 layers of two heads, and layers 5 and 11 are full.
@@ -36,27 +35,27 @@ TEST_CASE("shared equals alone beyond a window and LongRoPE's switch") {
         "quantize(knorm, bits=8)"}) {
     cells.push_back(cell_of(press, 0.6));
   }
-  const Request query = asking(cells);
+  const Request request = asking(cells);
   const Tokens context = random_tokens(1, 130);
   for (const std::string name : {"tiny_phi3", "tiny_phi4", "tiny_gemma3"}) {
     CAPTURE(name);
     const auto model = model_named(name);
-    check_equal(query, answers(context, query, {.attention_loss = true}, *model),
-                answers(context, query, {.share = false}, *model));
+    check_equal(request, answers(context, request, {.attention_loss = true}, *model),
+                answers(context, request, {.share = false}, *model));
   }
 }
 
 TEST_CASE("a pressed layer's window goes by position, not by slot") {
   const auto model = model_named("tiny_mistral");
   const Tokens context = random_tokens(1, 100);
-  const Request query = asking({cell_of("knorm", 0.5)});
-  const Outcome outcome = answers(context, query, {.share = false}, *model)[0];
+  const Request request = asking({cell_of("knorm", 0.5)});
+  const Outcome outcome = answers(context, request, {.share = false}, *model)[0];
   CHECK(outcome.measured_ratio == 0.5);
   const LayerMask kept = hiding_evicted(outcome.kept, 100, 107);
   const Tensor window = at::ones({107, 107}, at::kBool).triu(1 - 48);
-  const DensePass dense = dense_pass(*model, joined({context, query.question}), [&](int64_t layer) {
-    return kept(layer).logical_and(window);
-  });
+  const DensePass dense =
+      dense_pass(*model, joined({context, request.question}),
+                 [&](int64_t layer) { return kept(layer).logical_and(window); });
   CHECK(logit_error(outcome.first_logits, dense.logits[106]) < 1e-4);
 }
 
@@ -65,9 +64,9 @@ TEST_CASE("expired entries count as bytes until they are freed") {
   const auto bytes = [](int64_t entries, int64_t spans) {
     return 4 * (132 * entries + 16 * spans);
   };
-  const Request query = asking({cell_of("none", 0), cell_of("streaming_llm", 0.75),
-                                cell_of("decoding(knorm, target_size=200)", 0)});
-  const auto outcomes = answers(random_tokens(1, 100), query, {}, *model_named("tiny_mistral"));
+  const Request request = asking({cell_of("none", 0), cell_of("streaming_llm", 0.75),
+                                  cell_of("decoding(knorm, target_size=200)", 0)});
+  const auto outcomes = answers(random_tokens(1, 100), request, {}, *model_named("tiny_mistral"));
   // The window of 48 reaches back to position 53, and those entries stay. The tail has 17 slots.
   CHECK(outcomes[0].bytes.full == bytes(47, 1));
   CHECK(outcomes[0].bytes.compressed == bytes(47, 1));
@@ -82,10 +81,10 @@ TEST_CASE("expired entries count as bytes until they are freed") {
 TEST_CASE("a long answer's expired entries are freed, which is no eviction and changes no logit") {
   const auto model = model_named("tiny_mistral");
   const Tokens context = random_tokens(1, 20);
-  Request query = asking({cell_of("none", 0), cell_of("decoding(knorm, target_size=999)", 0)});
-  query.continuation = random_tokens(3, 200);
+  Request request = asking({cell_of("none", 0), cell_of("decoding(knorm, target_size=999)", 0)});
+  request.decoding.continuation = random_tokens(3, 200);
   for (const bool share : {true, false}) {
-    const auto outcomes = answers(context, query, {.share = share}, *model);
+    const auto outcomes = answers(context, request, {.share = share}, *model);
     // The context, and a tail of one window and at most 16 further slots.
     CHECK(outcomes[0].bytes.final <= 4 * (132 * (20 + 47 + 16) + 32));
     CHECK(outcomes[0].bytes.final >= 4 * (132 * (20 + 47) + 32));
@@ -99,10 +98,10 @@ TEST_CASE("a long answer's expired entries are freed, which is no eviction and c
 }
 
 TEST_CASE("Gemma's windowed layers are not pressed, and stand outside the ratio") {
-  Request query = asking({cell_of("streaming_llm", 0.75),
-                          cell_of("lighttransfer(n_initial=4, n_recent=16, n_last=8)", 0.4)});
-  query.evidence = {50};
-  const auto outcomes = answers(random_tokens(1, 100), query, {}, *model_named("tiny_gemma3"));
+  Request request = asking({cell_of("streaming_llm", 0.75),
+                            cell_of("lighttransfer(n_initial=4, n_recent=16, n_last=8)", 0.4)});
+  request.evidence = {50};
+  const auto outcomes = answers(random_tokens(1, 100), request, {}, *model_named("tiny_gemma3"));
   CHECK(outcomes[0].layer_metrics.at("kept_share") == gemma_shares(0.25, 0.25));
   CHECK(outcomes[0].measured_ratio == 0.75);
   CHECK(outcomes[0].metrics.at("evidence_kept") == 0);
@@ -114,11 +113,11 @@ TEST_CASE("Gemma's windowed layers are not pressed, and stand outside the ratio"
 }
 
 TEST_CASE("patterns over layers count Gemma's pressed layers") {
-  const Request query = asking({cell_of("layer_presses([knorm, none], expand=cycle)", 0.5),
-                                cell_of("layer_budget(knorm, shape=[3, 1], expand=cycle)", 0.5),
-                                cell_of("layer_budget(knorm, shape=[1, 4])", 0.5)});
+  const Request request = asking({cell_of("layer_presses([knorm, none], expand=cycle)", 0.5),
+                                  cell_of("layer_budget(knorm, shape=[3, 1], expand=cycle)", 0.5),
+                                  cell_of("layer_budget(knorm, shape=[1, 4])", 0.5)});
   const auto model = model_named("tiny_gemma3");
-  const auto outcomes = answers(random_tokens(1, 100), query, {}, *model);
+  const auto outcomes = answers(random_tokens(1, 100), request, {}, *model);
   CHECK(outcomes[0].layer_metrics.at("kept_share") == gemma_shares(0.5, 1));
   CHECK(outcomes[1].layer_metrics.at("kept_share") == gemma_shares(0.75, 0.25));
   CHECK(outcomes[2].layer_metrics.at("kept_share") == gemma_shares(0.2, 0.8));
@@ -133,9 +132,10 @@ TEST_CASE("patterns over layers count Gemma's pressed layers") {
 }
 
 TEST_CASE("a context is one pass for LongRoPE, however it is fed") {
-  const Request query = asking({cell_of("none", 0), cell_of("h2o(positions=slot)", 0),
-                                cell_of("lagkv_stream(retain=1, lag_size=8, prefill=chunked)", 0)});
-  const auto outcomes = answers(random_tokens(1, 150), query, {}, *model_named("tiny_phi4"));
+  const Request request =
+      asking({cell_of("none", 0), cell_of("h2o(positions=slot)", 0),
+              cell_of("lagkv_stream(retain=1, lag_size=8, prefill=chunked)", 0)});
+  const auto outcomes = answers(random_tokens(1, 150), request, {}, *model_named("tiny_phi4"));
   for (const Outcome& outcome : outcomes) {
     REQUIRE(outcome.error == "");
     CHECK(outcome.first_logits[0].second ==

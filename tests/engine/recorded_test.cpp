@@ -47,17 +47,17 @@ std::vector<Json> run(const Scenario& scenario, bool share) {
   const auto model = model::load_model(model::Bundle(test_model_file(scenario.model + ".pt")),
                                        {.device = "cpu", .threads = 2});
   const Scratch folder;
-  Request query = every_press_request(folder, model->manifest());
-  query.max_new_tokens = 6;
-  if (scenario.protocol == "question_hidden") query.visible_question = 0;
-  if (scenario.protocol == "whole_prompt") query.question.clear();
+  Request request = every_press_request(folder, model->manifest());
+  request.decoding.max_new_tokens = 6;
+  if (scenario.protocol == "whole_prompt") request.question.clear();
   const EngineOptions options{
       .share = share, .kl = scenario.diagnostics, .attention_loss = scenario.diagnostics};
-  const auto outcomes = answers(random_tokens(1, kContextTokens), query, options, *model);
+  const auto outcomes = answers(random_tokens(1, kContextTokens), request, options, *model,
+                                scenario.protocol == "question_hidden" ? 0 : 3);
   std::vector<Json> lines;
   lines.reserve(outcomes.size());
   for (size_t cell = 0; cell < outcomes.size(); ++cell) {
-    lines.push_back(line_of(scenario, query.cells[cell], outcomes[cell]));
+    lines.push_back(line_of(scenario, request.cells[cell], outcomes[cell]));
   }
   return lines;
 }

@@ -26,12 +26,13 @@ TEST_CASE("tokens are drawn as often as temperature, top_k and top_p say") {
 TEST_CASE("a sampled answer depends on its seed, and not on the other cells") {
   const EngineOptions options{.sampling = {.temperature = 1}};
   const Tokens context = random_tokens(1, 30);
-  Request query{.cells = {cell_of("knorm", 0.5)}, .max_new_tokens = 12, .sampling_seed = 1};
-  const Tokens first = answers(context, query, options)[0].tokens;
-  query.cells.insert(query.cells.begin(), cell_of("h2o", 0.5));
-  CHECK(answers(context, query, options)[1].tokens == first);
-  query.sampling_seed = 2;
-  CHECK(answers(context, query, options)[1].tokens != first);
+  Request request{.cells = {cell_of("knorm", 0.5)},
+                  .decoding = {.max_new_tokens = 12, .sampling_seed = 1}};
+  const Tokens first = answers(context, request, options)[0].tokens;
+  request.cells.insert(request.cells.begin(), cell_of("h2o", 0.5));
+  CHECK(answers(context, request, options)[1].tokens == first);
+  request.decoding.sampling_seed = 2;
+  CHECK(answers(context, request, options)[1].tokens != first);
 }
 
 }  // namespace kvbench::engine

@@ -11,14 +11,13 @@ namespace {
 Request query_for(std::vector<Cell> cells) {
   return {.question = random_tokens(2, 4),
           .cells = std::move(cells),
-          .max_new_tokens = 40,
-          .ignore_eos = true};
+          .decoding = {.max_new_tokens = 40, .ignore_eos = true}};
 }
 
-JobSource copies_of(const Request& query, int64_t contexts) {
+JobSource copies_of(const Request& request, int64_t contexts) {
   return [=]() mutable {
     if (contexts-- <= 0) return std::vector<Job>{};
-    return std::vector<Job>{{random_tokens(contexts, 100), {query}}};
+    return std::vector<Job>{{random_tokens(contexts, 100), {request}}};
   };
 }
 
@@ -31,9 +30,9 @@ TEST_CASE("timing changes no answer, and repeats a pass only to charge for its s
                                                 {"observed_attention", true},
                                                 {"entropy_budget", true}}) {
     INFO(std::string(press));
-    const Request query = query_for({cell_of(press, 0.5)});
-    const TimedAnswer timed = time_alone(tiny_model(), {}, context, query);
-    const Outcome plain = answers(context, query, {.share = false}).at(0);
+    const Request request = query_for({cell_of(press, 0.5)});
+    const TimedAnswer timed = time_alone(tiny_model(), {}, {context, {request}});
+    const Outcome plain = answers(context, request, {.share = false}).at(0);
     CHECK(timed.outcome.tokens == plain.tokens);
     CHECK(timed.outcome.kept_hash == plain.kept_hash);
     CHECK((timed.phases.repeated > 0) == wants_statistics);
@@ -57,10 +56,10 @@ TEST_CASE("a forecast takes contexts until they fill a wave") {
 
 TEST_CASE("presses run on a model's first layers, so a forecast covers them") {
   const model::Model shallow = tiny_model().first_layers(2);
-  Request query = query_for(prefill_cells({0.5}));
-  std::ranges::copy(decode_cells(), std::back_inserter(query.cells));
-  query.max_new_tokens = 3;
-  for (const Outcome& outcome : answers(random_tokens(1, 100), query, {}, shallow)) {
+  Request request = query_for(prefill_cells({0.5}));
+  std::ranges::copy(decode_cells(), std::back_inserter(request.cells));
+  request.decoding.max_new_tokens = 3;
+  for (const Outcome& outcome : answers(random_tokens(1, 100), request, {}, shallow)) {
     CHECK(outcome.error == "");
     CHECK(outcome.kept.size() == 2);
   }

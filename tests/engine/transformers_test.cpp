@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "base/json.h"
+#include "engine/sequence.h"
 #include "support/engine_runs.h"
 
 namespace kvbench::engine {
@@ -35,7 +36,7 @@ void check_runs(const model::Model& model, const Expected& expected, double tole
     submit(engine, expected.part(0, context),
            {.question = expected.part(context, 131),
             .cells = {cell_of("none", 0)},
-            .continuation = joined({expected.part(131, 150), {0}})},
+            .decoding = {.continuation = joined({expected.part(131, 150), {0}})}},
            outcomes[i]);
   }
   engine.flush();
@@ -60,6 +61,33 @@ TEST_CASE("exported models give transformers' logits, in prefill and while decod
     for (const auto& [dtype, tolerance] : {std::pair{"float32", 1e-4}, {"bfloat16", 0.25}}) {
       CAPTURE(tolerance);
       check_runs(*model::load_model(bundle, {.dtype = dtype, .threads = 2}), expected, tolerance);
+    }
+  }
+}
+
+TEST_CASE("a second question on a fork, after an answer, gives transformers' logits") {
+  // The longer second question takes tiny_phi3 past its window and LongRoPE's switch.
+  for (const std::string name : {"tiny", "tiny_qwen3", "tiny_phi3", "tiny_gemma3"}) {
+    CAPTURE(name);
+    const Expected expected(name);
+    const auto model = model::load_model(model::Bundle(test_model_file(name + ".pt")),
+                                         {.device = "cpu", .threads = 2});
+    const Json& turns = expected.json["turns"];
+    const Tokens context = expected.part(0, 100);
+
+    Sequence sequence = Sequence::prefill(*model, context, Compression(cell_of("none", 0)));
+    sequence.append(expected.part(100, 110));
+    const Outcome answer =
+        sequence.generate({.decoding = {.max_new_tokens = 5, .ignore_eos = true}});
+    CHECK(answer.tokens == turns[0]["answer"].get<Tokens>());
+    Sequence fork = sequence.fork();
+
+    // Each gets its own second question, and sees nothing of the other's.
+    for (const auto& [branch, turn] : {std::pair{&fork, &turns[0]}, {&sequence, &turns[1]}}) {
+      Tensor logits;
+      branch->append(turn->at("second_question").get<Tokens>());
+      branch->generate({.on_step = [&](const Step& step) { logits = step.logits; }});
+      CHECK(kernels::largest_difference(logits, logits_in(*turn, "logits")) < 1e-4);
     }
   }
 }

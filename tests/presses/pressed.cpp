@@ -1,7 +1,7 @@
 #include "support/tensors.h"
 
 // After tensors.h, which settles whose CHECK it is.
-#include "engine/memory/layer_state.h"
+#include "engine/memory/sequence_cache.h"
 #include "model/rope.h"
 #include "presses/pressed.h"
 #include "presses/registry/registry.h"
@@ -70,18 +70,20 @@ struct Projected {
             .token_ids = std::span(tokens).first(count)};
   }
 
-  Tensor step(engine::LayerState& layer, int64_t first, int64_t count, bool generated) const {
+  Tensor step(engine::LayerMemory& layer, int64_t first, int64_t count, bool generated) const {
     const auto rows = [&](const Tensor& all) { return all.narrow(0, first, count).clone(); };
     Pass pass{.tokens = std::span(tokens).subspan(first, count),
               .entries = {rows(keys), rows(values), rows(positions), 0, count, first},
               .generated = generated,
               .queries = rows(queries),
-              .raw_queries = rows(raw_queries)};
-    layer.admit(pass, rows(raw_keys));
-    engine::LayerState* const alone = &layer;
-    const kernels::Attention attention = engine::attend_layer(
-        {&alone, 1}, {&pass, 1},
-        {pass.queries, rows(positions), spec.attention_scale, spec.sliding_window});
+              .raw_queries = rows(raw_queries),
+              .raw_keys = rows(raw_keys)};
+    layer.admit(pass);
+    const kernels::Queries all{pass.queries, rows(positions), spec.attention_scale,
+                               spec.sliding_window};
+    engine::BatchAttention reads(all);
+    layer.attend(pass, reads);
+    const kernels::Attention attention = reads.run();
     pass.log_sum_exp = attention.log_sum_exp;
     layer.update(pass);
     return attention.output;
@@ -100,9 +102,9 @@ struct Projected {
 
 }  // namespace
 
-struct Pressed::Parts {
+struct Pressed::State {
   [[nodiscard]] std::vector<Matrix> stored(Tensor kernels::KeyValues::* field) const {
-    const kernels::KeyValues entries = layers[0].own_entries({});
+    const kernels::KeyValues entries = layers[0]->own().read();
     std::vector<Matrix> heads;
     heads.reserve(entries.heads.size());
     for (const kernels::HeadSpan& head : entries.heads) {
@@ -111,13 +113,19 @@ struct Pressed::Parts {
     return heads;
   }
 
+  [[nodiscard]] engine::Outcome report_of(size_t layer) const {
+    engine::Outcome outcome;
+    layers[layer]->report(outcome);
+    return outcome;
+  }
+
   PressPtr press;
   std::vector<Projected> inputs;
   std::vector<Selection> selections;
-  std::vector<engine::LayerState> layers;
+  engine::Memories layers;
   int context = 0;
   int seen = 0;
-  int feed_step = 1;
+  int chunk = 1;
   int64_t peak_bytes = 0;
 };
 
@@ -125,63 +133,65 @@ Pressed::Pressed(std::string_view call, const Stream& layer, const Setup& setup)
     : Pressed(call, std::vector{layer}, setup) {}
 
 Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const Setup& setup)
-    : parts_(std::make_unique<Parts>(make_press_from_call(call))) {
-  Parts& parts = *parts_;
-  const Press& press = *parts.press;
+    : state_(std::make_unique<State>(make_press_from_call(call))) {
+  State& state = *state_;
+  const Press& press = *state.press;
   model::Manifest model{.head_dim = layers[0].width(), .context_limit = layers[0].length()};
   for (const Stream& layer : layers) {
     model.layers.push_back(layer.spec);
-    parts.inputs.emplace_back(layer);
+    state.inputs.emplace_back(layer);
   }
   press.check(model, setup.budget);
 
-  parts.seen = parts.context = setup.context > 0 ? setup.context : layers[0].length();
-  if (press.traits().feeds_context) {
-    const Feed feed = press.feed(model, parts.context, setup.budget);
-    parts.seen = std::min(parts.context, static_cast<int>(feed.prefilled));
-    parts.feed_step = static_cast<int>(feed.step);
+  state.seen = state.context = setup.context > 0 ? setup.context : layers[0].length();
+  if (const auto chunked = press.parts().chunked_prefill) {
+    const ChunkedPrefill chunks = chunked(model, state.context, setup.budget);
+    state.seen = std::min(state.context, static_cast<int>(chunks.first_tokens));
+    state.chunk = static_cast<int>(chunks.chunk);
   }
   std::vector<std::shared_ptr<const cache::RaggedCache>> full;
-  for (const Projected& input : parts.inputs) {
-    const LayerTensors tensors = input.prefill(parts.seen);
+  for (const Projected& input : state.inputs) {
+    const LayerTensors tensors = input.prefill(state.seen);
     LayerView view({std::ssize(full), std::ssize(layers), &input.spec, &kTokenizer, setup.seed,
-                    parts.context, [&input] { return input.output_projection; }, setup.question, 0,
+                    state.context, [&input] { return input.output_projection; }, setup.question, 0,
                     std::ssize(full), std::ssize(layers)},
                    tensors);
-    parts.selections.push_back(press.select(view, setup.budget));
+    state.selections.push_back(press.select(view, setup.budget));
     full.push_back(std::make_shared<cache::RaggedCache>(
         kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions)));
   }
-  if (press.traits().spans_layers) press.reconcile(parts.selections, setup.budget);
+  if (const auto reconcile = press.parts().reconcile) reconcile(state.selections, setup.budget);
 
   for (size_t index = 0; index < full.size(); ++index) {
-    Selection& selection = parts.selections[index];
+    Selection& selection = state.selections[index];
     selection.kept = selection.kept.contiguous();
     if (!setup.state.empty()) selection.state = by_token({{setup.state}}).view({1, -1, 1});
-    parts.layers.emplace_back(full[index], selection, parts.inputs[index].spec,
-                              engine::Holding::kCompacted, layers[0].length() - parts.seen);
+    const model::LayerSpec& spec = state.inputs[index].spec;
+    state.layers.push_back(
+        engine::make_memory({full[index], selection, {selection.kept, spec}, spec},
+                            /*compacts=*/true, layers[0].length() - state.seen));
   }
 }
 
 Pressed::~Pressed() = default;
 
-int Pressed::seen() const { return parts_->seen; }
+int Pressed::seen() const { return state_->seen; }
 
 int Pressed::next_pass(int waiting) const {
-  if (parts_->layers[0].needs().single_tokens) return 1;
-  return seen() < parts_->context ? std::min(waiting, parts_->feed_step) : waiting;
+  if (state_->layers[0]->needs().single_tokens) return 1;
+  return seen() < state_->context ? std::min(waiting, state_->chunk) : waiting;
 }
 
 Vector Pressed::pass(int count, bool generated) {
   std::vector<Tensor> outputs;
   int64_t during = 0;
-  for (size_t index = 0; index < parts_->layers.size(); ++index) {
-    engine::LayerState& layer = parts_->layers[index];
-    outputs.push_back(parts_->inputs[index].step(layer, seen(), count, generated));
+  for (size_t index = 0; index < state_->layers.size(); ++index) {
+    engine::LayerMemory& layer = *state_->layers[index];
+    outputs.push_back(state_->inputs[index].step(layer, seen(), count, generated));
     during += layer.pass_bytes();
   }
-  parts_->peak_bytes = std::max(parts_->peak_bytes, during);
-  parts_->seen += count;
+  state_->peak_bytes = std::max(state_->peak_bytes, during);
+  state_->seen += count;
   return to_vector<double>(outputs[0]);
 }
 
@@ -191,7 +201,7 @@ void Pressed::generate_until(int end) {
 
 Kept Pressed::kept(int layer) const {
   Kept heads;
-  for (const Tensor& head : parts_->layers[layer].held(seen()).unbind()) {
+  for (const Tensor& head : state_->layers[layer]->held(seen()).unbind()) {
     heads.push_back(to_vector<int>(head.nonzero()));
   }
   return heads;
@@ -199,57 +209,57 @@ Kept Pressed::kept(int layer) const {
 
 std::vector<int> Pressed::lengths() const {
   std::vector<int> lengths;
-  lengths.reserve(parts_->layers.size());
-  for (const engine::LayerState& layer : parts_->layers) {
-    lengths.push_back(layer.held(seen())[0].sum().item<int>());
+  lengths.reserve(state_->layers.size());
+  for (const auto& layer : state_->layers) {
+    lengths.push_back(layer->held(seen())[0].sum().item<int>());
   }
   return lengths;
 }
 
 Positions Pressed::slots() const {
-  const kernels::KeyValues entries = parts_->layers[0].own_entries({});
+  const kernels::KeyValues entries = state_->layers[0]->own().read();
   return to_vector<int>(entries.positions.narrow(0, 0, entries.heads[0].length));
 }
 
 std::vector<Matrix> Pressed::stored_keys() const {
-  return parts_->stored(&kernels::KeyValues::keys);
+  return state_->stored(&kernels::KeyValues::keys);
 }
 
 std::vector<Matrix> Pressed::stored_values() const {
-  return parts_->stored(&kernels::KeyValues::values);
+  return state_->stored(&kernels::KeyValues::values);
 }
 
 Vector Pressed::handed_over() const {
-  const Selection& selection = parts_->selections[0];
+  const Selection& selection = state_->selections[0];
   return to_vector<double>(selection.state.masked_select(selection.kept.unsqueeze(2)));
 }
 
 Vector Pressed::metric(const std::string& name) const {
   Vector values;
-  for (size_t index = 0; index < parts_->layers.size(); ++index) {
-    Metrics metrics = parts_->selections[index].metrics;
-    if (const DecodePolicy* policy = parts_->layers[index].policy())
-      metrics.merge(policy->metrics());
-    if (metrics.contains(name)) values.push_back(metrics[name]);
+  for (size_t index = 0; index < state_->layers.size(); ++index) {
+    const Metrics& metrics = state_->selections[index].metrics;
+    if (metrics.contains(name)) values.push_back(metrics.at(name));
+    std::ranges::copy(state_->report_of(index).layer_metrics[name], std::back_inserter(values));
   }
   return values;
 }
 
 bool Pressed::warns() const {
-  const DecodePolicy* policy = parts_->layers[0].policy();
-  return (policy != nullptr && !policy->warnings().empty()) ||
-         std::ranges::any_of(parts_->selections, [](auto& one) { return !one.warnings.empty(); });
+  return !state_->report_of(0).warnings.empty() ||
+         std::ranges::any_of(state_->selections, [](auto& one) { return !one.warnings.empty(); });
 }
 
-int64_t Pressed::most_entries() const { return parts_->layers[0].most_own_entries(); }
+int64_t Pressed::most_entries() const {
+  return static_cast<int64_t>(state_->report_of(0).metrics.at("peak_head_entries"));
+}
 
 int64_t Pressed::bytes() const {
   int64_t total = 0;
-  for (const engine::LayerState& layer : parts_->layers) total += layer.bytes();
+  for (const auto& layer : state_->layers) total += layer->bytes();
   return total;
 }
 
-int64_t Pressed::peak_bytes() const { return parts_->peak_bytes; }
+int64_t Pressed::peak_bytes() const { return state_->peak_bytes; }
 
 Kept kept_by(std::string_view call, const Stream& layer, const Budget& budget) {
   return Pressed(call, layer, {budget}).kept();
@@ -258,7 +268,10 @@ Kept kept_by(std::string_view call, const Stream& layer, const Budget& budget) {
 Matrix scores_by(std::string_view call, const Stream& layer) {
   const Projected input(layer);
   LayerView view({.spec = &input.spec}, input.prefill(layer.length()));
-  return to_matrix(make_scorer_from_call(call)->score(view).values.expand({layer.heads(), -1}));
+  bool reads_budget = false;
+  return to_matrix(make_scorer_from_call(call)
+                       ->score(view, {{}, reads_budget})
+                       .values.expand({layer.heads(), -1}));
 }
 
 std::vector<std::string> registered_presses() {

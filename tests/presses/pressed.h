@@ -55,8 +55,8 @@ class Pressed {
   [[nodiscard]] int64_t peak_bytes() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 Kept kept_by(std::string_view call, const Stream& layer, const Budget& budget = {});

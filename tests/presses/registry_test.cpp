@@ -181,7 +181,7 @@ TEST_CASE("an unknown name suggests the nearest, and a bad value says what is al
   CHECK(refusal("snapkv(kernel_size=4)") == "snapkv: kernel_size must be odd, got 4");
   CHECK(refusal("adakv").starts_with("adakv: press is required"));
   CHECK(refusal("adakv(h2o)").ends_with("h2o gives none"));
-  CHECK(refusal("simlayerkv").ends_with("Llama 3 0.9, Llama 2 0.65, Mistral 0.8, Qwen2.5 0.85."));
+  CHECK(refusal("simlayerkv").ends_with("0.8 for Mistral and 0.85 for Qwen2.5."));
   CHECK(refusal("simlayerkv(1.5)").ends_with("between 0 and 1, got 1.5"));
   CHECK(refusal("lagkv_stream(lag_size=1)").ends_with("at least 2, got 1"));
   CHECK(refusal("lagkv_stream(retain=1.1)").ends_with("between 0 and 1, got 1.1"));

@@ -12,13 +12,13 @@
 namespace kvbench::run {
 namespace {
 
-struct Hoard : presses::DecodePolicy {
+struct Hoard : presses::CopiedPolicy<Hoard> {
   void update(cache::RaggedCache& /*cache*/, const presses::Pass& /*pass*/) override {}
   [[nodiscard]] int64_t bytes() const override { return int64_t{1} << 20U; }
 };
 
 // Cancels the bytes of its cache.
-struct Hide : presses::DecodePolicy {
+struct Hide : presses::CopiedPolicy<Hide> {
   int64_t hidden = 0;
 
   void start(cache::RaggedCache& cache, int64_t /*planned_tokens*/) override {
@@ -44,8 +44,8 @@ struct Faulty : presses::Press {
     presses::Selection selection{layer.indices().lt(count).repeat({layer.heads(), 1})};
     if (fault == "empty") selection.kept[0].fill_(false);
     if (fault == "short") selection.kept.select(1, 10);
-    if (fault == "hoards") selection.policy = [] { return std::make_unique<Hoard>(); };
-    if (fault == "hides") selection.policy = [] { return std::make_unique<Hide>(); };
+    if (fault == "hoards") selection.policy = std::make_shared<Hoard>();
+    if (fault == "hides") selection.policy = std::make_shared<Hide>();
     if (fault == "writes") layer.stored_values().mul_(2);
     if (fault == "remembers" && ++calls == 1) selection.kept = selection.kept.flip(1);
     if (fault == "overflows") {

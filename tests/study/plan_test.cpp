@@ -85,7 +85,7 @@ TEST_CASE("a sampling seed depends on the seed, the sample and the repeat alone"
     const Planned study(settings);
     for (const SampleInput& input : study.plan.inputs(study.first_group())) {
       for (const int64_t repeat : {0, 1}) {
-        seeds.insert(study.plan.request(study.first_group(), input, repeat).sampling_seed);
+        seeds.insert(study.plan.request(study.first_group(), input, repeat).decoding.sampling_seed);
       }
     }
     return seeds.size();
@@ -102,7 +102,7 @@ TEST_CASE("a continuation's first token is the question, and the rest is scored"
   const engine::Request request = study.plan.request(study.first_group(), input, 0);
   CHECK(input.prompt.context.size() == 64);
   CHECK(request.question == Tokens{tokens[0]});
-  CHECK(request.continuation == Tokens{tokens[1], tokens[2], tokens[3]});
+  CHECK(request.decoding.continuation == Tokens{tokens[1], tokens[2], tokens[3]});
   CHECK(input.positions() == 67);
 }
 
@@ -119,8 +119,8 @@ TEST_CASE("an answer ends at a stop string, also one that spans tokens") {
   const text::Tokenizer& tokenizer = study.bundle.tokenizer();
   const engine::Request request = make_request(study.first_input(), tokenizer);
   const std::string start = std::string(100, 'z') + " one ";
-  CHECK_FALSE(request.stop(tokenizer.encode(start + "two thre")));
-  CHECK(request.stop(tokenizer.encode(start + "two three")));
+  CHECK_FALSE(request.decoding.stop(tokenizer.encode(start + "two thre")));
+  CHECK(request.decoding.stop(tokenizer.encode(start + "two three")));
   CHECK(answer_text(tokenizer.encode("one four two three"), study.first_input(), tokenizer) ==
         "one ");
 }

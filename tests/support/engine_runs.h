@@ -31,21 +31,25 @@ inline engine::Cell cell_of(std::string_view press, double ratio) {
 }
 
 // Submits a job whose outcomes will appear in `outcomes`, by cell.
-inline void submit(engine::Engine& engine, const Tokens& context, const engine::Request& query,
-                   std::vector<engine::Outcome>& outcomes) {
-  outcomes.assign(query.cells.size(), {.error = "never delivered"});
-  engine.submit({context, {query}, [&outcomes](size_t, size_t cell, engine::Outcome outcome) {
+inline void submit(engine::Engine& engine, const Tokens& context, const engine::Request& request,
+                   std::vector<engine::Outcome>& outcomes, int64_t question_tokens = 3) {
+  outcomes.assign(request.cells.size(), {.error = "never delivered"});
+  engine.submit({context,
+                 {request},
+                 [&outcomes](size_t, size_t cell, engine::Outcome outcome) {
                    outcomes[cell] = std::move(outcome);
-                 }});
+                 },
+                 question_tokens});
 }
 
-inline std::vector<engine::Outcome> answers(const Tokens& context, const engine::Request& query,
+inline std::vector<engine::Outcome> answers(const Tokens& context, const engine::Request& request,
                                             engine::EngineOptions options = {},
-                                            const model::Model& model = tiny_model()) {
+                                            const model::Model& model = tiny_model(),
+                                            int64_t question_tokens = 3) {
   options.details = true;
   std::vector<engine::Outcome> outcomes;
   engine::Engine engine(model, options);
-  submit(engine, context, query, outcomes);
+  submit(engine, context, request, outcomes, question_tokens);
   engine.flush();
   return outcomes;
 }
@@ -81,17 +85,18 @@ inline std::vector<engine::Cell> decode_cells() {
 }
 
 inline engine::Request every_kind_of_cell(const std::vector<double>& ratios) {
-  engine::Request query{
-      .question = random_tokens(2, 7), .cells = prefill_cells(ratios), .max_new_tokens = 10};
-  for (const engine::Cell& cell : decode_cells()) query.cells.push_back(cell);
-  query.ignore_eos = true;
-  return query;
+  engine::Request request{.question = random_tokens(2, 7),
+                          .cells = prefill_cells(ratios),
+                          .decoding = {.max_new_tokens = 10}};
+  for (const engine::Cell& cell : decode_cells()) request.cells.push_back(cell);
+  request.decoding.ignore_eos = true;
+  return request;
 }
 
-inline void check_equal(const engine::Request& query, const std::vector<engine::Outcome>& actual,
+inline void check_equal(const engine::Request& request, const std::vector<engine::Outcome>& actual,
                         const std::vector<engine::Outcome>& expected) {
-  for (size_t cell = 0; cell < query.cells.size(); ++cell) {
-    const presses::ConfiguredPress& press = query.cells[cell].press;
+  for (size_t cell = 0; cell < request.cells.size(); ++cell) {
+    const presses::ConfiguredPress& press = request.cells[cell].press;
     CAPTURE(press.spec);
     const engine::Outcome& left = actual[cell];
     const engine::Outcome& right = expected[cell];

@@ -52,11 +52,10 @@ inline std::string write_learned(const Scratch& folder, const model::Manifest& m
 
 // A cell or more of every registered press. `folder` gets the files that some of them read.
 inline engine::Request every_press_request(const Scratch& folder, const model::Manifest& model) {
-  engine::Request query = every_kind_of_cell({0.6});
-  query.question = random_tokens(2, 3);
-  query.max_new_tokens = 4;
-  query.visible_question = 3;
-  query.evidence = {3, 50};
+  engine::Request request = every_kind_of_cell({0.6});
+  request.question = random_tokens(2, 3);
+  request.decoding.max_new_tokens = 4;
+  request.evidence = {3, 50};
   const std::string learned = "'" + write_learned(folder, model) + "'";
   const std::string curves = "'" + (folder.path() / "curves.safetensors").string() + "'";
   const std::string snapkv = "'" + (project_home() / "examples/snapkv.py").string() + "'";
@@ -96,12 +95,12 @@ def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
            "fastkvzip(path=" + learned + ", window_size=4)",
            "expected_attention_stats(stats_folder=" + learned + ")",
            "duo_attention(head_compression_ratio=0.5, path=" + learned + ")"}) {
-    const engine::Cell& cell = query.cells.emplace_back(cell_of(call, 0.5));
+    const engine::Cell& cell = request.cells.emplace_back(cell_of(call, 0.5));
     presses::check_press(cell.press, model, cell.budget);
   }
 
   std::set<std::string> words;
-  for (const engine::Cell& cell : query.cells) {
+  for (const engine::Cell& cell : request.cells) {
     std::string spec = cell.press.spec;
     std::ranges::replace_if(spec, [](char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
     std::istringstream stream(spec);
@@ -109,9 +108,9 @@ def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
   }
   for (const Json& press : presses::describe_presses()) {
     const auto name = press.at("name").get<std::string>();
-    CHECK_MESSAGE(words.contains(name), "add the press ", name, " to this query");
+    CHECK_MESSAGE(words.contains(name), "add the press ", name, " to this request");
   }
-  return query;
+  return request;
 }
 
 }  // namespace kvbench

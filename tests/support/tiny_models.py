@@ -220,13 +220,33 @@ def run_in_passes(model, tokens, context):
     }
 
 
+def two_turns(model, tokens, second_question):
+    """A context, a question and its greedy answer of five tokens, and then a second question."""
+    cache = transformers.DynamicCache()
+
+    def next_logits(ids):
+        return model(torch.as_tensor(ids)[None], past_key_values=cache).logits[0, -1]
+
+    next_logits(tokens[:100])
+    logits, answer = next_logits(tokens[100:110]), []
+    for _ in range(5):
+        answer.append(logits.argmax().item())
+        logits = next_logits(answer[-1:])
+    return {
+        "answer": answer,
+        "second_question": second_question.tolist(),
+        "logits": next_logits(second_question).tolist(),
+    }
+
+
 def expected_logits(folder):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     generator = torch.Generator().manual_seed(1)
     tokens = torch.randint(tiny_tokenizers.VOCAB_SIZE, (150,), generator=generator)
     with torch.no_grad():
         runs = [run_in_passes(model, tokens, context) for context in (100, 131)]
-    return {"tokens": tokens.tolist(), "runs": runs}
+        turns = [two_turns(model, tokens, question) for question in (tokens[110:114], tokens[120:])]
+    return {"tokens": tokens.tolist(), "runs": runs, "turns": turns}
 
 
 def build(name, parent):

@@ -1,65 +1,70 @@
 #include "engine/decode/forward.h"
 
-#include "base/interrupt.h"
 #include "engine/failure.h"
 #include "kernels/gpu_log.h"
-#include "model/rope.h"
 
 namespace kvbench::engine {
 namespace {
 
-// Recording costs about two steps.
-constexpr int64_t kLeastRecordedSteps = 8;
-// Where one answer has just ended, others are likely to, and each end spoils a recording.
+// Capturing a CUDA graph costs about two steps, so it pays only if this many can follow.
+constexpr int64_t kLeastCapturedSteps = 8;
+// A finished sequence changes the batch, which invalidates its CUDA graph. Others are likely to
+// finish soon after it, so the next capture waits this long.
 constexpr int64_t kStepsAfterChange = 4;
 
-// Only a policy or a trace looks at a pass's own rows, and views are not free.
-bool is_watched(const BatchInput& input, const LayerState& layer) {
-  return layer.policy() != nullptr || input.trace != nullptr;
-}
-
-Tensor attend_batch(std::span<const BatchInput> inputs, int64_t index,
-                    const model::Projection& projected, const model::Rotation& rotation,
-                    const kernels::Queries& queries, const Tensor& step) {
+// Takes one layer's rows of the whole batch through each sequence's memory.
+Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& rows,
+                    const Tensor& step) {
+  const auto memory_of = [&](const BatchInput& input) -> LayerMemory& {
+    return *input.cache->memories()[rows.layer];
+  };
+  // Slicing a tensor is not free, so a pass gets its own rows only if someone will look at them.
+  const auto is_watched = [&](const BatchInput& input) {
+    return memory_of(input).watches_passes() || input.trace != nullptr;
+  };
   kernels::RowMoves appends;
-  cache::NewEntries entries{.keys = rotation.apply(projected.keys),
-                            .values = projected.values.contiguous(),
-                            .positions = queries.positions,
+  cache::NewEntries entries{.keys = rows.keys,
+                            .values = rows.raw.values.contiguous(),
+                            .positions = rows.queries.positions,
                             .deferred = &appends,
                             .step = step};
-  std::vector<LayerState*> layers;
   std::vector<presses::Pass> passes;
   for (const BatchInput& input : inputs) {
-    LayerState& layer = *layers.emplace_back(&input.cache->layers()[index]);
     entries.first_row += entries.count;
     entries.count = std::ssize(input.tokens);
     entries.first_position = input.cache->next_position();
     presses::Pass& pass = passes.emplace_back(input.tokens, entries, input.generated);
-    if (is_watched(input, layer)) {
-      pass.queries = queries.vectors.narrow(0, entries.first_row, entries.count);
-      pass.raw_queries = projected.queries.narrow(0, entries.first_row, entries.count);
-      pass.hidden = projected.normed.narrow(0, entries.first_row, entries.count);
+    if (is_watched(input)) {
+      pass.queries = rows.queries.vectors.narrow(0, entries.first_row, entries.count);
+      pass.raw_queries = rows.raw.queries.narrow(0, entries.first_row, entries.count);
+      pass.raw_keys = rows.raw.keys;
+      pass.hidden = rows.raw.normed.narrow(0, entries.first_row, entries.count);
     }
-    unless_failed(*input.error, [&] { layer.admit(pass, projected.keys); });
+    unless_failed(*input.error, [&] { memory_of(input).admit(pass); });
     pass.entries.deferred = nullptr;
   }
   appends.run();
-  const kernels::Attention attention = attend_layer(layers, passes, queries);
+
+  BatchAttention reads(rows.queries);
+  for (size_t i = 0; i < inputs.size(); ++i) memory_of(inputs[i]).attend(passes[i], reads);
+  const kernels::Attention attention = reads.run();
+
   for (size_t i = 0; i < inputs.size(); ++i) {
+    const BatchInput& input = inputs[i];
     presses::Pass& pass = passes[i];
-    if (is_watched(inputs[i], *layers[i])) {
+    if (is_watched(input)) {
       pass.log_sum_exp =
           attention.log_sum_exp.narrow(0, pass.entries.first_row, pass.entries.count);
     }
-    unless_failed(*inputs[i].error, [&] { layers[i]->update(pass); });
-    if (inputs[i].trace != nullptr) inputs[i].trace->at(index).push_back(std::move(pass));
+    unless_failed(*input.error, [&] { memory_of(input).update(pass); });
+    if (input.trace != nullptr) input.trace->at(rows.layer).push_back(std::move(pass));
   }
-  return attention.output;
+  return rows.wanted.defined() ? attention.output.index_select(0, rows.wanted) : attention.output;
 }
 
 }  // namespace
 
-Forward::Rows Forward::rows_of(std::span<const BatchInput> inputs) const {
+Forward::PassTensors Forward::tensors_of(std::span<const BatchInput> inputs) const {
   Tokens tokens;
   std::vector<int32_t> positions;
   std::vector<int64_t> lengths;
@@ -78,81 +83,71 @@ Forward::Rows Forward::rows_of(std::span<const BatchInput> inputs) const {
           to_tensor(last_rows, device)};
 }
 
-Tensor Forward::run_layers(std::span<const BatchInput> inputs, const Rows& rows) const {
-  model::LayerRotations rotations(rows.positions, rows.lengths);
-  Tensor hidden = model_.embed(rows.tokens);
-  for (int64_t index = 0; index < model_.layers(); ++index) {
-    check_interrupt();
-    const model::LayerSpec& spec = model_.manifest().layers[index];
-    const model::Rotation& rotation = rotations.of(spec.rope);
-    const model::Projection projected = model_.project(index, hidden, chunk_);
-    const kernels::Queries queries{rotation.apply(projected.queries).to(at::kFloat), rows.positions,
-                                   spec.attention_scale, spec.sliding_window};
-    Tensor attention = attend_batch(inputs, index, projected, rotation, queries, rows.step);
-    if (index + 1 == model_.layers()) {
-      hidden = hidden.index_select(0, rows.last_of_input);
-      attention = attention.index_select(0, rows.last_of_input);
-    }
-    hidden = model_.finish(index, hidden, attention, chunk_);
+Tensor Forward::run_layers(std::span<const BatchInput> inputs, const PassTensors& pass) const {
+  model::Rows rows{pass.positions, pass.lengths, chunk_, pass.outputs};
+  const model::Attend attend = [&](const model::Projected& projected) {
+    return attend_batch(inputs, projected, pass.step);
+  };
+  Tensor hidden = model_.embed(pass.tokens);
+  for (int64_t layer = 0; layer < model_.layers(); ++layer) {
+    hidden = model::run_layer(model_, layer, hidden, rows, attend);
   }
   return hidden;
 }
 
-int64_t Forward::steady_steps(std::span<const BatchInput> inputs) {
+int64_t Forward::capturable_steps(std::span<const BatchInput> inputs) {
   if (!kernels::can_capture(model_.options().device())) return 0;
   std::vector<const SequenceCache*> batch;
   int64_t steps = std::numeric_limits<int64_t>::max();
   for (const BatchInput& input : inputs) {
     batch.push_back(input.cache);
     if (input.tokens.size() > 1 || input.trace != nullptr) steps = 0;
-    for (const LayerState& layer : input.cache->layers())
-      steps = std::min(steps, layer.steady_room());
+    for (const auto& memory : input.cache->memories())
+      steps = std::min(steps, memory->capturable_steps());
   }
   if (batch != last_batch_) steps_to_wait_ = last_batch_.empty() ? 0 : kStepsAfterChange;
   last_batch_ = std::move(batch);
   return steps_to_wait_-- > 0 ? 0 : steps;
 }
 
-Tensor Forward::run_recorded(std::span<const BatchInput> inputs, Rows rows) {
-  if (recording_) {
-    recorded_rows_.tokens.copy_(rows.tokens);
-    recorded_rows_.positions.copy_(rows.positions);
-    recorded_rows_.lengths.copy_(rows.lengths);
-    recorded_rows_.step.add_(1);
-    recording_->replay();
+Tensor Forward::run_graph(std::span<const BatchInput> inputs, PassTensors pass) {
+  if (graph_) {
+    captured_.tokens.copy_(pass.tokens);
+    captured_.positions.copy_(pass.positions);
+    captured_.lengths.copy_(pass.lengths);
+    captured_.step.add_(1);
+    graph_->replay();
   } else {
-    rows.step = rows.last_of_input.new_zeros({1});
-    recorded_rows_ = std::move(rows);
+    pass.step = pass.outputs.new_zeros({1});
+    captured_ = std::move(pass);
     try {
-      recording_.emplace(model_.options().device(),
-                         [&] { return run_layers(inputs, recorded_rows_); });
+      graph_.emplace(model_.options().device(), [&] { return run_layers(inputs, captured_); });
     } catch (const Interrupted&) {
       throw;
     } catch (const std::exception& error) {
-      // A smaller batch may have room for its graph.
+      // If memory was short, the engine halves the batch, which may then have room for its graph.
       if (kernels::is_device_fault(error) &&
           (inputs.size() > 1 || !kernels::is_memory_shortage(error)))
         throw;
       // The step has changed no length yet, so it can be run again. If it fails here too, the
       // capture was not to blame.
-      Tensor outputs = run_layers(inputs, rows_of(inputs));
+      Tensor outputs = run_layers(inputs, tensors_of(inputs));
       kernels::stop_capturing(kernels::first_line_of(error));
       return outputs;
     }
     kernels::gpu_log().used_cuda_graphs = true;
   }
   for (const BatchInput& input : inputs) {
-    for (LayerState& layer : input.cache->layers()) layer.count_recorded_step();
+    for (const auto& memory : input.cache->memories()) memory->count_captured_step();
   }
-  return recording_->result();
+  return graph_->result();
 }
 
 Tensor Forward::run(std::span<const BatchInput> inputs) {
-  const int64_t steps = steady_steps(inputs);
-  if (steps == 0) recording_.reset();
-  Tensor outputs = recording_ || steps >= kLeastRecordedSteps
-                       ? run_recorded(inputs, rows_of(inputs))
-                       : run_layers(inputs, rows_of(inputs));
+  const int64_t steps = capturable_steps(inputs);
+  if (steps == 0) graph_.reset();
+  Tensor outputs = graph_ || steps >= kLeastCapturedSteps ? run_graph(inputs, tensors_of(inputs))
+                                                          : run_layers(inputs, tensors_of(inputs));
   for (const BatchInput& input : inputs) input.cache->advance(std::ssize(input.tokens));
   return outputs;
 }

@@ -7,7 +7,7 @@
 
 #include "engine/memory/sequence_cache.h"
 #include "kernels/device.h"
-#include "model/model.h"
+#include "model/layer.h"
 
 namespace kvbench::engine {
 
@@ -19,12 +19,12 @@ struct BatchInput {
   SequenceCache* cache = nullptr;
   std::span<const Token> tokens;
   bool generated = false;
-  std::string* error = nullptr;  // set if the sequence's policy fails; the others go on
-  Trace* trace = nullptr;        // if given, gains this pass
+  std::string* error = nullptr;  // It is set if the sequence's policy fails. The others go on.
+  Trace* trace = nullptr;        // If given, it gains this pass.
 };
 
-// The passes of one batch. While its steps only append, into slots that exist, they differ in
-// nothing but the contents of a few tensors, and a device that can record one replays it.
+// Runs the passes of one batch. While its steps only append into slots that exist, they differ in
+// nothing but the contents of a few tensors. On a GPU such steps then run as one CUDA graph.
 class Forward {
  public:
   Forward(const model::Model& model, int64_t chunk) : model_(model), chunk_(chunk) {}
@@ -34,27 +34,28 @@ class Forward {
   Tensor run(std::span<const BatchInput> inputs);
 
  private:
-  // On the device, by row.
-  struct Rows {
+  // What differs between two passes, on the device. See model::Rows.
+  struct PassTensors {
     Tensor tokens;
     Tensor positions;
-    Tensor lengths;  // of the row's sequence after this pass; see RopeSpec::switch_length
-    Tensor last_of_input;
+    Tensor lengths;
+    Tensor outputs;
     Tensor step{};  // see NewEntries::step
   };
 
-  [[nodiscard]] Rows rows_of(std::span<const BatchInput> inputs) const;
-  [[nodiscard]] Tensor run_layers(std::span<const BatchInput> inputs, const Rows& rows) const;
-  // How many steps like this one can follow in place, itself included.
-  int64_t steady_steps(std::span<const BatchInput> inputs);
-  Tensor run_recorded(std::span<const BatchInput> inputs, Rows rows);
+  [[nodiscard]] PassTensors tensors_of(std::span<const BatchInput> inputs) const;
+  [[nodiscard]] Tensor run_layers(std::span<const BatchInput> inputs,
+                                  const PassTensors& pass) const;
+  // How many steps like this one a CUDA graph could run, this one included.
+  int64_t capturable_steps(std::span<const BatchInput> inputs);
+  Tensor run_graph(std::span<const BatchInput> inputs, PassTensors pass);
 
   const model::Model& model_;
   int64_t chunk_;
   std::vector<const SequenceCache*> last_batch_;
   int64_t steps_to_wait_ = 0;
-  Rows recorded_rows_;
-  std::optional<kernels::CudaGraph> recording_;
+  PassTensors captured_;
+  std::optional<kernels::CudaGraph> graph_;
 };
 
 }  // namespace kvbench::engine

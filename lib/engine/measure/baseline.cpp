@@ -15,9 +15,9 @@ presses::Pass rows_of(presses::Pass pass, int64_t first, int64_t count) {
 }
 
 // Takes a traced pass through a shadow layer. Returns the weight that its last row keeps.
-double follow(LayerState& layer, presses::Pass pass, const model::LayerSpec& spec) {
-  layer.admit(pass, pass.entries.keys);
-  LayerState* const layers = &layer;
+double follow(LayerMemory& layer, presses::Pass pass) {
+  layer.admit(pass);
+  const cache::RaggedCache& own = layer.own();
   const int64_t count = pass.entries.count;
   Tensor mass;
   for (int64_t index = layer.needs().weights ? 0 : count - 1; index < count; ++index) {
@@ -25,14 +25,16 @@ double follow(LayerState& layer, presses::Pass pass, const model::LayerSpec& spe
     row.entries.first_row = 0;
     const Tensor position =
         at::full({1}, row.entries.first_position, row.queries.options().dtype(at::kInt));
-    const kernels::Attention kept =
-        attend_layer({&layers, 1}, {&row, 1},
-                     {row.queries, position, spec.attention_scale, spec.sliding_window});
-    mass = kept.log_sum_exp.sub(row.log_sum_exp).exp().view({layer.heads(), -1});
+    const kernels::Queries queries{row.queries, position, layer.spec().attention_scale,
+                                   layer.spec().sliding_window};
+    BatchAttention attention(queries);
+    layer.attend(row, attention);
+    mass = attention.run().log_sum_exp.sub(row.log_sum_exp).exp().view({own.head_count(), -1});
     if (!layer.needs().weights) break;
     // The kernel normalises over the shadow's entries, and the policy must see the full weights.
-    const Tensor weights = layer.scaled_by_head(row.weights, mass);
-    pass.weights = pass.weights.defined() ? pass.weights.add(weights) : weights;
+    for (int64_t head = 0; head < own.head_count(); ++head)
+      own.of_head(row.weights, head).mul_(mass[head]);
+    pass.weights = pass.weights.defined() ? pass.weights.add(row.weights) : row.weights;
   }
   layer.update(pass);
   return mass.mean().item<double>();
@@ -40,9 +42,20 @@ double follow(LayerState& layer, presses::Pass pass, const model::LayerSpec& spe
 
 }  // namespace
 
-void Baseline::record(const Tensor& output, Token token) {
-  outputs_.push_back(output.clone());
-  tokens_.push_back(token);
+void Baseline::observe(Generation& generation) {
+  if (!trace_.empty()) generation.trace = &trace_;
+  generation.on_step = [this](const Step& step) {
+    outputs_.push_back(step.output.clone());
+    tokens_.push_back(step.chosen);
+  };
+}
+
+void Baseline::compare(const Step& step, presses::Metrics& metrics) {
+  const Tensor full = log_probabilities(step.index);
+  const Tensor own = step.logits.log_softmax(0, at::kDouble);
+  const auto steps = static_cast<double>(tokens_.size());
+  metrics["kl"] += std::max(0.0, full.exp().dot(full.sub(own)).item<double>()) / steps;
+  metrics["top1_flips"] += full.argmax().item<Token>() == step.best ? 0 : 1 / steps;
 }
 
 Tensor Baseline::log_probabilities(int64_t step) {
@@ -53,21 +66,20 @@ Tensor Baseline::log_probabilities(int64_t step) {
 }
 
 presses::Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) const {
-  Tokens fed = question;
-  fed.insert(fed.end(), tokens_.begin(), tokens_.end());
+  Tokens appended = question;
+  appended.insert(appended.end(), tokens_.begin(), tokens_.end());
   const bool single_tokens = shadow.takes_single_tokens();
   std::vector<double> lost(trace_.at(0).size());  // by step
   for (size_t index = 0; index < trace_.size(); ++index) {
-    const model::LayerSpec& spec = model_.manifest().layers[index];
     for (size_t at = 0; at < lost.size(); ++at) {
       presses::Pass pass = trace_[index][at];
       const int64_t count = pass.entries.count;
       pass.tokens =
-          std::span(fed).subspan(pass.entries.first_position - shadow.context_tokens(), count);
+          std::span(appended).subspan(pass.entries.first_position - shadow.context_tokens(), count);
       const int64_t step = single_tokens ? 1 : count;
       double last_row = 0;
       for (int64_t first = 0; first < count; first += step) {
-        last_row = follow(shadow.layers()[index], rows_of(pass, first, step), spec);
+        last_row = follow(*shadow.memories()[index], rows_of(pass, first, step));
       }
       lost[at] += std::max(0.0, 1 - last_row) / static_cast<double>(trace_.size());
     }

@@ -3,32 +3,35 @@
 #include <map>
 #include <vector>
 
-#include "engine/decode/forward.h"
+#include "engine/decode/answer.h"
 
 namespace kvbench::engine {
 
-// The uncompressed answer to a query, against which the diagnostics measure each cell.
+// The uncompressed answer to a request, against which the diagnostics measure each cell.
 class Baseline {
  public:
+  // Only a traced baseline can measure attention_loss.
   Baseline(const model::Model& model, bool traced)
       : model_(model), trace_(traced ? model.layers() : 0) {}
 
-  // Notes the model's output [1, hidden_size] at one step, and the token that followed.
-  void record(const Tensor& output, Token token);
-  [[nodiscard]] Trace* trace() { return trace_.empty() ? nullptr : &trace_; }
-
+  // Makes the generation of the uncompressed answer leave its steps here.
+  void observe(Generation& generation);
   [[nodiscard]] const Tokens& tokens() const { return tokens_; }
-  // float64 [vocabulary]. Outputs are far smaller than logits, so these are computed again.
-  Tensor log_probabilities(int64_t step);
 
-  // Runs a cell's policies beside the traced answer, on the full cache's own weights. Gives the
-  // mean weight outside the cell's entries, over layers, heads and the steps after the prefill, as
-  // attention_loss, and over the first 500, 1000, ... steps as attention_loss_500 and so on.
-  // The cache must be held as Holding::kShadow.
+  // Adds one step's part of kl and top1_flips, for a cell that is forced to give the same tokens.
+  void compare(const Step& step, presses::Metrics& metrics);
+
+  // The attention weight that falls outside a cell's entries, as a mean over layers, heads and the
+  // passes after the prefill. attention_loss_500 and so on are the means over the first 500, 1000,
+  // ... passes. `shadow` is the cell's cache under Compression::evictions_only. Its policies run
+  // beside the uncompressed answer, and see the weights of the full cache.
   [[nodiscard]] presses::Metrics attention_loss(SequenceCache& shadow,
                                                 const Tokens& question) const;
 
  private:
+  // float64 [vocabulary]. Outputs are far smaller than logits, so the logits are computed again.
+  Tensor log_probabilities(int64_t step);
+
   const model::Model& model_;
   Trace trace_;
   Tokens tokens_;

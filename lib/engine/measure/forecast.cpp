@@ -14,7 +14,9 @@ constexpr int64_t kStepsForEachProbed = 8;
 constexpr int kMostRounds = 5;
 
 int64_t steps_of(const Request& query) {
-  return (query.continuation.empty() ? query.max_new_tokens : std::ssize(query.continuation)) - 1;
+  return (query.decoding.continuation.empty() ? query.decoding.max_new_tokens
+                                              : std::ssize(query.decoding.continuation)) -
+         1;
 }
 
 int64_t probed_steps(const Request& query) {
@@ -24,9 +26,9 @@ int64_t probed_steps(const Request& query) {
 // The limit itself stays, since the engine plans its waves by it.
 void cut_short(Request& query) {
   const size_t tokens = probed_steps(query) + 1;
-  if (!query.continuation.empty()) query.continuation.resize(tokens);
-  query.ignore_eos = true;
-  query.stop = [tokens](std::span<const Token> answer) { return answer.size() >= tokens; };
+  if (!query.decoding.continuation.empty()) query.decoding.continuation.resize(tokens);
+  query.decoding.ignore_eos = true;
+  query.decoding.stop = [tokens](std::span<const Token> answer) { return answer.size() >= tokens; };
 }
 
 // Runs jobs, and tells the time in which some answer was being decoded from the rest.
@@ -36,8 +38,9 @@ class TimedEngine {
 
   void submit(Job job) {
     // The answer that diagnostics compare with has no outcome, and shows only here.
-    for (Request& query : job.queries) {
-      query.stop = [this, stop = std::move(query.stop)](std::span<const Token> answer) {
+    for (Request& query : job.requests) {
+      query.decoding.stop = [this,
+                             stop = std::move(query.decoding.stop)](std::span<const Token> answer) {
         note_decoding(answer.size() > 1 ? kInfinity : 0);
         return stop && stop(answer);
       };
@@ -126,7 +129,7 @@ double share_of_steps_probed(const std::vector<Job>& jobs) {
   double probed = 0;
   double all = 0;
   for (const Job& job : jobs) {
-    for (const Request& query : job.queries) {
+    for (const Request& query : job.requests) {
       probed += static_cast<double>(probed_steps(query) * std::ssize(query.cells));
       all += static_cast<double>(steps_of(query) * std::ssize(query.cells));
     }
@@ -154,7 +157,7 @@ Forecast forecast_wave(const model::Model& model, const EngineOptions& options,
     }
     for (const Job& job : next) {
       whole.push_back(job);
-      std::ranges::for_each(jobs.emplace_back(job).queries, cut_short);
+      std::ranges::for_each(jobs.emplace_back(job).requests, cut_short);
       engine.submit(jobs.back());
     }
   }

@@ -10,13 +10,12 @@ namespace kvbench::engine {
 struct TimedAnswer {
   Outcome outcome;
   PhaseSeconds phases;
-  // From the compressed context to the first new token. For a press that feeds its context, which
-  // takes the question in the same way, this is part of the prefill.
+  // The time from the compressed context to the first new token. A chunked prefill takes the
+  // question in the same way as its last chunks, so there this is counted as part of the prefill.
   std::optional<double> question;
 };
 
-// The query has one cell. Diagnostics are left out.
-TimedAnswer time_alone(const model::Model& model, EngineOptions options, const Tokens& context,
-                       const Request& query);
+// The job has one request with one cell, and needs no on_outcome. Diagnostics are left out.
+TimedAnswer time_alone(const model::Model& model, EngineOptions options, Job job);
 
 }  // namespace kvbench::engine

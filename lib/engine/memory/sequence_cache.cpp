@@ -1,151 +1,162 @@
 #include "engine/memory/sequence_cache.h"
 
-#include "base/hash.h"
-#include "engine/prefill/compression.h"
+#include <numeric>
+
+#include "engine/engine.h"
 
 namespace kvbench::engine {
 namespace {
-
-KeptPositions positions_of(const std::vector<Tensor>& layers) {
-  KeptPositions positions;
-  for (const Tensor& layer : layers) {
-    auto& heads = positions.emplace_back();
-    for (const Tensor& head : layer.unbind()) heads.push_back(to_vector<int32_t>(head.nonzero()));
-  }
-  return positions;
-}
-
-// By layer and KV head: entries held for each column, so copies count.
-std::vector<double> shares_of(const std::vector<Tensor>& layers, int64_t kv_heads) {
-  std::vector<double> shares;
-  for (const Tensor& layer : layers) {
-    for (const Tensor& head : layer.chunk(kv_heads)) {
-      shares.push_back(head.count_nonzero().item<double>() / static_cast<double>(layer.size(1)));
-    }
-  }
-  return shares;
-}
 
 double mean_of(const std::vector<double>& values) {
   return to_tensor(values).mean().item<double>();
 }
 
-double evidence_share(const std::vector<Tensor>& layers, const std::vector<int32_t>& evidence) {
-  const Tensor columns = to_tensor(evidence);
+// For each KV head, the entries that it holds for each token. A head's copies all count.
+std::vector<double> kept_shares(const KeptLayer& layer, int64_t kv_heads) {
+  const int64_t copies = std::ssize(layer.counts()) / kv_heads;
   std::vector<double> shares;
-  shares.reserve(layers.size());
-  for (const Tensor& layer : layers) {
-    shares.push_back(layer.index_select(1, columns).mean(at::kDouble).item<double>());
+  for (auto head = layer.counts().begin(); head != layer.counts().end(); head += copies) {
+    shares.push_back(static_cast<double>(std::reduce(head, head + copies)) /
+                     static_cast<double>(layer.tokens()));
   }
-  return mean_of(shares);
+  return shares;
+}
+
+// What a layer of that many tokens holds uncompressed.
+int64_t layer_bytes(const model::Model& model, int64_t tokens) {
+  return model.manifest().kv_heads * (tokens * entry_bytes(model) + cache::RaggedCache::kHeadBytes);
+}
+
+// Alone, a layer's full tensors are freed as soon as its copy has been made.
+int64_t peak_of_prefill(const Memories& memories, int64_t full_layer_bytes, bool spans_layers) {
+  int64_t live = spans_layers ? std::ssize(memories) * full_layer_bytes : 0;
+  int64_t peak = 0;
+  for (const auto& memory : memories) {
+    if (!spans_layers) live += full_layer_bytes;
+    peak = std::max(peak, live + (memory->is_copy() ? memory->bytes() : 0));
+    live += memory->bytes() - full_layer_bytes;
+  }
+  return peak;
 }
 
 }  // namespace
 
-SequenceCache::SequenceCache(std::vector<LayerState> layers, const Origin& origin)
-    : layers_(std::move(layers)), origin_(origin), next_position_(origin.prefilled) {
-  for (LayerState& layer : layers_) layer.expire(next_position_);
-  // Alone, a layer's full tensors are freed once its copy is made.
-  int64_t live = 0;
-  if (origin.spans_layers) {
-    for (const LayerState& layer : layers_) live += layer.source_bytes();
+int64_t entry_bytes(const model::Model& model) {
+  const auto element = static_cast<int64_t>(model.options().dtype().itemsize());
+  return cache::RaggedCache::entry_bytes(model.manifest().head_dim, element);
+}
+
+int64_t full_cache_bytes(const model::Model& model, int64_t tokens) {
+  int64_t bytes = 0;
+  for (const model::LayerSpec& layer : model.manifest().layers) {
+    bytes += layer_bytes(model, tokens - layer.expired_before(tokens));
   }
-  for (const LayerState& layer : layers_) {
-    if (!origin.spans_layers) live += layer.source_bytes();
-    bytes_.peak = std::max(bytes_.peak, live + (layer.is_copy() ? layer.bytes() : 0));
-    live += layer.bytes() - layer.source_bytes();
-  }
-  if (next_position_ == origin.context_tokens) note_compressed_context();
+  return bytes;
+}
+
+SequenceCache::SequenceCache(const model::Model& model, Memories memories,
+                             std::shared_ptr<const KeptSet> kept, int64_t context_tokens,
+                             bool spans_layers)
+    : memories_(std::move(memories)),
+      account_{&model, context_tokens, kept->layers().at(0).tokens(), std::move(kept)} {
+  account_.bytes = {
+      .compressed = bytes(),
+      .peak = peak_of_prefill(memories_, layer_bytes(model, next_position()), spans_layers),
+      .full = full_cache_bytes(model, context_tokens)};
+}
+
+SequenceCache SequenceCache::fork() const {
+  Memories forks(memories_.size());
+  std::ranges::transform(memories_, forks.begin(), &LayerMemory::fork);
+  return {std::move(forks), account_};
 }
 
 bool SequenceCache::takes_single_tokens() const {
-  return std::ranges::any_of(layers_,
-                             [](const auto& layer) { return layer.needs().single_tokens; });
+  return std::ranges::any_of(memories_,
+                             [](const auto& memory) { return memory->needs().single_tokens; });
 }
 
-std::vector<Tensor> SequenceCache::held(int64_t limit) const {
-  std::vector<Tensor> marks(layers_.size());
-  std::ranges::transform(layers_, marks.begin(), [&](auto& layer) { return layer.held(limit); });
-  return marks;
-}
-
-std::vector<Tensor> SequenceCache::of_pressed_layers(const std::vector<Tensor>& by_layer) const {
-  std::vector<Tensor> pressed;
-  for (size_t index = 0; index < layers_.size(); ++index) {
-    if (layers_[index].spec().pressed) pressed.push_back(by_layer[index]);
-  }
-  return pressed;
+KeptSet SequenceCache::held(int64_t limit, Hasher before) const {
+  std::vector<KeptLayer> layers;
+  layers.reserve(memories_.size());
+  for (const auto& memory : memories_) layers.emplace_back(memory->held(limit), memory->spec());
+  return KeptSet(std::move(layers), before);
 }
 
 int64_t SequenceCache::bytes() const {
   int64_t total = 0;
-  for (const LayerState& layer : layers_) total += layer.bytes();
+  for (const auto& memory : memories_) total += memory->bytes();
   return total;
-}
-
-void SequenceCache::note_compressed_context() {
-  kept_ = held(origin_.context_tokens);
-  bytes_.compressed = bytes();
-  for (const LayerState& layer : layers_) kept_entries_ += layer.entries();
 }
 
 void SequenceCache::advance(int64_t tokens) {
   int64_t during = 0;
-  for (const LayerState& layer : layers_) during += std::max(layer.pass_bytes(), layer.bytes());
-  bytes_.peak = std::max(bytes_.peak, during);
-  next_position_ += tokens;
-  for (LayerState& layer : layers_) layer.expire(next_position_);
-  if (next_position_ == origin_.context_tokens) note_compressed_context();
+  for (const auto& memory : memories_) during += memory->pass_bytes();
+  account_.bytes.peak = std::max(account_.bytes.peak, during);
+  account_.next_position += tokens;
+  for (const auto& memory : memories_) memory->expire(next_position());
+  if (next_position() != context_tokens()) return;
+  // This was the last chunk of the context.
+  account_.kept = std::make_shared<KeptSet>(held(context_tokens()));
+  account_.bytes.compressed = bytes();
 }
 
 bool SequenceCache::evicted_after_context() const {
-  int64_t missing = kept_entries_;
-  for (const LayerState& layer : layers_) {
-    missing += layer.heads() * (next_position_ - origin_.context_tokens) - layer.entries();
+  int64_t missing = account_.kept->entries();
+  for (const auto& memory : memories_) {
+    missing +=
+        memory->own().head_count() * (next_position() - context_tokens()) - memory->entries();
   }
   return missing > 0;
 }
 
+void SequenceCache::report_shares(const KeptSet& kept, const std::vector<int32_t>& evidence,
+                                  Outcome& outcome) const {
+  const int64_t kv_heads = account_.model->manifest().kv_heads;
+  const Tensor columns = to_tensor(evidence);
+  std::vector<double> pressed;
+  std::vector<double> of_evidence;
+  for (size_t index = 0; index < memories_.size(); ++index) {
+    const KeptLayer& layer = kept.layers()[index];
+    const std::vector<double> shares = kept_shares(layer, kv_heads);
+    std::ranges::copy(shares, std::back_inserter(outcome.layer_metrics["kept_share"]));
+    if (!memories_[index]->spec().pressed) continue;
+    std::ranges::copy(shares, std::back_inserter(pressed));
+    if (evidence.empty()) continue;
+    of_evidence.push_back(layer.flags().index_select(1, columns).mean(at::kDouble).item<double>());
+  }
+  outcome.measured_ratio = 1 - mean_of(pressed);
+  outcome.metrics["cache_heads"] = static_cast<double>(kv_heads);
+  if (!evidence.empty()) outcome.metrics["evidence_kept"] = mean_of(of_evidence);
+}
+
 void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
                            Outcome& outcome) const {
-  outcome.bytes = bytes_;
+  const KeptSet& kept = *account_.kept;
+  outcome.bytes = account_.bytes;
   outcome.bytes.final = bytes();
-  outcome.evicted_while_decoding = evicted_after_context();
+  const bool evicted = outcome.evicted_while_decoding = evicted_after_context();
+  outcome.kept_hash = evicted ? held(next_position(), kept.hash()).hash().hex() : kept.hash().hex();
+  // A press that acts only while decoding is measured by what it has left of the context.
+  const auto is_whole = [](const KeptLayer& layer) {
+    return layer.entries() == layer.flags().numel();
+  };
+  if (evicted && std::ranges::all_of(kept.layers(), is_whole)) {
+    report_shares(held(context_tokens()), evidence, outcome);
+  } else {
+    report_shares(kept, evidence, outcome);
+  }
 
-  Hasher hasher;
-  for (const Tensor& layer : kept_) hasher.add(flags_of(layer));
-  std::vector<Tensor> measured = kept_;
-  if (outcome.evicted_while_decoding) {
-    for (const Tensor& layer : held(next_position_)) hasher.add(flags_of(layer));
-    // A press that acts only while decoding is measured by what it left of the context.
-    const auto is_whole = [](const Tensor& layer) { return layer.all().item<bool>(); };
-    if (std::ranges::all_of(kept_, is_whole)) measured = held(origin_.context_tokens);
+  const model::RopeSpec& rope = memories_.front()->spec().rope;
+  if (rope.at_length(context_tokens()) != rope.at_length(next_position())) {
+    outcome.warnings.emplace_back(
+        "the sequence passed LongRoPE's switch after the context, whose keys keep the short "
+        "frequencies, as in kvpress");
   }
-  outcome.kept_hash = hasher.hex();
-  outcome.layer_metrics["kept_share"] = shares_of(measured, origin_.kv_heads);
-  measured = of_pressed_layers(measured);
-  outcome.measured_ratio = 1 - mean_of(shares_of(measured, origin_.kv_heads));
-  outcome.metrics["cache_heads"] = static_cast<double>(origin_.kv_heads);
-  if (!evidence.empty()) outcome.metrics["evidence_kept"] = evidence_share(measured, evidence);
-
-  const model::RopeSpec& rope = layers_.front().spec().rope;
-  if (rope.at_length(origin_.context_tokens) != rope.at_length(next_position_)) {
-    add_warnings(outcome, {"the sequence passed LongRoPE's switch after the context, whose keys "
-                           "keep the short frequencies, as in kvpress"});
-  }
-  for (const LayerState& layer : layers_) {
-    if (layer.policy() == nullptr) continue;
-    double& most = outcome.metrics["peak_head_entries"];
-    most = std::max(most, static_cast<double>(layer.most_own_entries()));
-    for (const auto& [name, value] : layer.policy()->metrics()) {
-      outcome.layer_metrics[name].push_back(value);
-    }
-    add_warnings(outcome, layer.policy()->warnings());
-  }
-  if (details) {
-    outcome.kept = positions_of(kept_);
-    outcome.final_kept = positions_of(held(next_position_));
-  }
+  for (const auto& memory : memories_) memory->report(outcome);
+  if (!details) return;
+  outcome.kept = kept.positions();
+  outcome.final_kept = held(next_position()).positions();
 }
 
 }  // namespace kvbench::engine

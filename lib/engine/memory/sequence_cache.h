@@ -1,47 +1,58 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include "engine/job.h"
-#include "engine/memory/layer_state.h"
+#include "engine/memory/layer_memory.h"
+#include "model/model.h"
 
 namespace kvbench::engine {
 
-// All layers of one sequence, and the account of what they keep.
+using Memories = std::vector<std::unique_ptr<LayerMemory>>;
+
+// The memories of all layers of one sequence, and the account of what they have kept and cost.
 class SequenceCache {
  public:
-  struct Origin {
-    int64_t prefilled = 0;       // tokens that the layers have seen
-    int64_t context_tokens = 0;  // more, if the press feeds its context
-    int64_t kv_heads = 0;
-    bool spans_layers = false;  // no layer could be freed before the last was seen
-  };
+  // The memories hold `kept`, which is the start of the context if its prefill is chunked.
+  // `spans_layers` says that no full layer could be freed before the last one was seen.
+  SequenceCache(const model::Model& model, Memories memories, std::shared_ptr<const KeptSet> kept,
+                int64_t context_tokens, bool spans_layers);
+  [[nodiscard]] SequenceCache fork() const;
 
-  SequenceCache(std::vector<LayerState> layers, const Origin& origin);
-
-  [[nodiscard]] std::vector<LayerState>& layers() { return layers_; }
-  [[nodiscard]] int64_t next_position() const { return next_position_; }
-  [[nodiscard]] int64_t context_tokens() const { return origin_.context_tokens; }
+  [[nodiscard]] const Memories& memories() const { return memories_; }
+  [[nodiscard]] int64_t next_position() const { return account_.next_position; }
+  [[nodiscard]] int64_t context_tokens() const { return account_.context_tokens; }
   [[nodiscard]] bool takes_single_tokens() const;
 
-  // Call once a pass has been through all layers.
+  // Call this once a pass has been through all layers.
   void advance(int64_t tokens);
-  // Fills in what was kept and what it cost.
+  // Fills in what was kept and what it cost. `details` adds the kept positions.
   void report(const std::vector<int32_t>& evidence, bool details, Outcome& outcome) const;
 
  private:
-  [[nodiscard]] std::vector<Tensor> held(int64_t limit) const;
-  [[nodiscard]] std::vector<Tensor> of_pressed_layers(const std::vector<Tensor>& by_layer) const;
+  struct Account {
+    const model::Model* model;
+    int64_t context_tokens;
+    int64_t next_position;
+    std::shared_ptr<const KeptSet> kept;  // as the context stood once it was compressed
+    CacheBytes bytes{};
+  };
+
+  SequenceCache(Memories memories, Account account)
+      : memories_(std::move(memories)), account_(std::move(account)) {}
+
+  // What is held now of the positions below `limit`. The hash continues from `before`.
+  [[nodiscard]] KeptSet held(int64_t limit, Hasher before = {}) const;
   [[nodiscard]] int64_t bytes() const;
   [[nodiscard]] bool evicted_after_context() const;
-  void note_compressed_context();
+  void report_shares(const KeptSet& kept, const std::vector<int32_t>& evidence,
+                     Outcome& outcome) const;
 
-  std::vector<LayerState> layers_;
-  Origin origin_;
-  int64_t next_position_;
-  CacheBytes bytes_;
-  std::vector<Tensor> kept_;  // by layer, as the context stood once it was compressed
-  int64_t kept_entries_ = 0;
+  Memories memories_;
+  Account account_;
 };
+
+// The bytes of one entry in an uncompressed cache.
+int64_t entry_bytes(const model::Model& model);
 
 }  // namespace kvbench::engine

@@ -21,11 +21,12 @@ std::string fit_artefact(const model::Model& model, const std::string& press,
   const std::unique_ptr<presses::Fit> fit = presses::fit_registry().at(press)();
   for (const Tokens& text : texts) {
     std::vector<std::shared_ptr<const cache::RaggedCache>> full;  // for replays
-    prefill(model, text, {.context_tokens = std::ssize(text)},
-            [&](presses::LayerView& layer, std::shared_ptr<const cache::RaggedCache> entries) {
-              full.push_back(std::move(entries));
-              fit->observe(layer);
-            });
+    prefill_layers(
+        model, text, std::ssize(text), {.wants_output = false},
+        [&](presses::LayerView& layer, std::shared_ptr<const cache::RaggedCache> entries) {
+          full.push_back(std::move(entries));
+          fit->observe(layer);
+        });
     on_text();
   }
   const char quote = folder.string().find('\'') == std::string::npos ? '\'' : '"';

@@ -1,13 +1,11 @@
 #include "engine/prefill/compression.h"
 
-#include "base/hash.h"
 #include "engine/failure.h"
-#include "kernels/rows.h"
 
 namespace kvbench::engine {
 namespace {
 
-// Keeps as many entries in each head, with the positions first among them.
+// Puts the positions into each head, which keeps as many entries as before.
 void restore(presses::Selection& selection, const std::vector<int32_t>& positions) {
   const Tensor& kept = selection.kept;
   const int64_t tokens = kept.size(1);
@@ -25,73 +23,92 @@ void restore(presses::Selection& selection, const std::vector<int32_t>& position
 }  // namespace
 
 Compression::Compression(Cell cell, std::vector<int32_t> restored)
-    : cell_(std::move(cell)),
-      restored_(std::move(restored)),
-      spans_layers_(cell_.press.press->traits().spans_layers) {}
+    : cell_(std::move(cell)), parts_(cell_.press.press->parts()), restored_(std::move(restored)) {}
 
 void Compression::finalize(presses::Selection& selection) const {
   if (!restored_.empty()) restore(selection, restored_);
-  selection.kept = selection.kept.contiguous();
   selection.ranks.reset();
   selection.scores.reset();
 }
 
 void Compression::reconcile() {
-  std::vector<presses::Selection> pressed(pressed_layers_.size());
-  const auto exchange = [&] {
-    for (size_t i = 0; i < pressed.size(); ++i) {
-      std::swap(pressed[i], selections_[pressed_layers_[i]]);
-    }
-  };
-  exchange();
-  cell_.press.press->reconcile(pressed, cell_.budget);
-  exchange();
+  std::vector<presses::Selection> pressed;
+  for (size_t layer = 0; layer < specs_.size(); ++layer) {
+    if (specs_[layer]->pressed) pressed.push_back(std::move(selections_[layer]));
+  }
+  parts_.reconcile(pressed, cell_.budget);
+  for (size_t layer = 0, next = 0; layer < specs_.size(); ++layer) {
+    if (specs_[layer]->pressed) selections_[layer] = std::move(pressed[next++]);
+  }
 }
 
 void Compression::observe(presses::LayerView& layer) {
   unless_failed(error_, [&] {
-    const bool is_pressed = layer.place().spec->pressed;
-    if (is_pressed) pressed_layers_.push_back(selections_.size());
-    selections_.push_back(is_pressed ? cell_.press.press->select(layer, cell_.budget)
-                                     : presses::keep_all(layer));
-    if (!spans_layers_) {
-      finalize(selections_.back());
-    } else if (std::ssize(selections_) == layer.place().layers) {
+    const model::LayerSpec* spec = specs_.emplace_back(layer.place().spec);
+    selections_.push_back(spec->pressed ? cell_.press.press->select(layer, cell_.budget)
+                                        : presses::keep_all(layer));
+    has_seen_all_ = std::ssize(selections_) == layer.place().layers;
+    if (parts_.reconcile) {
+      if (!has_seen_all_) return;
       reconcile();
-      for (presses::Selection& selection : selections_) finalize(selection);
     }
+    while (decided_layers_ < selections_.size()) finalize(selections_[decided_layers_++]);
   });
 }
 
-void Compression::collect() {
-  for (presses::Selection& selection : selections_) selection.kept = selection.kept.cpu();
+void Compression::settle() {
+  if (!error_.empty()) return;
+  for (size_t layer = kept_layers_.size(); layer < decided_layers_; ++layer) {
+    kept_layers_.emplace_back(std::exchange(selections_[layer].kept, {}), *specs_[layer]);
+  }
+  if (has_seen_all_) kept_ = std::make_shared<KeptSet>(kept_layers_);
+}
+
+void Compression::add_memories(FullLayers& full, bool compacts, int64_t planned_tokens,
+                               Memories& memories) const {
+  for (size_t layer = memories.size(); layer < kept_layers_.size(); ++layer) {
+    memories.push_back(make_memory(
+        {std::move(full[layer]), selections_[layer], kept_layers_[layer], *specs_[layer]}, compacts,
+        planned_tokens));
+  }
+}
+
+SequenceCache Compression::cache_of(const model::Model& model, Memories memories,
+                                    int64_t context_tokens) const {
+  return {model, std::move(memories), kept_, context_tokens, parts_.reconcile != nullptr};
+}
+
+Outcome Compression::notes() const {
+  Outcome outcome;
+  for (const presses::Selection& selection : selections_) {
+    for (const auto& [name, value] : selection.metrics)
+      outcome.layer_metrics[name].push_back(value);
+    outcome.warn(selection.warnings);
+  }
+  return outcome;
 }
 
 std::optional<uint64_t> Compression::signature() const {
-  if (std::ranges::any_of(selections_, needs_copy)) return std::nullopt;
-  Hasher hasher;
-  hasher.add(spans_layers_ ? 1 : 0);  // which changes the peak of memory
-  for (const presses::Selection& selection : selections_) hasher.add(flags_of(selection.kept));
-  return hasher.value();
+  if (!kept_ || !std::ranges::all_of(selections_, &presses::Selection::only_evicts))
+    return std::nullopt;
+  // A press that spans layers has another peak of memory.
+  return Hasher(kept_->hash()).add(parts_.reconcile ? 1 : 0).value();
 }
 
 int64_t Compression::private_entries() const {
   int64_t entries = 0;
-  for (const presses::Selection& selection : selections_) {
-    if (needs_copy(selection)) entries += selection.kept.count_nonzero().item<int64_t>();
+  for (size_t layer = 0; layer < kept_layers_.size(); ++layer) {
+    if (!selections_[layer].only_evicts()) entries += kept_layers_[layer].entries();
   }
   return entries;
 }
 
-void add_warnings(Outcome& outcome, const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) {
-    if (std::ranges::count(outcome.warnings, warning) == 0) outcome.warnings.push_back(warning);
+Compression Compression::evictions_only() const {
+  Compression plain = *this;
+  for (presses::Selection& selection : plain.selections_) {
+    selection = {.policy = selection.policy, .state = selection.state};
   }
-}
-
-std::string flags_of(const Tensor& mask) {
-  const std::vector<uint8_t> bits = kernels::pack_flags(mask);
-  return {bits.begin(), bits.end()};
+  return plain;
 }
 
 }  // namespace kvbench::engine

@@ -1,74 +1,83 @@
 #include "engine/prefill/prefill.h"
 
-#include "base/interrupt.h"
-#include "engine/prefill/prefill_replay.h"
-#include "model/rope.h"
+#include "engine/prefill/replay.h"
+#include "model/layer.h"
 
 namespace kvbench::engine {
 namespace {
 
-// Of the last layer only the last token's output is ever read.
-Tensor attend_last_token(const presses::LayerTensors& tensors, const model::LayerSpec& spec) {
-  const kernels::Queries last{tensors.queries.slice(0, -1), tensors.positions[0].slice(0, -1),
-                              spec.attention_scale, spec.sliding_window};
-  const kernels::AttentionJob job{
-      .cache = kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions),
-      .ranges = {{0, 1}},
-      .order = kernels::KeyOrder::kLatest};
-  kernels::Attention attention(last);
-  kernels::attend(last, {&job, 1}, attention);
+presses::LayerPlace place_of(const model::Model& model, int64_t layer, int64_t context_tokens,
+                             const PrefillOptions& options) {
+  const model::Manifest& manifest = model.manifest();
+  return {.index = layer,
+          .layers = model.layers(),
+          .spec = &manifest.layers[layer],
+          .tokenizer = &model.tokenizer(),
+          .seed = options.seed,
+          .context_tokens = context_tokens,
+          .output_projection = [&model, layer] { return model.output_projection(layer); },
+          .question_tokens = options.question_tokens,
+          .pressed_index = presses::count_pressed(manifest, layer),
+          .pressed_layers = presses::count_pressed(manifest),
+          .bundle = &model.bundle()};
+}
+
+presses::LayerTensors tensors_of(const model::Projected& rows, std::span<const Token> tokens,
+                                 presses::Replay& replay) {
+  return {.keys = rows.keys.transpose(0, 1).contiguous(),
+          .values = rows.raw.values.transpose(0, 1).clone(at::MemoryFormat::Contiguous),
+          .positions = rows.queries.positions.repeat({rows.keys.size(1), 1}),
+          .queries = rows.queries.vectors,
+          .raw_queries = rows.raw.queries,
+          .next_position = std::ssize(tokens),
+          .observing = std::ssize(tokens),
+          .token_ids = tokens,
+          .hidden = rows.raw.normed,
+          .raw_keys = rows.raw.keys.transpose(0, 1),
+          .replay = &replay};
+}
+
+Tensor attend_last_token(kernels::Queries queries, const kernels::KeyValues& entries) {
+  queries.vectors = queries.vectors.slice(0, -1);
+  queries.positions = queries.positions.slice(0, -1);
+  const kernels::AttentionJob call{
+      .cache = entries, .ranges = {{0, 1}}, .order = kernels::KeyOrder::kLatest};
+  kernels::Attention attention(queries);
+  kernels::attend(queries, {&call, 1}, attention);
   return attention.output;
 }
 
 }  // namespace
 
-Tensor prefill(const model::Model& model, std::span<const Token> tokens,
-               const PrefillOptions& options, const LayerVisitor& visit) {
-  const int64_t count = std::ssize(tokens);
+Tensor prefill_layers(const model::Model& model, std::span<const Token> context, int64_t count,
+                      const PrefillOptions& options, const LayerVisitor& visit) {
+  const std::span<const Token> tokens = context.first(count);
   const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
-  model::LayerRotations rotations(positions,
-                                  positions.new_full({1}, std::max(count, options.context_tokens)));
-  Tensor hidden = model.embed(to_tensor(tokens, positions.device()));
-  PrefillReplay replay(model, tokens, options.chunk);
+  model::Rows rows{.positions = positions,
+                   .lengths = positions.new_full({1}, std::ssize(context)),
+                   .chunk = options.chunk,
+                   .outputs = positions.new_full({1}, count - 1, at::kLong)};
+  PrefillReplay replay(model, count, options.chunk);
   presses::LayerView::Statistics wanted;
-  for (int64_t index = 0; index < model.layers(); ++index) {
-    check_interrupt();
-    const model::LayerSpec& spec = model.manifest().layers[index];
-    const model::Rotation& rotation = rotations.of(spec.rope);
-    const model::Projection projected = model.project(index, hidden, options.chunk);
-    const presses::LayerTensors tensors{
-        .keys = rotation.apply(projected.keys).transpose(0, 1).contiguous(),
-        .values = projected.values.transpose(0, 1).clone(at::MemoryFormat::Contiguous),
-        .positions = positions.repeat({projected.keys.size(1), 1}),
-        .queries = rotation.apply(projected.queries).to(at::kFloat),
-        .raw_queries = projected.queries,
-        .next_position = count,
-        .observing = count,
-        .token_ids = tokens,
-        .hidden = projected.normed,
-        .raw_keys = projected.keys.transpose(0, 1),
-        .replay = &replay};
-    presses::LayerView layer(
-        {index, model.layers(), &spec, &model.tokenizer(), options.seed, options.context_tokens,
-         [&model, index] { return model.output_projection(index); }, options.question_tokens,
-         /*first_head=*/0, presses::count_pressed(model.manifest(), index),
-         presses::count_pressed(model.manifest())},
-        tensors);
+  const auto show_and_attend = [&](const model::Projected& projected) {
+    const presses::LayerTensors tensors = tensors_of(projected, tokens, replay);
+    presses::LayerView layer(place_of(model, projected.layer, std::ssize(context), options),
+                             tensors);
+    const auto entries = kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions);
+    auto full = std::make_shared<const cache::RaggedCache>(entries);
+    replay.show(full);
     // What presses asked of one layer they will ask of the next.
     layer.expect(wanted);
-    auto full = std::make_shared<const cache::RaggedCache>(
-        kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions));
-    replay.show(full);
     visit(layer, std::move(full));
     wanted = layer.wanted();
-
-    if (index + 1 < model.layers()) {
-      hidden = model.finish(index, hidden, layer.attention().output, options.chunk);
-    } else if (options.wants_output) {
-      return model.finish(index, hidden.slice(0, -1), attend_last_token(tensors, spec), 1);
-    }
+    if (!projected.wanted.defined()) return layer.attention().output;
+    return options.wants_output ? attend_last_token(projected.queries, entries) : Tensor();
+  };
+  Tensor hidden = model.embed(to_tensor(tokens, positions.device()));
+  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+    hidden = model::run_layer(model, layer, hidden, rows, show_and_attend);
   }
-  return {};
+  return hidden;
 }
 
 }  // namespace kvbench::engine

@@ -11,20 +11,21 @@
 namespace kvbench::engine {
 
 struct PrefillOptions {
-  int64_t chunk = 512;
+  int64_t chunk = 512;  // the most tokens in one forward call
   uint64_t seed = 0;
-  int64_t context_tokens = 0;   // of which `tokens` may be only the start
-  int64_t question_tokens = 0;  // see LayerPlace
-  bool wants_output = false;
+  int64_t question_tokens = 0;  // how many of the context's last tokens are the question
+  // If tokens will be appended before any is generated, the last layer's output is not needed.
+  bool wants_output = true;
 };
 
-// The view dies with the call; the cache lives as long as someone holds it.
+// The view lives only for the call. The cache lives as long as someone holds it.
 using LayerVisitor =
     std::function<void(presses::LayerView&, std::shared_ptr<const cache::RaggedCache>)>;
 
-// Runs the tokens through the model one layer at a time, and shows each layer to `visit`.
-// Returns the last token's output [1, hidden_size] if it is wanted.
-Tensor prefill(const model::Model& model, std::span<const Token> tokens,
-               const PrefillOptions& options, const LayerVisitor& visit);
+// Runs the first `count` tokens of a context through the model, and shows each layer to `visit`
+// while its queries are at hand. Returns the last token's output [1, hidden_size], if that is
+// wanted.
+Tensor prefill_layers(const model::Model& model, std::span<const Token> context, int64_t count,
+                      const PrefillOptions& options, const LayerVisitor& visit);
 
 }  // namespace kvbench::engine

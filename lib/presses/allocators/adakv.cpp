@@ -1,19 +1,19 @@
 #include "presses/allocators/head_shares.h"
-#include "presses/core/allocator.h"
 
 namespace kvbench::presses {
 namespace {
 
-struct AdaKv : Allocator, HeadShares {
+struct AdaKv : Press, HeadShares {
+  ScorerPtr press;
+
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "Whose scores the heads compete with.");
+    params.add_scorer("press", press, "The scorer whose scores the heads compete with.");
     HeadShares::declare(params);
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    PressTraits merged = Press::traits();
-    merged.uneven_heads = true;
-    return merged;
+  void describe(Parts& parts) const override {
+    parts.scorer = press.get();
+    parts.uneven_heads = true;
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {

@@ -10,11 +10,13 @@ struct Block : Press {
 
   void declare(PressParams& params) override {
     params.add_scorer("press", press, "A scorer of keys and values, such as keydiff.");
-    params.add("block_size", block_size, at_least(1), "Tokens that arrive between evictions.");
+    params.add("block_size", block_size, at_least(1),
+               "The number of tokens that arrive between two evictions.");
   }
 
   void validate() const override {
-    if (!press->reads_queries() && !press->reads_hidden()) return;
+    const Inputs reads = press->parts().reads;
+    if (!reads.queries && !reads.hidden) return;
     throw InputError(
         "{} reads queries or hidden states, and the entries left after a block have "
         "none; use a scorer of keys and values, such as keydiff",
@@ -32,7 +34,7 @@ struct Block : Press {
       seen += block.size(1);
       held = at::cat({held, block}, 1);
       LayerTensors so_far = layer.gathered(held).tensors();
-      so_far.next_position -= tokens - seen;  // which gives each block its own draws
+      so_far.next_position -= tokens - seen;  // This gives each block its own random draws.
       LayerView part(layer.place(), so_far);
       const Ranking& ranking = part.ranking(*press, budget);
       held = held.gather(1, indices_of(ranking.ranks.lt(count), count));
@@ -45,12 +47,14 @@ struct Block : Press {
 
 const RegisterPress<Block> kBlock{
     {.name = "block",
-     .summary = "Takes the context a block at a time, and cuts back to the budget after each. "
-                "The keys and values are those of an uncompressed prefill, as in kvpress.",
+     .summary =
+         "Takes the context a block at a time, and evicts down to the budget after each block. "
+         "The keys and values are those of an uncompressed prefill, as in kvpress.",
      .source = "arXiv 2504.15364",
-     .departures = {"Survivors stay in order of position, so sinks and windows stay true.",
-                    "A scorer that reads queries or hidden states is refused; kvpress gives it "
-                    "mixed-up ones."},
+     .departures = {"The kept entries stay in order of position, so the first are still the sinks "
+                    "and the last are still the newest.",
+                    "A scorer that reads queries or hidden states is refused. kvpress gives it "
+                    "those of other tokens."},
      .example = "block(keydiff, block_size=32)"}};
 
 }  // namespace

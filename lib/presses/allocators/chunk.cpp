@@ -8,18 +8,19 @@ struct Chunk : Press {
   int64_t chunk_length = 1024;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "Sees each chunk as if it were the whole context.");
-    params.add("chunk_length", chunk_length, at_least(1), "Tokens in a chunk.");
+    params.add_scorer("press", press,
+                      "The scorer, which sees each chunk as if it were the whole context.");
+    params.add("chunk_length", chunk_length, at_least(1), "The number of tokens in a chunk.");
   }
 
   void validate() const override {
-    const auto [value, parameter] = press->token_floor();
+    const auto [value, parameter] = press->parts().reads.floor;
     if (chunk_length > value) return;
     throw InputError("chunk_length must be over the scorer's {} of {}, got {}", parameter, value,
                      chunk_length);
   }
 
-  [[nodiscard]] PressTraits traits() const override { return {.needs_whole_context = true}; }
+  void describe(Parts& parts) const override { parts.reads.whole_context = true; }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = keep_all(layer);
@@ -42,11 +43,11 @@ struct Chunk : Press {
 
 const RegisterPress<Chunk> kChunk{
     {.name = "chunk",
-     .summary = "Runs a scorer on each chunk apart, so that all lose the same share.",
+     .summary = "Runs a scorer on each chunk separately, so that all chunks lose the same share.",
      .source = "kvpress's ChunkPress, after doi 10.1162/tacl_a_00716",
-     .departures = {"A chunk's queries stand at their own positions, and its future starts at its "
-                    "end. kvpress puts them at the context's end, and the future at the chunk's "
-                    "length.",
+     .departures = {"A chunk's queries keep their own positions, and the future positions of "
+                    "expected_attention start at the chunk's end. kvpress moves the queries to the "
+                    "end of the context, and starts the future positions at chunk_length.",
                     "observed_attention may be the scorer."},
      .example = "chunk(keydiff, chunk_length=100)",
      .waives = {

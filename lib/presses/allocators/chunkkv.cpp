@@ -9,8 +9,9 @@ struct ChunkKv : Press {
   int64_t chunk_length = 20;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "Whose scores are averaged over each chunk.");
-    params.add("chunk_length", chunk_length, at_least(1), "Tokens that stay or go together.");
+    params.add_scorer("press", press, "The scorer whose scores are averaged over each chunk.");
+    params.add("chunk_length", chunk_length, at_least(1),
+               "The number of tokens in a chunk, which stay or go together.");
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
@@ -32,11 +33,11 @@ struct ChunkKv : Press {
 
 const RegisterPress<ChunkKv> kChunkKv{
     {.name = "chunkkv",
-     .summary = "Keeps whole chunks, the same in every head. The ratio is one of chunks, and a "
-                "token budget is rounded down to them.",
+     .summary = "Keeps whole chunks, the same in every head. The ratio counts chunks, and a token "
+                "budget is rounded down to whole chunks.",
      .source = "arXiv 2502.00299",
-     .departures = {"It runs without flash attention also when only some layers keep the short "
-                    "last chunk.",
+     .departures = {"Layers may keep different counts, as when only some keep the short last "
+                    "chunk. kvpress needs flash attention for that.",
                     "observed_attention may be the scorer."},
      .example = "chunkkv(snapkv)",
      .waives = {{Rule::kBudgetHeld, "it keeps a number of whole chunks"}},

@@ -8,16 +8,12 @@ struct CriticalAdaKv : Press, HeadShares, CriticalScores {
   ScorerPtr press;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "Whose scores the heads compete with.");
+    params.add_scorer("press", press, "The scorer whose scores the heads compete with.");
     HeadShares::declare(params);
     CriticalScores::declare(params);
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    PressTraits merged = Press::traits();
-    merged.uneven_heads = true;
-    return merged;
-  }
+  void describe(Parts& parts) const override { parts.uneven_heads = true; }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     const int64_t count = budget.kept(layer.tokens());
@@ -41,7 +37,7 @@ const RegisterPress<CriticalAdaKv> kCriticalAdaKv{
      .source = "arXiv 2502.03805",
      .departures = {"Entries are really freed, where kvpress masks them.",
                     "With alpha_safeguard=0 a head still keeps one entry.",
-                    "The artefact of a learned scorer is loaded."},
+                    "A learned scorer works inside it, since its artefact is loaded."},
      .example = "critical_adakv(snapkv)"}};
 
 }  // namespace

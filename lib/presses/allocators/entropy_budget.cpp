@@ -9,11 +9,13 @@ struct EntropyBudget : Press {
   double strength = 0.5;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "What chooses within a layer.");
+    params.add_scorer("press", press, "The scorer that chooses the entries within a layer.");
     params.add("strength", strength, kBelowOne, "How far a layer may stray from the budget.");
   }
 
-  [[nodiscard]] PressTraits traits() const override { return {.spans_layers = true}; }
+  void describe(Parts& parts) const override {
+    parts.reconcile = std::bind_front(&EntropyBudget::reconcile, this);
+  }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     // Uniform causal attention has the most entropy: the sum of ln(i + 1), or ln(tokens!).
@@ -24,7 +26,7 @@ struct EntropyBudget : Press {
     return selection;
   }
 
-  void reconcile(std::span<Selection> layers, const Budget& budget) const override {
+  void reconcile(std::span<Selection> layers, const Budget& budget) const {
     const int64_t tokens = layers[0].kept.size(1);
     if (budget.kept(tokens) == tokens) return;
     std::vector<double> flatness;
@@ -40,7 +42,8 @@ struct EntropyBudget : Press {
 
 const RegisterPress<EntropyBudget> kEntropyBudget{
     {.name = "entropy_budget",
-     .summary = "Moves budget from layers with peaked attention to flat ones. The total is exact.",
+     .summary = "Moves budget from layers with peaked attention to layers with flat attention. The "
+                "total equals the budget exactly.",
      .source = "kvbench's own design, after the aim of NVIDIA/kvpress pull request 206"}};
 
 }  // namespace

@@ -10,10 +10,10 @@ struct EntropyGatedChunkKv : Press {
   int64_t low_entropy_chunk_length = 4;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "Whose scores are summed over the heads.");
-    params.add("chunk_length", chunk_length, at_least(2), "Tokens in a chunk.");
+    params.add_scorer("press", press, "The scorer whose scores are summed over the heads.");
+    params.add("chunk_length", chunk_length, at_least(2), "The number of tokens in a chunk.");
     params.add("low_entropy_chunk_length", low_entropy_chunk_length, at_least(1),
-               "Tokens kept of a good chunk whose score lies in a few of them.");
+               "The number of tokens kept of a chunk whose score lies in a few of them.");
   }
 
   void validate() const override {
@@ -22,7 +22,8 @@ struct EntropyGatedChunkKv : Press {
                      low_entropy_chunk_length, chunk_length);
   }
 
-  // Of the scores within each chunk, from 0 to 1. `real` is 0 where the last chunk is padded.
+  // The entropy of the scores within each chunk, scaled to lie between 0 and 1. `real` is 0 where
+  // the last chunk is padded.
   static Tensor entropies(const Tensor& chunks, const Tensor& real) {
     const Tensor raised = chunks.sub(chunks.amin(1, /*keepdim=*/true).clamp_max(0)).mul(real);
     const Tensor shares = raised.div(raised.sum(1, /*keepdim=*/true).add(1e-8));
@@ -30,7 +31,8 @@ struct EntropyGatedChunkKv : Press {
     return entropy.div(real.sum(1).log()).clamp(0, 1).masked_fill(real.sum(1).eq(1), 0);
   }
 
-  // [chunks]: going by descending mean, each takes what it may of the places that are left.
+  // How many tokens each chunk keeps. In order of descending mean score, each takes as many of the
+  // remaining places as it may.
   [[nodiscard]] Tensor places(const Tensor& scores, int64_t count) const {
     const Tensor real = in_chunks(scores.new_ones(scores.sizes()), chunk_length, 0);
     const Tensor means = chunk_means(scores, chunk_length);
@@ -60,7 +62,8 @@ struct EntropyGatedChunkKv : Press {
 
 const RegisterPress<EntropyGatedChunkKv> kEntropyGatedChunkKv{
     {.name = "entropy_gated_chunkkv",
-     .summary = "chunkkv that takes only the best few tokens of a peaked chunk, pinned or not.",
+     .summary = "Works like chunkkv, but keeps only the best few tokens of a chunk whose score "
+                "lies in a few of them. That also holds for a chunk of pinned tokens.",
      .source = "kvpress's EntropyGatedChunkKVPress, after arXiv 2502.00299",
      .departures = {"observed_attention may be the scorer."},
      .example = "entropy_gated_chunkkv(snapkv)"}};

@@ -8,13 +8,14 @@
 
 namespace kvbench::presses {
 
-// How many of `tokens` entries each layer keeps, `count` on average: more where attention is
-// flatter, by at most `strength` of the room that there is in both directions.
+// How many of its `tokens` entries each layer keeps, with a mean of `count`. Layers with flatter
+// attention keep more. `strength` is the largest deviation, as a share of the distance from `count`
+// to 0 or to `tokens`, whichever is less.
 inline std::vector<int64_t> share_by_flatness(const std::vector<double>& flatness, int64_t count,
                                               int64_t tokens, double strength) {
   const double mean =
       std::accumulate(flatness.begin(), flatness.end(), 0.0) / static_cast<double>(flatness.size());
-  // The least spread keeps noise between similar layers from being magnified.
+  // A floor on the spread stops noise between similar layers from being magnified.
   double spread = 0.05;
   for (const double value : flatness) spread = std::max(spread, std::abs(value - mean));
   const double reach = std::floor(strength * static_cast<double>(std::min(count, tokens - count)));

@@ -11,14 +11,15 @@ struct Finch : Press {
 
   void declare(PressParams& params) override {
     params.add("chunk_length", chunk_length, between(1, 1 << 30),
-               "If given, chunks lose equal shares.");
+               "If this is given, each chunk of this many tokens loses the same share.");
     params.add("normalize_scores", normalize_scores,
                "Whether each query's weights are multiplied by its position.");
-    params.add("rerotate_keys", rerotate_keys, "Whether the gaps close, as in key_rerotation.");
+    params.add("rerotate_keys", rerotate_keys,
+               "Whether the kept keys are rotated to consecutive positions, as in key_rerotation.");
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.reads_question = true, .needs_whole_context = true};
+  void describe(Parts& parts) const override {
+    parts.reads = {.whole_context = true, .question = true};
   }
 
   [[nodiscard]] Tensor votes(LayerView& layer, int64_t window) const {
@@ -68,7 +69,7 @@ const RegisterPress<Finch> kFinch{
      .source = "doi 10.1162/tacl_a_00716",
      .departures = {"There is no delimiter token, so a token may span the end of the context and "
                     "the start of the question. It then counts as the question's.",
-                    "Those of key_rerotation."}}};
+                    "It has the departures of key_rerotation."}}};
 
 }  // namespace
 }  // namespace kvbench::presses

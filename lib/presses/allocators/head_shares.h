@@ -4,13 +4,14 @@
 
 namespace kvbench::presses {
 
-// Ada-KV: each head is sure of a few entries, and all compete for the rest of the layer's budget.
+// In Ada-KV each head is guaranteed a few entries, and all heads compete for the rest of the
+// layer's budget.
 struct HeadShares {
   double alpha_safeguard = 0.2;
 
   void declare(PressParams& params) {
     params.add("alpha_safeguard", alpha_safeguard, kUnitInterval,
-               "The share of the budget that each head is sure of.");
+               "The share of the budget that each head is guaranteed.");
   }
 
   [[nodiscard]] int64_t floor(int64_t count) const {

@@ -20,20 +20,25 @@ struct KvCompose : Press {
   void declare(PressParams& params) override {
     const Choices ways{"max", "mean"};
     params.add("structured", structured, "Whether the heads of a layer keep the same count.");
-    params.add("agg_task", agg_task, ways, "Joins the weights from the repeated tokens.");
-    params.add("agg_group", agg_group, ways, "Joins the query heads of a KV head.");
-    params.add("agg_head", agg_head, ways, "Joins the heads' sorted scores into the layer's.");
+    params.add("agg_task", agg_task, ways,
+               "How the weights from the tokens of the second copy are combined.");
+    params.add("agg_group", agg_group, ways,
+               "How the query heads that share a KV head are combined.");
+    params.add("agg_head", agg_head, ways,
+               "How the sorted scores of the heads are combined into those of the layer.");
     params.add("add_v_norm", add_v_norm, "Whether scores are multiplied by the values' norms.");
-    params.add("add_mean_across_heads", add_mean_across_heads, "Whether that mean is added.");
+    params.add("add_mean_across_heads", add_mean_across_heads,
+               "Whether the mean score over the heads is added to each head's score.");
     params.add("keep_token_lower_bound", keep_token_lower_bound, at_least(0),
-               "Entries that each head is sure of.");
+               "The number of entries that each head is guaranteed.");
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.spans_layers = true, .uneven_heads = !structured};
+  void describe(Parts& parts) const override {
+    parts.reconcile = std::bind_front(&KvCompose::reconcile, this);
+    parts.uneven_heads = !structured;
   }
 
-  [[nodiscard]] Scores score(LayerView& layer) const {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const {
     const model::LayerSpec& spec = *layer.place().spec;
     const Tokens context(layer.token_ids().begin(), layer.token_ids().end());
     const Tensor weights = replay_columns(
@@ -46,14 +51,14 @@ struct KvCompose : Press {
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
-    Selection selection = postpone(*this, layer, budget, [&] { return score(layer); });
+    Selection selection = postpone(*this, layer, budget, std::bind_front(&KvCompose::score, this));
     if (!selection.scores.defined()) return selection;
     constexpr double kSure = 1e9;
     selection.scores = selection.scores.add(selection.ranks.lt(keep_token_lower_bound), kSure);
     return selection;
   }
 
-  void reconcile(std::span<Selection> layers, const Budget& budget) const override {
+  void reconcile(std::span<Selection> layers, const Budget& budget) const {
     if (layers.empty() || !layers[0].scores.defined()) return;
     const int64_t tokens = layers[0].kept.size(1);
     const int64_t entries = std::ssize(layers) * (structured ? tokens : layers[0].kept.numel());

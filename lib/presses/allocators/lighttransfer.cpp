@@ -12,12 +12,17 @@ struct LightTransfer : Press {
   int64_t n_initial = 4;
 
   void declare(PressParams& params) override {
-    params.add("n_last", n_last, at_least(1), "The last queries, whose attention is measured.");
-    params.add("n_recent", n_recent, at_least(1), "The newest tokens, which a lazy layer keeps.");
-    params.add("n_initial", n_initial, at_least(0), "Leading tokens that are always kept.");
+    params.add("n_last", n_last, at_least(1),
+               "The number of last queries whose attention is measured.");
+    params.add("n_recent", n_recent, at_least(1),
+               "The number of newest tokens that a lazy layer keeps.");
+    params.add("n_initial", n_initial, at_least(0),
+               "The number of first tokens that are always kept.");
   }
 
-  [[nodiscard]] PressTraits traits() const override { return {.spans_layers = true}; }
+  void describe(Parts& parts) const override {
+    parts.reconcile = std::bind_front(&LightTransfer::reconcile, this);
+  }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
     Selection selection = keep_all(layer);
@@ -29,7 +34,7 @@ struct LightTransfer : Press {
     return selection;
   }
 
-  void reconcile(std::span<Selection> layers, const Budget& budget) const override {
+  void reconcile(std::span<Selection> layers, const Budget& budget) const {
     const int64_t tokens = layers[0].kept.size(1);
     const int64_t saving = tokens - n_initial - n_recent;
     if (saving <= 0) return;
@@ -54,7 +59,8 @@ struct LightTransfer : Press {
 
 const RegisterPress<LightTransfer> kLightTransfer{
     {.name = "lighttransfer",
-     .summary = "Cuts the laziest layers down to sinks and recent tokens, until the budget is met.",
+     .summary = "Cuts lazy layers down to the sinks and the newest tokens until the budget is met. "
+                "A layer is the lazier, the more of its attention goes to those tokens.",
      .source = "arXiv 2410.13846, later versions",
      .departures = {"The budget sets the number of lazy layers, which the paper fixes at half."},
      .example = "lighttransfer(n_recent=32)",

@@ -7,7 +7,7 @@ void ModelWidePress::declare(PressParams& params) {
 }
 
 Selection ModelWidePress::select(LayerView& layer, const Budget& budget) const {
-  return postpone(*this, layer, budget, [&] { return score(layer); });
+  return postpone(*this, layer, budget, std::bind_front(&ModelWidePress::score, this));
 }
 
 void ModelWidePress::reconcile(std::span<Selection> layers, const Budget& budget) const {
@@ -15,7 +15,8 @@ void ModelWidePress::reconcile(std::span<Selection> layers, const Budget& budget
   const int64_t tokens = layers[0].kept.size(1);
   const size_t together = layerwise ? 1 : layers.size();
   const int64_t heads = static_cast<int64_t>(together) * layers[0].kept.size(0);
-  // Unlike other presses, these truncate the count that is evicted.
+  // As in kvpress, these presses round down the count that is evicted, and not the count that is
+  // kept.
   const int64_t count = budget.tokens ? heads * budget.kept(tokens)
                                       : heads * tokens - share_of(heads * tokens, *budget.ratio);
   for (size_t first = 0; first < layers.size(); first += together) {
@@ -32,11 +33,11 @@ void keep_best(std::span<Selection> layers, int64_t count) {
 }
 
 Selection postpone(const Press& press, LayerView& layer, const Budget& budget,
-                   const std::function<Scores()>& score) {
+                   const ScoreFunction& score) {
   Selection selection = keep_all(layer);
   const int64_t count = budget.kept(layer.tokens());
   if (count == layer.tokens()) return selection;
-  const Ranking& ranking = layer.ranking(press, score);
+  const Ranking& ranking = layer.ranking(press, score, budget);
   selection.ranks = ranking.ranks;
   selection.scores = ranking.priority;
   selection.warnings = pinning_warnings(ranking.pinned, count);

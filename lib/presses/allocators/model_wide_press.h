@@ -4,27 +4,28 @@
 
 namespace kvbench::presses {
 
-// A press whose scores compete across all heads and layers, with no floor for any.
+// A press whose scores compete across all heads and layers. No head is guaranteed any entry.
 struct ModelWidePress : Press {
   bool layerwise = false;
 
-  [[nodiscard]] virtual Scores score(LayerView& layer) const = 0;
+  [[nodiscard]] virtual Scores score(LayerView& layer, WatchedBudget budget) const = 0;
 
   void declare(PressParams& params) override;
-  [[nodiscard]] PressTraits traits() const override {
-    return {.spans_layers = true, .uneven_heads = true};
+  void describe(Parts& parts) const override {
+    parts.reconcile = std::bind_front(&ModelWidePress::reconcile, this);
+    parts.uneven_heads = true;
   }
-  // Keeps all, and leaves the scores to `reconcile`.
+  // Keeps everything for now, and leaves the choice to `reconcile`.
   Selection select(LayerView& layer, const Budget& budget) const override;
-  void reconcile(std::span<Selection> layers, const Budget& budget) const override;
+  void reconcile(std::span<Selection> layers, const Budget& budget) const;
 };
 
 // Keeps the `count` best of all these layers' Selection::scores.
 void keep_best(std::span<Selection> layers, int64_t count);
 
-// Keeps all for now, with scores that are computed once for all budgets; or with none, if the
-// budget evicts nothing. Throws RunError if one is NaN.
+// A selection that keeps everything for now and carries the scores, for a later choice across
+// layers. It has no scores if the budget evicts nothing. Throws RunError if a score is NaN.
 Selection postpone(const Press& press, LayerView& layer, const Budget& budget,
-                   const std::function<Scores()>& score);
+                   const ScoreFunction& score);
 
 }  // namespace kvbench::presses

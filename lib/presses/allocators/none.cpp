@@ -4,7 +4,7 @@ namespace kvbench::presses {
 namespace {
 
 struct NoPress : Press {
-  [[nodiscard]] PressTraits traits() const override { return {.takes_budget = false}; }
+  void describe(Parts& parts) const override { parts.takes_budget = false; }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
     return keep_all(layer);

@@ -12,14 +12,16 @@ struct PyramidKv : Press {
   double beta = 20;
 
   void declare(PressParams& params) override {
-    params.add("window_size", window_size, at_least(1), "That of snapkv, which scores.");
-    params.add("kernel_size", kernel_size, between(1, 4095), "That of snapkv.");
-    params.add("beta", beta, at_least(1), "The budget over the last layer's count.");
+    params.add("window_size", window_size, at_least(1),
+               "The window_size of snapkv, which gives the scores.");
+    params.add("kernel_size", kernel_size, between(1, 4095), "The kernel_size of snapkv.");
+    params.add("beta", beta, at_least(1),
+               "The budget divided by the count that the last layer keeps.");
   }
 
   void validate() const override { require_odd_kernel(kernel_size); }
 
-  // The order of the operations is kvpress's, and decides how halves round.
+  // The operations are in kvpress's order, since that decides which way a count of x.5 is rounded.
   [[nodiscard]] double count_for(const LayerView& layer, const Budget& budget) const {
     const auto tokens = static_cast<double>(layer.tokens());
     const auto window = static_cast<double>(window_size);
@@ -48,8 +50,9 @@ struct PyramidKv : Press {
 
 const RegisterPress<PyramidKv> kPyramidKv{
     {.name = "pyramidkv",
-     .summary = "snapkv with counts that fall from the first layer to the last. As in kvpress, "
-                "they are equal once the budget is below beta times window_size.",
+     .summary =
+         "Works like snapkv, with counts that fall from the first layer to the last. As in "
+         "kvpress, all layers keep the same count once the budget is below beta times window_size.",
      .source = "arXiv 2406.02069",
      .departures = {"It runs without flash attention, where kvpress fails.",
                     "Wrappers refuse it; in kvpress they take snapkv's scores and drop the "

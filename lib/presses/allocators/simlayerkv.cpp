@@ -13,7 +13,7 @@ struct Laziness {
 };
 
 // The decode form: the first generated token sees everything, and its attention decides.
-class DecideOnFirstToken : public DecodePolicy {
+class DecideOnFirstToken : public CopiedPolicy<DecideOnFirstToken> {
  public:
   DecideOnFirstToken(Laziness rule, const model::LayerSpec* spec) : rule_(rule), spec_(spec) {}
 
@@ -52,14 +52,22 @@ struct SimLayerKv : Press {
 
   void declare(PressParams& params) override {
     params.add("lazy_threshold", lazy_threshold, kUnitInterval,
-               "A layer with more lazy mass is cut; 1 only measures. Published: Llama 3 0.9, "
-               "Llama 2 0.65, Mistral 0.8, Qwen2.5 0.85.");
+               "A layer is cut if more than this share of its attention goes to the sinks and the "
+               "recent window. With 1 the share is only measured. The published values are 0.9 for "
+               "Llama 3, 0.65 for Llama 2, 0.8 for Mistral and 0.85 for Qwen2.5.");
     params.require();
-    params.add("form", form, {"kvpress", "decode", "prefill", "lse"}, "Which variant decides.");
-    params.add("n_last", n_last, at_least(1), "Queries measured: 1, or 32 for prefill and lse.");
-    params.add("n_recent", n_recent, at_least(1), "The recent window: 1024, or 1020 for lse.");
-    params.add("n_initial", n_initial, at_least(0), "Leading tokens that are always kept.");
-    params.add("span", span, at_least(1), "For prefill: the keys before a query that count.");
+    params.add("form", form, {"kvpress", "decode", "prefill", "lse"},
+               "Which published form of the method decides whether a layer is lazy.");
+    params.add("n_last", n_last, at_least(1),
+               "The number of last queries that are measured. By default it is 1, or 32 for the "
+               "forms prefill and lse.");
+    params.add(
+        "n_recent", n_recent, at_least(1),
+        "The tokens in the recent window. By default they are 1024, or 1020 for the form lse.");
+    params.add("n_initial", n_initial, at_least(0),
+               "The number of first tokens that are always kept.");
+    params.add("span", span, at_least(1),
+               "The number of keys before each query that count as recent in the form prefill.");
   }
 
   [[nodiscard]] int64_t usual_rows() const { return form == "prefill" || form == "lse" ? 32 : 1; }
@@ -81,22 +89,21 @@ struct SimLayerKv : Press {
     }
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.takes_budget = false,
-            .evicts_while_decoding = form == "decode",
-            .needs_whole_context = true};
+  void describe(Parts& parts) const override {
+    parts.takes_budget = false;
+    parts.reads.whole_context = true;
+    if (form == "decode") parts.policy = PolicyInfo{};
   }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
     Selection selection = keep_all(layer);
     const Laziness rule{lazy_threshold.value_or(1), n_initial, recent()};
     if (form == "decode") {
-      selection.policy = [rule, spec = layer.place().spec] {
-        return std::make_unique<DecideOnFirstToken>(rule, spec);
-      };
+      selection.policy = std::make_shared<DecideOnFirstToken>(rule, layer.place().spec);
       return selection;
     }
-    // kvpress measures the keys before its queries, and keeps fewer than it measures.
+    // kvpress measures a window that ends before its queries, and then keeps a window that is
+    // shorter by their number.
     const int64_t shift = form == "kvpress" ? rows() : 0;
     const int64_t end = layer.tokens() - shift;
     if (end <= rule.sinks + rule.recent) return selection;
@@ -117,7 +124,8 @@ const RegisterPress<SimLayerKv> kSimLayerKv{
      .source = "arXiv 2410.13846",
      .departures = {"lazy_threshold has no default, where kvpress's 1 does nothing.",
                     "span sets the prefill form's window, which the original fixes at 512.",
-                    "The ratio is counted, where kvpress's formula holds only for n_last=1.",
+                    "The ratio is measured from the kept entries. kvpress's formula for it holds "
+                    "only for n_last=1.",
                     "No form counts or stores a sink twice.",
                     "The lse form scales and masks its logits, unlike its authors' snippet."},
      .example = "simlayerkv(lazy_threshold=0.1, n_recent=64)"}};

@@ -5,8 +5,8 @@
 // Tokens in aligned chunks, of which the last may be short.
 namespace kvbench::presses {
 
-// [..., tokens] -> [..., chunks, length], where `fill` completes the last. A lone chunk is as long
-// as the tokens.
+// [..., tokens] -> [..., chunks, length]. The last chunk is padded with `fill`, unless it is the
+// only one.
 inline Tensor in_chunks(const Tensor& by_token, int64_t length, double fill) {
   const int64_t tokens = by_token.size(-1);
   length = std::min(length, tokens);

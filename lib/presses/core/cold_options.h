@@ -14,8 +14,9 @@ struct ColdOptions {
     params.add("strategy", strategy,
                {"recent_global", "full", "random", "keep_it_odd", "l2", "heavy_hitter"},
                "What is kept besides the protected tokens.");
-    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are protected.");
-    params.add("n_recent", n_recent, at_least(0), "The newest tokens, which are protected.");
+    params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are never evicted.");
+    params.add("n_recent", n_recent, at_least(0),
+               "The number of newest tokens that are never evicted.");
   }
 
   // `recent` is how many of the newest tokens the strategy protects.

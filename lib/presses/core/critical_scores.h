@@ -4,16 +4,17 @@
 
 namespace kvbench::presses {
 
-// CriticalKV's two stages: a scorer's best stay, and the rest are weighed by how far their values
-// can move the layer's output.
+// CriticalKV has two stages. First a scorer's best entries stay. Then the scores of the rest are
+// multiplied by how far their values can move the layer's output.
 struct CriticalScores {
   double epsilon = 1e-4;
   double first_stage_ratio = 0.5;
 
   void declare(PressParams& params) {
-    params.add("epsilon", epsilon, at_least(0), "Added to each score before it is weighed.");
+    params.add("epsilon", epsilon, at_least(0),
+               "This is added to each score before it is weighted by the value's effect.");
     params.add("first_stage_ratio", first_stage_ratio, kUnitInterval,
-               "The share of the budget that goes by the plain scores.");
+               "The share of the budget that is filled by the scorer's own scores.");
   }
 
   // [heads, tokens]: the L1 norm of a value after the output projection, averaged over the group.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,44 +17,56 @@ using Metrics = std::map<std::string, double>;
 struct Pass {
   std::span<const Token> tokens;
   cache::NewEntries entries;
-  bool generated = false;  // the model's own token, or one forced in its place
+  bool generated = false;  // It is the model's own token, or one that was forced in its place.
   Tensor queries;          // float32 [tokens, query heads, head_dim], after RoPE
-  Tensor raw_queries;      // before RoPE
+  Tensor raw_queries;      // the same before RoPE
+  Tensor raw_keys{};       // like entries.keys, but before RoPE
   Tensor hidden{};         // [tokens, hidden_size]: the layer's normed input
 
-  // Known once attention has run.
+  // These are known once attention has run.
   Tensor log_sum_exp{};  // [tokens, query heads]
-  Tensor weights{};      // [slots, group], summed over the tokens; see Needs::weights
+  Tensor weights{};      // [slots, group], summed over the tokens, if the policy needs them
 
   [[nodiscard]] int64_t last_position() const { return entries.first_position + entries.count - 1; }
 };
 
-// Evicts as tokens arrive. Each layer of each answer has its own, so no state outlives a question.
-// What it keeps for each entry belongs in RaggedCache::state.
+// Evicts as tokens arrive. Each layer of each sequence has a policy of its own. What it remembers
+// of each entry belongs in RaggedCache::state, which follows the entry when others are evicted.
 class DecodePolicy {
  public:
   struct Needs {
-    bool weights = false;
-    bool single_tokens = false;  // the question too arrives token by token
-    // Entries stand at their rank by position, not at their position. The engine then stores keys
-    // without RoPE.
-    bool renumbering = false;
+    bool weights = false;        // It reads Pass::weights.
+    bool single_tokens = false;  // Even a question must arrive one token at a time.
   };
 
   virtual ~DecodePolicy() = default;
 
+  [[nodiscard]] virtual std::unique_ptr<DecodePolicy> clone() const = 0;
   [[nodiscard]] virtual Needs needs() const { return {}; }
   // `cache` holds the compressed context, and at most `planned_tokens` will follow.
   virtual void start(cache::RaggedCache& /*cache*/, int64_t /*planned_tokens*/) {}
-  // Before attention.
+  // Stores the pass's entries, before attention.
   virtual void admit(cache::RaggedCache& cache, const Pass& pass) { cache.append(pass.entries); }
-  // After attention.
+  // Evicts, after attention.
   virtual void update(cache::RaggedCache& cache, const Pass& pass) = 0;
 
-  // Held besides the cache.
+  // The bytes that the policy holds outside the cache.
   [[nodiscard]] virtual int64_t bytes() const { return 0; }
   [[nodiscard]] virtual Metrics metrics() const { return {}; }
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
+};
+
+// The base of a policy whose clone is a plain copy. It must not write to tensors that it holds.
+template <typename Policy>
+class CopiedPolicy : public DecodePolicy {
+ public:
+  [[nodiscard]] std::unique_ptr<DecodePolicy> clone() const final {
+    return std::make_unique<Policy>(static_cast<const Policy&>(*this));
+  }
+
+ private:
+  friend Policy;
+  CopiedPolicy() = default;
 };
 
 }  // namespace kvbench::presses

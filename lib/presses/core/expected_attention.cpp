@@ -16,14 +16,15 @@ Tensor mean_rotation(const LayerView& layer, int64_t positions) {
 
 void ExpectedAttentionScorer::declare(PressParams& params) {
   params.add("n_future_positions", n_future_positions, between(1, 1 << 20),
-             "Positions ahead, over which RoPE is averaged.");
-  params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
+             "The number of future positions over which RoPE is averaged.");
+  params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are always kept.");
   params.add("use_covariance", use_covariance, "Whether the spread of the queries counts.");
   params.add("use_vnorm", use_vnorm, "Whether scores are multiplied by the values' norms.");
-  params.add("epsilon", epsilon, at_least(0), "Added to the attention before that product.");
+  params.add("epsilon", epsilon, at_least(0),
+             "This is added to the attention before it is multiplied by the values' norms.");
 }
 
-Scores ExpectedAttentionScorer::score(LayerView& layer) const {
+Scores ExpectedAttentionScorer::score(LayerView& layer, WatchedBudget /*budget*/) const {
   require_enough_tokens(layer);
   const Tensor keys = layer.keys().slice(1, n_sink).unsqueeze(1);
   const auto width = static_cast<double>(keys.size(3));

@@ -4,7 +4,8 @@
 
 namespace kvbench::presses {
 
-// The transpose of RoPE's matrix, averaged over the next `positions`: rows times it are turned.
+// RoPE's matrix, averaged over the next `positions`. It is transposed, so that it rotates row
+// vectors.
 Tensor mean_rotation(const LayerView& layer, int64_t positions);
 
 // Treats future queries as Gaussian. Then E exp(q.k) = exp(mean.k + k' covariance k / 2).
@@ -15,7 +16,7 @@ struct ExpectedAttentionScorer : Scorer {
   bool use_vnorm = true;
   double epsilon = 0;
 
-  // Of the queries before RoPE.
+  // The moments of the queries before RoPE.
   struct Moments {
     Tensor mean;          // [heads, G, 1, head_dim]
     Tensor covariance{};  // [heads, G, head_dim, head_dim], if it is used
@@ -23,8 +24,8 @@ struct ExpectedAttentionScorer : Scorer {
   [[nodiscard]] virtual Moments moments(LayerView& layer) const = 0;
 
   void declare(PressParams& params) override;
-  [[nodiscard]] TokenFloor token_floor() const override { return {n_sink, "n_sink"}; }
-  Scores score(LayerView& layer) const override;
+  [[nodiscard]] Inputs reads() const override { return {.floor = {n_sink, "n_sink"}}; }
+  Scores score(LayerView& layer, WatchedBudget budget) const override;
 };
 
 }  // namespace kvbench::presses

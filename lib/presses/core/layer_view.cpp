@@ -189,33 +189,29 @@ const Tensor& LayerView::remembered(const std::string& key,
 }
 
 const Ranking& LayerView::ranking(const Scorer& scorer, const Budget& budget) {
-  const auto* by_budget = dynamic_cast<const BudgetScorer*>(&scorer);
-  std::string key = scorer.spec();
-  if (by_budget != nullptr) {
-    key += fmt::format(" {} {}", budget.evicted_share(tokens_), budget.kept(tokens_));
+  return ranking(scorer, std::bind_front(&Scorer::score, &scorer), budget);
+}
+
+const Ranking& LayerView::ranking(const Press& press, const ScoreFunction& score,
+                                  const Budget& budget) {
+  const std::string at_budget =
+      fmt::format("{} {} {}", press.spec(), budget.evicted_share(tokens_), budget.kept(tokens_));
+  for (const std::string* key : {&press.spec(), &at_budget}) {
+    if (const auto known = rankings_.find(*key); known != rankings_.end()) return known->second;
   }
-  if (const auto known = rankings_.find(key); known != rankings_.end()) return known->second;
   if (!uneven_heads_.empty()) {
     std::vector<Ranking> heads;
     heads.reserve(uneven_heads_.size());
-    for (LayerView& head : uneven_heads_) heads.push_back(head.ranking(scorer, budget));
-    return rankings_.emplace(key, Ranking(heads)).first->second;
+    for (LayerView& head : uneven_heads_) heads.push_back(head.ranking(press, score, budget));
+    return rankings_.emplace(at_budget, Ranking(heads)).first->second;
   }
-  return add_ranking(
-      key, scorer, by_budget != nullptr ? by_budget->score_at(*this, budget) : scorer.score(*this));
-}
-
-const Ranking& LayerView::ranking(const Press& press, const std::function<Scores()>& score) {
-  const auto known = rankings_.find(press.spec());
-  return known != rankings_.end() ? known->second : add_ranking(press.spec(), press, score());
-}
-
-const Ranking& LayerView::add_ranking(const std::string& key, const Press& press,
-                                      const Scores& scores) {
+  bool reads_budget = false;
+  const Scores scores = score(*this, {budget, reads_budget});
   if (scores.values.isnan().any().item<bool>()) {
     throw RunError("{}: a score in layer {} is NaN", press.name(), place_.index);
   }
-  return rankings_.emplace(key, Ranking(scores, heads_)).first->second;
+  return rankings_.emplace(reads_budget ? at_budget : press.spec(), Ranking(scores, heads_))
+      .first->second;
 }
 
 Random LayerView::random(const Press& press) const {
@@ -230,7 +226,7 @@ Tensor draw_uniform(Random& random, int64_t count, at::Device device) {
 }
 
 Tensor draw_normal(Random& random, int64_t count, at::Device device) {
-  // The quantile of the middle of each draw's step, which is never infinite.
+  // Each draw is moved to the middle of its step of 2^-53, so that its quantile is never infinite.
   const Tensor centred = draw_uniform(random, count, device).mul(2).sub(1).add(0x1p-53);
   return centred.erfinv().mul(std::numbers::sqrt2).to(at::kFloat);
 }

@@ -13,6 +13,10 @@
 #include "presses/core/budget.h"
 #include "presses/core/ranking.h"
 
+namespace kvbench::model {
+class Bundle;
+}
+
 namespace kvbench::text {
 class Tokenizer;
 }
@@ -22,6 +26,9 @@ namespace kvbench::presses {
 class Press;
 class Replay;
 class Scorer;
+class LayerView;
+
+using ScoreFunction = std::function<Scores(LayerView&, WatchedBudget)>;
 
 // Which layer of which context a view shows. The pointers outlive every answer to that context.
 struct LayerPlace {
@@ -29,17 +36,18 @@ struct LayerPlace {
   int64_t layers = 1;
   const model::LayerSpec* spec = nullptr;
   const text::Tokenizer* tokenizer = nullptr;
-  uint64_t seed = 0;           // of the study and the context
-  int64_t context_tokens = 0;  // more than the view holds, if a press feeds its context
+  uint64_t seed = 0;                            // made from the study's seed and the context
+  int64_t context_tokens = 0;                   // more than the view holds, in a chunked prefill
   std::function<Tensor()> output_projection{};  // [hidden_size, query heads * head_dim]
-  int64_t question_tokens = 0;  // the context's last, if the question is compressed with it
-  int64_t first_head = 0;       // of the model's KV heads, where uneven ones are shown apart
+  int64_t question_tokens = 0;  // how many of the context's last tokens are the question
+  int64_t first_head = 0;       // the KV head that a view of a single head shows
   // The same as `index` and `layers`, counting only the layers that presses see.
   int64_t pressed_index = 0;
   int64_t pressed_layers = 1;
+  const model::Bundle* bundle = nullptr;
 };
 
-// How many of the model's layers presses see: of all, or of those before `end`.
+// The number of pressed layers in the model, or among its layers before `end`.
 inline int64_t count_pressed(const model::Manifest& model, size_t end = std::dynamic_extent) {
   return std::ranges::count_if(std::span(model.layers).first(std::min(end, model.layers.size())),
                                &model::LayerSpec::pressed);
@@ -53,12 +61,13 @@ struct LayerTensors {
   Tensor positions;           // int32 [heads, tokens]
   Tensor queries{};           // float32 [rows, query heads, head_dim], after RoPE, contiguous
   Tensor raw_queries{};       // before RoPE
-  int64_t next_position = 0;  // the rows end just before it
-  int64_t observing = 0;      // the last rows, whose attention the statistics cover
+  int64_t next_position = 0;  // the position after that of the last row
+  int64_t observing = 0;      // how many of the last rows the attention statistics cover
   std::span<const Token> token_ids{};  // by position, from 0
   Tensor hidden{};                     // [rows, hidden_size]: the layer's normed input
-  Tensor raw_keys{};         // [heads, tokens, head_dim], before RoPE; else they are turned back
-  Replay* replay = nullptr;  // while the view shows all that was prefilled
+  // Keys before RoPE. If undefined, they are recovered by the inverse rotation.
+  Tensor raw_keys{};
+  Replay* replay = nullptr;  // null unless the view shows the whole prefill
 };
 
 // One layer as presses see it. Each statistic and ranking is computed once, on first use, and
@@ -66,11 +75,11 @@ struct LayerTensors {
 class LayerView {
  public:
   LayerView(const LayerPlace& place, LayerTensors tensors);
-  // A layer whose heads differ in length, from a view of each. It offers only rankings.
+  // Joins views of single heads that differ in length. Such a view offers nothing but rankings.
   explicit LayerView(std::vector<LayerView> heads);
 
-  // The entries from `first` on and their rows, as if the context ended with them. Positions stay.
-  // It needs a row for each entry, and is made once, so all cells share its rankings.
+  // A view of `count` entries and their queries, as if the context ended with them. They keep their
+  // positions. It needs a query for each entry. It is made once, so all cells share its rankings.
   LayerView& narrowed(int64_t first, int64_t count);
   // The entries at ascending indices [heads, count], with all of the rows.
   [[nodiscard]] LayerView gathered(const Tensor& indices) const;
@@ -87,7 +96,7 @@ class LayerView {
   // bool [heads, tokens], all true
   [[nodiscard]] Tensor all_tokens() const;
 
-  // Of a table whose first dimension is the layer's KV heads, the part for this view's.
+  // The rows for this view's heads, of a table with a row for each KV head of the layer.
   [[nodiscard]] Tensor own_heads(const Tensor& by_head) const {
     return by_head.narrow(0, place_.first_head, heads_);
   }
@@ -112,7 +121,7 @@ class LayerView {
   // The weights of the last `rows` queries, or all if fewer, at scale 1/sqrt(head_dim):
   // [heads, G, rows, tokens].
   Tensor window_attention(int64_t rows);
-  // The model's own attention. Statistics come with it if they are known to be wanted by then.
+  // The model's own attention. It also computes the statistics that are already known to be wanted.
   const kernels::Attention& attention();
   // [heads, G, tokens]: each key's weights, summed over the queries.
   Tensor column_sums();
@@ -125,7 +134,7 @@ class LayerView {
   // last `window` positions.
   Tensor mass_within(const Tensor& marked, int64_t window);
 
-  // These cost little within the attention pass, and a second pass after it.
+  // These cost little if they are asked for before attention runs. Later, they cost a second run.
   struct Statistics {
     bool column_sums = false;
     bool entropy = false;
@@ -133,13 +142,14 @@ class LayerView {
   void expect(Statistics wanted) { wanted_ = wanted; }
   [[nodiscard]] Statistics wanted() const { return wanted_; }
 
-  // What `compute` gives, computed once for each key: a term that all budgets share.
+  // Calls `compute` once for each key, so that all budgets can share a term.
   const Tensor& remembered(const std::string& key, const std::function<Tensor()>& compute);
-  // Throws RunError if a score is NaN. Only a BudgetScorer's depends on the budget.
+  // Scores and sorts once for all budgets, or once for each if the scorer looks at the budget.
+  // Throws RunError if a score is NaN.
   const Ranking& ranking(const Scorer& scorer, const Budget& budget);
-  // The same for a press that is no scorer.
-  const Ranking& ranking(const Press& press, const std::function<Scores()>& score);
-  // Draws that depend on the seed, context, press, layer and position, and on nothing else.
+  // The same for a press that has scores but offers them to no wrapper.
+  const Ranking& ranking(const Press& press, const ScoreFunction& score, const Budget& budget);
+  // Random draws that depend on the seed, context, press, layer and position, and on nothing else.
   [[nodiscard]] Random random(const Press& press) const;
 
  private:
@@ -147,7 +157,6 @@ class LayerView {
   [[nodiscard]] Tensor query_positions(int64_t rows) const;
   [[nodiscard]] kernels::Queries observers(int64_t window) const;
   [[nodiscard]] kernels::AttentionJob whole_layer() const;
-  const Ranking& add_ranking(const std::string& key, const Press& press, const Scores& scores);
 
   LayerPlace place_;
   LayerTensors tensors_;
@@ -166,7 +175,7 @@ class LayerView {
   std::map<std::pair<int64_t, int64_t>, std::shared_ptr<LayerView>> narrowed_;
 };
 
-// count draws in [0, 1), as float64, and the same on every device.
+// `count` draws from [0, 1), as float64. They are the same on every device.
 Tensor draw_uniform(Random& random, int64_t count, at::Device device);
 // The same from the standard normal distribution, one uniform draw each, as float32.
 Tensor draw_normal(Random& random, int64_t count, at::Device device);

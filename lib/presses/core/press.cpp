@@ -6,27 +6,37 @@ void Press::check(const model::Manifest& model, const Budget& budget) const {
   for (const Press* inner : inner_) inner->check(model, budget);
 }
 
-PressTraits Press::traits() const {
-  PressTraits merged{.takes_budget = inner_.empty()};
-  for (const Press* inner : inner_) {
-    const PressTraits traits = inner->traits();
-    merged.takes_budget |= traits.takes_budget;
-    merged.spans_layers |= traits.spans_layers;
-    merged.evicts_while_decoding |= traits.evicts_while_decoding;
-    merged.renumbers_positions |= traits.renumbers_positions;
-    merged.feeds_context |= traits.feeds_context;
-    merged.quantizes |= traits.quantizes;
-    merged.uneven_heads |= traits.uneven_heads;
-    merged.reads_question |= traits.reads_question;
-    merged.needs_whole_context |= traits.needs_whole_context;
-    merged.least_bits = std::min(merged.least_bits, traits.least_bits);
-    merged.least_key_channels = std::min(merged.least_key_channels, traits.least_key_channels);
-  }
-  return merged;
+void Inputs::add(const Inputs& other) {
+  queries |= other.queries;
+  hidden |= other.hidden;
+  every_row |= other.every_row;
+  whole_context |= other.whole_context;
+  question |= other.question;
+  if (other.floor.tokens >= floor.tokens) floor = other.floor;
 }
 
-Feed Press::feed(const model::Manifest& model, int64_t context_tokens, const Budget& budget) const {
-  return inner_.at(0)->feed(model, context_tokens, budget);
+void Parts::inherit(const Parts& inner) {
+  reads.add(inner.reads);
+  takes_budget |= inner.takes_budget;
+  uneven_heads |= inner.uneven_heads;
+  if (!reconcile) reconcile = inner.reconcile;
+  if (!chunked_prefill) chunked_prefill = inner.chunked_prefill;
+  if (!policy) policy = inner.policy;
+  if (policy) policy->is_whole_press = false;
+  if (inner.store_bits) store_bits = std::min(*inner.store_bits, store_bits.value_or(32));
+  key_channels = std::min(key_channels, inner.key_channels);
+}
+
+Parts Press::parts() const {
+  Parts parts{.takes_budget = inner_.empty()};
+  for (const Press* inner : inner_) parts.inherit(inner->parts());
+  describe(parts);
+  return parts;
+}
+
+void Scorer::describe(Parts& parts) const {
+  parts.scorer = this;
+  parts.reads.add(reads());
 }
 
 Selection Scorer::select(LayerView& layer, const Budget& budget) const {
@@ -45,7 +55,7 @@ Tensor Scorer::plain_scores(LayerView& layer, const Budget& budget) const {
 }
 
 void Scorer::require_enough_tokens(const LayerView& layer) const {
-  const auto [value, parameter] = token_floor();
+  const auto [value, parameter] = reads().floor;
   if (layer.tokens() > value) return;
   throw RunError("{}: needs more tokens than its {} of {}, and there are {}", name(), parameter,
                  value, layer.tokens());

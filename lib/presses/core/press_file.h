@@ -5,10 +5,10 @@
 
 namespace kvbench::presses {
 
-// A file that a parameter names. The canonical call shows its name and hash, so a cell is the same
-// wherever the file lies, and another once the file is edited.
+// A file that a parameter names. The canonical call shows its name and hash, so moving the file
+// keeps the cell's id, and editing it gives a new one.
 struct PressFile {
-  std::string location;  // an absolute path; or as written, if no such file exists
+  std::string location;  // an absolute path, or the text as written if there is no such file
   std::string hash;      // empty if none exists
 
   [[nodiscard]] bool exists() const { return !hash.empty(); }

@@ -45,7 +45,7 @@ Tensor Ranking::plain_scores() const {
     const Tensor best = values.where(is_scored, -kInfinity).max().nan_to_num(0, {}, 0);
     values = values.where(is_scored, best.add(1));
   }
-  // Far below float32's precision, this settles the pins' tie in their order of rank.
+  // Pinned tokens tie. A step far below float32's precision orders them by rank.
   return values.add(ranks.neg().add(pinned).clamp_min(0).to(at::kDouble), 0x1p-44);
 }
 

@@ -7,8 +7,8 @@
 
 namespace kvbench::presses {
 
-// The highest are kept. The first `sinks` and the last `recent` tokens are pinned: they outrank
-// the rest whatever their values.
+// The tokens with the highest scores are kept. The first `sinks` and the last `recent` tokens are
+// pinned: they outrank the rest whatever their values.
 struct Scores {
   Tensor values;  // float32 or wider, [heads, tokens] or [1, tokens] for all heads alike
   int64_t sinks = 0;
@@ -19,7 +19,7 @@ struct Scores {
 // The place of each score along the last dimension, 0 for the highest. Ties favour the lower index.
 Tensor rank_descending(const Tensor& scores);
 
-// Scores in order. One sort serves every budget.
+// The order of a layer's scores. One sort serves every budget.
 struct Ranking {
   Ranking(const Scores& scores, int64_t heads);
   // Joins single heads of different lengths. What lies past a head's end has priority -infinity.
@@ -29,8 +29,10 @@ struct Ranking {
   // of its own has 1 more than the layer's best.
   [[nodiscard]] Tensor plain_scores() const;
 
-  Tensor priority;  // float64 [heads, tokens], comparable across heads: sinks, the newest, scores
-  Tensor ranks;     // [heads, tokens]
+  // float64 [heads, tokens], comparable across heads. Sinks are highest, then come the pinned
+  // recent tokens, and then the scores.
+  Tensor priority;
+  Tensor ranks;  // [heads, tokens]
   int64_t pinned = 0;
 
  private:

@@ -2,12 +2,26 @@
 
 #include <cmath>
 
+#include "model/bundle.h"
 #include "presses/core/replay_columns.h"
 
 namespace kvbench::presses {
 namespace {
 
-// The request to repeat the tokens from `first` to `end`, and those tokens as its answer.
+// The chat framing without thinking, if the context starts with it. A context that does not is
+// repeated with no framing but a newline.
+text::Framing framing_of(const LayerView& layer) {
+  const model::Bundle& bundle = *layer.place().bundle;
+  const text::Framing& chat = bundle.framing(/*chat_template=*/true, /*thinking=*/false);
+  Tokens head = bundle.tokenizer().encode(chat.head);
+  // The head's last token may have merged with the text after it.
+  if (!head.empty()) head.pop_back();
+  const bool is_chat = bundle.has_chat_template() &&
+                       std::ranges::mismatch(head, layer.token_ids()).in1 == head.end();
+  return is_chat ? chat : text::Framing{.head = "", .tail = "\n"};
+}
+
+// The instruction to repeat the tokens from `first` to `end`, and those tokens as its answer.
 Tokens repetition(const LayerView& layer, int64_t first, int64_t end, int64_t previous_chunk) {
   constexpr int64_t kCueTokens = 8;
   const text::Tokenizer& tokenizer = *layer.place().tokenizer;
@@ -18,12 +32,13 @@ Tokens repetition(const LayerView& layer, int64_t first, int64_t end, int64_t pr
     tokens.insert(tokens.end(), more.begin(), more.end());
   };
   append(layer.token_ids().first(first).last(std::min(kCueTokens, previous_chunk)));
-  append(tokenizer.encode(layer.replay().framing().tail));
+  append(tokenizer.encode(framing_of(layer).tail));
   append(layer.token_ids().subspan(first, end - first));
   return tokens;
 }
 
-// |O v| for each query head, as the root of v'(O'O)v, which never forms O v: [heads, G, tokens].
+// The length of each value v after each query head's output projection O: [heads, G, tokens]. It is
+// the root of v'(O'O)v, which avoids the large tensor O v.
 Tensor output_norms(LayerView& layer) {
   const Tensor projection = layer.output_projection();
   const Tensor values = layer.values().unsqueeze(1);
@@ -33,7 +48,7 @@ Tensor output_norms(LayerView& layer) {
 }  // namespace
 
 int64_t template_tokens(const LayerView& layer) {
-  const Tokens head = layer.place().tokenizer->encode(layer.replay().framing().head);
+  const Tokens head = layer.place().tokenizer->encode(framing_of(layer).head);
   return std::min(std::ssize(head), layer.tokens());
 }
 

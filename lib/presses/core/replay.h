@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/tokens.h"
 #include "kernels/tensor.h"
-#include "text/chat.h"
 
 namespace kvbench::presses {
 
@@ -19,10 +19,8 @@ class Replay {
  public:
   virtual ~Replay() = default;
 
-  // In the layer that is on view.
+  // What the tokens give in the layer that is on view.
   virtual const Replayed& run(const Tokens& tokens) = 0;
-  // The chat framing without thinking, if the context has one; else no head, and a newline.
-  [[nodiscard]] virtual text::Framing framing() const = 0;
 };
 
 }  // namespace kvbench::presses

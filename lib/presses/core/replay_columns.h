@@ -4,7 +4,8 @@
 
 namespace kvbench::presses {
 
-// A softmax of each replayed row over some of the context's keys and the replay's own up to it.
+// Each replayed query's softmax covers these keys of the context, and the replay's own keys up to
+// that query.
 struct ReplaySoftmax {
   Tensor keys;       // float32 [heads, count, head_dim]
   Tensor positions;  // int32 [count]

@@ -7,7 +7,7 @@
 
 namespace kvbench::presses {
 
-// What a moving mean makes of the places beyond both ends.
+// How a moving mean treats the places beyond both ends.
 enum class Edges : uint8_t { kZeros, kLeftOut };
 
 // The centred mean of `width` neighbours along the last of two or three dimensions.

@@ -5,7 +5,7 @@
 // A subset of each head's entries, as ascending indices [heads, count].
 namespace kvbench::presses {
 
-// From bool [heads, tokens] with `count` flags set in each head.
+// The indices that bool [heads, tokens] marks. Each head must have `count` flags set.
 inline Tensor indices_of(const Tensor& marked, int64_t count) {
   return marked.logical_not().to(at::kByte).argsort(/*stable=*/true, -1, false).slice(-1, 0, count);
 }

@@ -4,8 +4,9 @@
 
 namespace kvbench::presses {
 
-// The mean of each entry's last observations, kept in its cache's state as [sum, count] and, only
-// if the answer can outlast `length`, a ring of that many observations.
+// The mean of the last `length` attention weights that each entry has received. The cache's state
+// holds their sum and count. If the sequence can run for more than `length` steps, it also holds
+// the weights themselves, in a ring buffer.
 class AttentionHistory {
  public:
   // A length of 0 is unlimited. With thresholding an observation is 1 if the weight is at least

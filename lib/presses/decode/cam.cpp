@@ -8,7 +8,7 @@ namespace kvbench::presses {
 namespace {
 
 // Each entry's state is the attention that it has had from the last token of every pass.
-class CacheMerging : public DecodePolicy {
+class CacheMerging : public CopiedPolicy<CacheMerging> {
  public:
   CacheMerging(const FixedSizePress& press, int64_t target, int64_t merge_budget,
                RecentPasses recent)
@@ -41,7 +41,8 @@ class CacheMerging : public DecodePolicy {
     return cache.by_head(cache.state()).select(2, 0);
   }
 
-  // The values that stay, with each candidate's spread over the next few of them, or by chance not.
+  // The values that stay. Each candidate is merged with a chance that grows with its attention, by
+  // spreading its value over the next few of them.
   [[nodiscard]] Tensor merged(LayerView& layer, const Tensor& attention, const Tensor& kept,
                               const Tensor& candidates) const {
     const Tensor staying = indices_of(kept, target_);
@@ -63,7 +64,8 @@ class CacheMerging : public DecodePolicy {
     LayerView layer = recent_.view(cache);
     const Tensor scores = press_.scorer().plain_scores(layer, {.tokens = target_}).mean(0);
     const Tensor kept = rank_descending(scores).lt(target_);
-    // The best of the evicted, one for each pass. Here the later position wins a tie.
+    // The candidates are the best evicted entries, one for each pass. Here the later position wins
+    // a tie.
     const int64_t count = std::min(recent_.count(), layer.tokens() - target_);
     const Tensor places = rank_descending(scores.masked_fill(kept, -kInfinity).flip(0)).flip(0);
     const Tensor values =
@@ -84,11 +86,11 @@ struct Cam : FixedSizePress {
   void declare(PressParams& params) override {
     FixedSizePress::declare(params);
     params.add("merge_budget", merge_budget, at_least(1),
-               "The next kept tokens, over which an evicted value is spread.");
+               "The number of following kept tokens over which an evicted value is spread.");
   }
 
   void validate() const override {
-    if (dynamic_cast<const Scorer*>(base_press.get()) == nullptr) {
+    if (base_press->parts().scorer != base_press.get()) {
       throw InputError(
           "all heads keep the same tokens, so base_press must give scores, and {} "
           "gives none",
@@ -97,25 +99,29 @@ struct Cam : FixedSizePress {
     FixedSizePress::validate();
   }
 
-  [[nodiscard]] bool takes_uneven_heads() const override { return false; }
+  void describe(Parts& parts) const override {
+    FixedSizePress::describe(parts);
+    parts.policy->needs_even_heads = true;
+  }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = keep_all(layer);
     const int64_t size = target(budget, layer.place().context_tokens, layer.tokens());
-    selection.policy = [this, size, recent = RecentPasses(scorer(), layer)] {
-      return std::make_unique<CacheMerging>(*this, size, merge_budget, recent);
-    };
+    selection.policy =
+        std::make_shared<CacheMerging>(*this, size, merge_budget, RecentPasses(scorer(), layer));
     return selection;
   }
 };
 
 const RegisterPress<Cam> kCam{
     {.name = "cam",
-     .summary = "decoding that adds some evicted values to the kept ones after them, with a "
-                "chance that grows with their attention.",
+     .summary =
+         "Works like the press decoding, but adds some evicted values to the kept values that "
+         "follow them. The more attention an evicted entry has had, the likelier that is.",
      .source = "OpenReview LCTmppB165",
      .departures = {"Without target_size the target is the cell's budget, not 2048.",
-                    "Draws are our own.", "A tie never makes a token both kept and evicted.",
+                    "The random draws differ from kvpress's.",
+                    "A tie never makes a token both kept and evicted.",
                     "adakv is refused as base_press; kvpress fails at its first eviction."},
      .example = "cam(keydiff, compression_interval=4)"}};
 

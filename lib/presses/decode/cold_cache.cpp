@@ -6,7 +6,7 @@ namespace kvbench::presses {
 namespace {
 
 // A fixed number of slots. Once they are full, each token overwrites one before it attends.
-class SlotCache : public DecodePolicy {
+class SlotCache : public CopiedPolicy<SlotCache> {
  public:
   SlotCache(ColdOptions options, int64_t capacity, AttentionHistory history, Random random)
       : options_(std::move(options)), capacity_(capacity), history_(history), random_(random) {}
@@ -46,7 +46,7 @@ class SlotCache : public DecodePolicy {
  private:
   [[nodiscard]] bool uses(std::string_view strategy) const { return options_.strategy == strategy; }
 
-  // [heads, length]: the least goes.
+  // [heads, length]. The entry that is worth least is overwritten.
   Tensor worth(const cache::RaggedCache& cache, const Tensor& positions) {
     if (uses("l2")) return cache.by_head(cache.state()).squeeze(2).neg();
     if (uses("heavy_hitter")) return cache.by_head(AttentionHistory::means(cache));
@@ -69,13 +69,16 @@ struct ColdCache : Press, ColdOptions {
 
   void declare(PressParams& params) override {
     ColdOptions::declare(params);
-    params.add_word_or_scorer("prompt", prompt_word, {"feed"}, prompt,
-                              "What cuts the context down: by default the matching cold_prompt; "
-                              "feed passes it through the decode rule token by token.");
-    params.add("history", history, between(0, 1 << 16),
-               "For heavy_hitter: the observations averaged; 0 for all.");
+    params.add_word_or_scorer(
+        "prompt", prompt_word, {"feed"}, prompt,
+        "The scorer that compresses the context. By default it is cold_prompt with the same "
+        "strategy. With feed, the context goes through the decoding rule one token at a time.");
+    params.add(
+        "history", history, between(0, 1 << 16),
+        "The number of latest steps whose attention heavy_hitter averages. 0 means all steps.");
     params.add("thresholding", thresholding,
-               "For heavy_hitter: observe only whether a weight reaches the uniform one.");
+               "Whether heavy_hitter counts only if a weight reaches that of uniform attention, "
+               "and not its size.");
   }
 
   void validate() const override {
@@ -84,8 +87,12 @@ struct ColdCache : Press, ColdOptions {
     }
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.evicts_while_decoding = strategy != "full", .feeds_context = prompt_word == "feed"};
+  void describe(Parts& parts) const override {
+    if (strategy != "full") parts.policy = PolicyInfo{};
+    if (prompt_word != "feed") return;
+    parts.chunked_prefill = [](const model::Manifest&, int64_t tokens, const Budget& budget) {
+      return ChunkedPrefill{.first_tokens = std::max<int64_t>(1, budget.capacity(tokens) - 1)};
+    };
   }
 
   void check_budget(int64_t budget) const {
@@ -103,11 +110,6 @@ struct ColdCache : Press, ColdOptions {
         fmt::format("cold_prompt({}, n_sink={}, n_recent={})", strategy, n_sink, n_recent));
   }
 
-  [[nodiscard]] Feed feed(const model::Manifest& /*model*/, int64_t context_tokens,
-                          const Budget& budget) const override {
-    return {.prefilled = std::max<int64_t>(1, budget.capacity(context_tokens) - 1), .step = 1};
-  }
-
   Selection select(LayerView& layer, const Budget& budget) const override {
     const int64_t capacity = budget.capacity(layer.place().context_tokens);
     check_budget(capacity);
@@ -115,20 +117,23 @@ struct ColdCache : Press, ColdOptions {
     if (strategy == "full") return selection;
     if (strategy == "l2") selection.state = kernels::norms(layer.stored_keys()).unsqueeze(2);
     if (strategy == "heavy_hitter") selection.state = layer.column_means().unsqueeze(2);
-    const SlotCache fresh(static_cast<const ColdOptions&>(*this), capacity, {history, thresholding},
-                          layer.random(*this));
-    selection.policy = [fresh] { return std::make_unique<SlotCache>(fresh); };
+    selection.policy =
+        std::make_shared<SlotCache>(static_cast<const ColdOptions&>(*this), capacity,
+                                    AttentionHistory(history, thresholding), layer.random(*this));
     return selection;
   }
 };
 
 const RegisterPress<ColdCache> kColdCache{
     {.name = "cold_cache",
-     .summary = "Cold Compress's decode caches: each new token overwrites the least valued slot.",
+     .summary = "Holds a fixed number of entries while decoding, as Cold Compress's caches do. "
+                "Each new token overwrites the least valued entry.",
      .source = "AnswerDotAI/cold-compress",
      .departures = {"A protected token is never evicted, whatever its score.",
-                    "history=0 is unlimited, which the original spells 1, also with thresholding.",
-                    "Any prompt compressor goes with any cache, and feed is never forced."}}};
+                    "An unlimited history is history=0, where the original writes 1. It can be "
+                    "combined with thresholding.",
+                    "Any value of prompt can be combined with any strategy, and feed is used only "
+                    "if it is asked for."}}};
 
 }  // namespace
 }  // namespace kvbench::presses

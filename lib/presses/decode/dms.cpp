@@ -5,7 +5,7 @@ namespace kvbench::presses {
 namespace {
 
 // Each entry's state is 1 if it is to go when it leaves the window.
-class DelayedEviction : public DecodePolicy {
+class DelayedEviction : public CopiedPolicy<DelayedEviction> {
  public:
   DelayedEviction(const Scorer& scorer, double threshold, int64_t window, RecentPasses recent)
       : scorer_(scorer), threshold_(threshold), window_(window), recent_(std::move(recent)) {}
@@ -36,31 +36,31 @@ struct Dms : Press {
   bool decoding = false;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "Whose scores are tested.");
+    params.add_scorer("press", press, "The scorer whose scores are compared with the threshold.");
     params.add(
         "threshold", threshold, Range{},
         "Entries that score less are evicted. kvpress's leaderboard has -3 to -6 for kvzap.");
     params.require();
     params.add("sliding_window_size", sliding_window_size, between(0, 1 << 30),
-               "The newest tokens, which stay whatever they score.");
-    params.add("decoding", decoding, "Whether it goes on, scoring each pass's tokens alone.");
+               "The number of newest tokens that stay whatever they score.");
+    params.add("decoding", decoding,
+               "Whether it also evicts while decoding. The tokens of each pass are then scored on "
+               "their own.");
   }
 
   void validate() const override {
     if (!threshold) throw InputError("threshold must be a number");
-    if (decoding && press->reads_queries()) {
+    if (decoding && press->parts().reads.queries) {
       throw InputError(
           "with decoding=true each new token is scored alone, and {} needs others to attend to",
           press->name());
     }
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    PressTraits merged = Press::traits();
-    merged.takes_budget = false;
-    merged.evicts_while_decoding = decoding;
-    merged.uneven_heads = true;
-    return merged;
+  void describe(Parts& parts) const override {
+    parts.takes_budget = false;
+    parts.uneven_heads = true;
+    if (decoding) parts.policy = PolicyInfo{};
   }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
@@ -70,16 +70,16 @@ struct Dms : Press {
                         .ranks = layer.ranking(*press, {}).ranks};
     if (!decoding) return selection;
     selection.state = is_low.to(at::kFloat).unsqueeze(2);
-    selection.policy = [this, recent = RecentPasses(*press, layer)] {
-      return std::make_unique<DelayedEviction>(*press, *threshold, sliding_window_size, recent);
-    };
+    selection.policy = std::make_shared<DelayedEviction>(*press, *threshold, sliding_window_size,
+                                                         RecentPasses(*press, layer));
     return selection;
   }
 };
 
 const RegisterPress<Dms> kDms{
     {.name = "dms",
-     .summary = "Evicts whatever scores below a threshold, once it has left a window.",
+     .summary = "Evicts each entry that scores below a threshold, once it has left the window of "
+                "the newest tokens.",
      .source = "arXiv 2506.05345: its rule for inference, without its trained evictor",
      .departures = {"Entries are really freed, where kvpress masks them.",
                     "Evictions while decoding do not carry over to the next question."},

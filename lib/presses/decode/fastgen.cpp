@@ -23,7 +23,8 @@ struct FastGen : Press {
                             "The candidates for each head, cheapest first.");
     params.add("min_recovery", min_recovery, kUnitInterval,
                "The share of a head's attention that its policy must cover.");
-    params.add("n_sink", n_sink, at_least(1), "Leading tokens that every policy keeps.");
+    params.add("n_sink", n_sink, at_least(1),
+               "The number of first tokens that every policy keeps.");
   }
 
   [[nodiscard]] std::vector<HeadPolicy> candidates() const {
@@ -42,8 +43,9 @@ struct FastGen : Press {
   }
 
   void validate() const override { std::ignore = candidates(); }
-  [[nodiscard]] PressTraits traits() const override {
-    return {.takes_budget = false, .evicts_while_decoding = true};
+  void describe(Parts& parts) const override {
+    parts.takes_budget = false;
+    parts.policy = PolicyInfo{};
   }
 
   [[nodiscard]] Profile profile(LayerView& layer, const HeadPolicy& policy,
@@ -55,7 +57,7 @@ struct FastGen : Press {
     for (int64_t i = 0; i < tokens; ++i) {
       guarded[i] = i < n_sink || policy.protects(kinds[i]) ? 1 : 0;
     }
-    // What every query is given, and what the last one is.
+    // `fixed` is kept for every query, and `in_window` is the window of the last one.
     Tensor fixed = layer.all_tokens().logical_and(to_tensor(guarded, layer.device()));
     const int64_t window =
         policy.window > 0 ? std::max<int64_t>(1, share_of(tokens, policy.window)) : 0;
@@ -90,20 +92,22 @@ struct FastGen : Press {
       }
     }
     selection.metrics["recovery"] = to_tensor(recovered).mean().item<double>();
-    const HybridCache fresh(chosen, kinds, n_sink, tokenizer);
-    if (fresh.needs().weights) selection.state = layer.column_means().unsqueeze(2);
-    selection.policy = [fresh] { return std::make_unique<HybridCache>(fresh); };
+    selection.policy = std::make_shared<HybridCache>(chosen, kinds, n_sink, tokenizer);
+    if (selection.policy->needs().weights) selection.state = layer.column_means().unsqueeze(2);
     return selection;
   }
 };
 
 const RegisterPress<FastGen> kFastGen{
     {.name = "fastgen",
-     .summary = "Gives each head the cheapest policy that recovers enough of its attention.",
+     .summary = "Gives each head the cheapest policy whose kept entries receive enough of that "
+                "head's attention.",
      .source = "arXiv 2310.01801, as Cold Compress's hybrid cache",
-     .departures = {"A head that no policy serves gets the last, not the first.",
+     .departures = {"If no policy covers enough of a head's attention, the head gets the last "
+                    "policy, and not the first.",
                     "Shares are taken of the sample's own context.",
-                    "Sinks are protected by position, and a slot's history ends with its token.",
+                    "Sinks are recognised by their position. A new token does not inherit the "
+                    "attention history of the one that it overwrites.",
                     "A special token in the question or answer is kept like one in the context."},
      .example = "fastgen(min_recovery=0.5)"}};
 

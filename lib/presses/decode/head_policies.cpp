@@ -20,7 +20,7 @@ TokenKind kind_of(Token token, const text::Tokenizer& tokenizer) {
   return is_punctuation ? TokenKind::kPunctuation : TokenKind::kOrdinary;
 }
 
-// The share in "NAME:SHARE", or 0 if the part is not that.
+// The share in a part that reads "NAME:SHARE", or 0 for any other part.
 double share_in(const std::string& part, const std::string& name) {
   if (!part.starts_with(name + ":")) return 0;
   char* end = nullptr;

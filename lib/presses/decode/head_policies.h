@@ -19,7 +19,8 @@ std::vector<TokenKind> classify_tokens(std::span<const Token> tokens,
 
 // What a head keeps besides the sinks. `window` and `heavy` are shares of the context.
 struct HeadPolicy {
-  // From parts joined by '+': full, special, punc, window:SHARE, heavy:SHARE. Throws InputError.
+  // The text joins these parts with '+': full, special, punc, window:SHARE, heavy:SHARE. Throws
+  // InputError.
   explicit HeadPolicy(std::string_view text);
 
   [[nodiscard]] bool protects(TokenKind kind) const {
@@ -34,7 +35,7 @@ struct HeadPolicy {
   double heavy = 0;
 };
 
-class HybridCache : public DecodePolicy {
+class HybridCache : public CopiedPolicy<HybridCache> {
  public:
   HybridCache(std::vector<HeadPolicy> heads, std::vector<TokenKind> context, int64_t sinks,
               const text::Tokenizer& tokenizer);

@@ -13,7 +13,8 @@ struct BlockRule {
 
   [[nodiscard]] bool is_due(int64_t length) const { return length - settled >= 2 * lag; }
 
-  // Thins, in bool [heads, length], each unsettled block that has a full block after it.
+  // Evicts from each unsettled block that has a full block after it, by clearing flags of `kept`,
+  // which is bool [heads, length].
   void thin(const Tensor& keys, const Tensor& values, const Tensor& kept) {
     const int64_t blocks = (keys.size(1) - settled) / lag - 1;
     const auto scores_of = [&](const Tensor& vectors) {
@@ -25,7 +26,7 @@ struct BlockRule {
   }
 };
 
-class StreamingBlocks : public DecodePolicy {
+class StreamingBlocks : public CopiedPolicy<StreamingBlocks> {
  public:
   explicit StreamingBlocks(BlockRule rule) : rule_(rule) {}
 
@@ -51,13 +52,14 @@ struct LagKvStream : Press {
 
   void declare(PressParams& params) override {
     params.add("retain", retain, kUnitInterval, "The share of each block that is kept.");
-    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
-    params.add("lag_size", lag_size, at_least(2), "Tokens in a block.");
+    params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are always kept.");
+    params.add("lag_size", lag_size, at_least(2), "The number of tokens in a block.");
     params.add("value_weight", value_weight, at_least(0),
-               "Of the values' score against the keys'.");
+               "The weight of the values' score, where that of the keys' score is 1.");
     params.add("skip_layers", skip_layers, at_least(0), "Layers that keep everything.");
     params.add("prefill", prefill, {"whole", "chunked"},
-               "chunked evicts during prefill, a block at a time, which bounds the peak.");
+               "With chunked, it evicts during the prefill, a block at a time, which lowers the "
+               "peak of memory.");
   }
 
   void normalize() override {
@@ -74,15 +76,13 @@ struct LagKvStream : Press {
     }
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.takes_budget = false,
-            .evicts_while_decoding = true,
-            .feeds_context = prefill == "chunked"};
-  }
-
-  [[nodiscard]] Feed feed(const model::Manifest& /*model*/, int64_t /*context_tokens*/,
-                          const Budget& /*budget*/) const override {
-    return {.prefilled = n_sink + 2 * lag_size, .step = lag_size};
+  void describe(Parts& parts) const override {
+    parts.takes_budget = false;
+    parts.policy = PolicyInfo{};
+    if (prefill != "chunked") return;
+    parts.chunked_prefill = [this](const model::Manifest&, int64_t, const Budget&) {
+      return ChunkedPrefill{.first_tokens = n_sink + 2 * lag_size, .chunk = lag_size};
+    };
   }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
@@ -91,17 +91,18 @@ struct LagKvStream : Press {
     BlockRule rule{lag_size, share_of(lag_size, retain), value_weight, n_sink};
     if (rule.is_due(layer.tokens()))
       rule.thin(layer.stored_keys(), layer.stored_values(), selection.kept);
-    selection.policy = [rule] { return std::make_unique<StreamingBlocks>(rule); };
+    selection.policy = std::make_shared<StreamingBlocks>(rule);
     return selection;
   }
 };
 
 const RegisterPress<LagKvStream> kLagKvStream{
     {.name = "lagkv_stream",
-     .summary = "LagKV's own cache: thins each block once, when the next is complete.",
+     .summary = "Evicts from each block once, as soon as the next block is complete. This is the "
+                "cache of LagKV's authors.",
      .source = "arXiv 2504.04704; AI-Lab-China-Merchants-Bank/LagKV",
      .departures = {"A channel that is constant in the next block counts as 0, not NaN.",
-                    "Survivors stay in order of position."},
+                    "The kept entries stay in order of position."},
      .example = "lagkv_stream(lag_size=32)"}};
 
 }  // namespace

@@ -1,17 +1,11 @@
 #include "presses/decode/periodic_press.h"
 
-#include "presses/core/allocator.h"
 #include "presses/decode/recent_passes.h"
 
 namespace kvbench::presses {
 namespace {
 
-const Scorer* scorer_of(const Press& press) {
-  if (const auto* allocator = dynamic_cast<const Allocator*>(&press)) return allocator->press.get();
-  return dynamic_cast<const Scorer*>(&press);
-}
-
-class PeriodicEviction : public DecodePolicy {
+class PeriodicEviction : public CopiedPolicy<PeriodicEviction> {
  public:
   PeriodicEviction(const PeriodicPress& press, const Budget& budget, RecentPasses recent)
       : press_(press), budget_(budget), recent_(std::move(recent)) {}
@@ -49,44 +43,44 @@ class PeriodicEviction : public DecodePolicy {
 void PeriodicPress::declare(PressParams& params) {
   params.add_press("base_press", base_press, "A press that gives scores, or adakv over one.");
   params.add("compression_interval", compression_interval, at_least(1),
-             "Passes between evictions. The question is one pass.");
+             "The number of passes between two evictions. The question is one pass, and so is each "
+             "generated token.");
   params.add("hidden_states_buffer_size", hidden_states_buffer_size, at_least(0),
-             "Earlier passes whose queries the scorer sees.");
+             "The most earlier passes whose queries the scorer sees.");
 }
 
 void PeriodicPress::validate() const {
-  if (scorer_of(*base_press) == nullptr) {
+  if (base_press->parts().scorer == nullptr) {
     throw InputError("base_press must give scores, or be adakv over a press that does; got {}",
                      base_press->name());
   }
-  if (scorer().reads_every_row()) {
+  if (scorer().parts().reads.every_row) {
     throw InputError("{} needs the query or hidden state of every entry, and a cache keeps neither",
                      scorer().spec());
   }
 }
 
-const Scorer& PeriodicPress::scorer() const { return *scorer_of(*base_press); }
-
 Selection PeriodicPress::select(LayerView& layer, const Budget& budget) const {
   Selection selection = keep_all(layer);
-  selection.policy = [this, budget, recent = RecentPasses(scorer(), layer)] {
-    return std::make_unique<PeriodicEviction>(*this, budget, recent);
-  };
+  selection.policy =
+      std::make_shared<PeriodicEviction>(*this, budget, RecentPasses(scorer(), layer));
   return selection;
 }
 
 void FixedSizePress::declare(PressParams& params) {
   PeriodicPress::declare(params);
   params.add("target_size", target_size, at_least(1),
-             "Entries a head keeps. By default the cell's budget; if given, this is one cell.");
+             "The entries that each head keeps. By default this is the cell's budget. If it is "
+             "given, the press takes no budget.");
 }
 
 void FixedSizePress::check(const model::Manifest& model, const Budget& budget) const {
   Press::check(model, target_size ? Budget{.tokens = target_size} : budget);
 }
 
-PressTraits FixedSizePress::traits() const {
-  return {.takes_budget = !target_size, .evicts_while_decoding = true};
+void FixedSizePress::describe(Parts& parts) const {
+  PeriodicPress::describe(parts);
+  parts.takes_budget = !target_size;
 }
 
 int64_t FixedSizePress::target(const Budget& budget, int64_t context_tokens,

@@ -9,15 +9,14 @@ class PeriodicPress : public Press {
  public:
   void declare(PressParams& params) override;
   void validate() const override;
+  void describe(Parts& parts) const override { parts.policy = PolicyInfo{.is_whole_press = true}; }
   Selection select(LayerView& layer, const Budget& budget) const override;
 
-  // The entries a head may keep when `seen` tokens have passed, those of the context included.
+  // The entries that a head may keep when `seen` tokens have passed, those of the context included.
   [[nodiscard]] virtual int64_t target(const Budget& budget, int64_t context_tokens,
                                        int64_t seen) const = 0;
 
-  [[nodiscard]] virtual bool takes_uneven_heads() const { return true; }
-  // That of base_press.
-  [[nodiscard]] const Scorer& scorer() const;
+  [[nodiscard]] const Scorer& scorer() const { return *base_press->parts().scorer; }
 
   PressPtr base_press;
   int64_t compression_interval = 512;
@@ -29,7 +28,7 @@ class FixedSizePress : public PeriodicPress {
  public:
   void declare(PressParams& params) override;
   void check(const model::Manifest& model, const Budget& budget) const override;
-  [[nodiscard]] PressTraits traits() const override;
+  void describe(Parts& parts) const override;
   [[nodiscard]] int64_t target(const Budget& budget, int64_t context_tokens,
                                int64_t seen) const override;
 

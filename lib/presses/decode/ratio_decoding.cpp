@@ -9,11 +9,13 @@ struct RatioDecoding : PeriodicPress {
   void declare(PressParams& params) override {
     PeriodicPress::declare(params);
     params.add("target_compression_ratio", target_compression_ratio, kBelowOne,
-               "The share evicted. By default the cell's; if given, this is one cell.");
+               "The share that is evicted. By default it is the cell's ratio. If it is given, the "
+               "press takes no budget.");
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.takes_budget = !target_compression_ratio, .evicts_while_decoding = true};
+  void describe(Parts& parts) const override {
+    PeriodicPress::describe(parts);
+    parts.takes_budget = !target_compression_ratio;
   }
 
   [[nodiscard]] int64_t target(const Budget& budget, int64_t /*context_tokens*/,
@@ -28,7 +30,7 @@ const RegisterPress<RatioDecoding> kRatioDecoding{
      .summary = "Cuts the cache to a share of all tokens seen every few passes, with any scorer.",
      .source = "kvpress's CompressionRatioDecodingPress",
      .departures = {"Without target_compression_ratio the target is the cell's budget, not 0.5.",
-                    "Survivors stay in order of position, and adakv really frees entries."},
+                    "The kept entries stay in order of position, and adakv really frees entries."},
      .example = "ratio_decoding(keydiff, compression_interval=4)"}};
 
 }  // namespace

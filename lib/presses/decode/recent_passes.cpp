@@ -3,15 +3,15 @@
 namespace kvbench::presses {
 
 RecentPasses::RecentPasses(const Scorer& scorer, const LayerView& context)
-    : scorer_(&scorer), place_(context.place()), context_(context.token_ids()) {}
+    : reads_(scorer.parts().reads), place_(context.place()), context_(context.token_ids()) {}
 
 void RecentPasses::add(const Pass& pass) {
-  // Copies, since a pass's tensors are views of its whole batch.
+  // These are copies, since a view would keep the tensors of the whole batch alive.
   Rows& rows = rows_.emplace_back();
-  if (scorer_->reads_queries()) {
+  if (reads_.queries) {
     rows.queries = at::stack({pass.queries, pass.raw_queries.to(at::kFloat)});
   }
-  if (scorer_->reads_hidden()) rows.hidden = pass.hidden.clone();
+  if (reads_.hidden) rows.hidden = pass.hidden.clone();
   later_tokens_.insert(later_tokens_.end(), pass.tokens.begin(), pass.tokens.end());
   ++count_;
   last_pass_tokens_ = pass.entries.count;
@@ -29,7 +29,7 @@ void RecentPasses::clear() {
 
 int64_t RecentPasses::bytes() const {
   int64_t total = 0;
-  if (!scorer_->reads_queries() && !scorer_->reads_hidden()) return total;
+  if (!reads_.queries && !reads_.hidden) return total;
   for (const Rows& rows : rows_) {
     total += allocated_bytes(rows.queries) + allocated_bytes(rows.hidden);
   }
@@ -49,8 +49,8 @@ LayerTensors RecentPasses::rows_and_tokens() {
   tensors.next_position = next_position_;
   tensors.observing = last_pass_tokens_;
   tensors.token_ids = all_tokens_;
-  if (scorer_->reads_hidden()) tensors.hidden = joined(&Rows::hidden, 0);
-  if (scorer_->reads_queries()) {
+  if (reads_.hidden) tensors.hidden = joined(&Rows::hidden, 0);
+  if (reads_.queries) {
     const Tensor queries = joined(&Rows::queries, 1);
     tensors.queries = queries[0];
     tensors.raw_queries = queries[1];

@@ -6,15 +6,15 @@
 
 namespace kvbench::presses {
 
-// What a scorer reads of the passes after the prefill, and the views that show it a cache while
-// decoding. That cache's entries must be in order of position, as appending and retaining leave
-// them.
+// Lets a scorer run on a cache while decoding. It buffers the queries and hidden states that the
+// scorer reads, and makes layer views of them and the cache. The cache's entries must be in order
+// of position, which append and retain preserve.
 class RecentPasses {
  public:
   RecentPasses(const Scorer& scorer, const LayerView& context);
 
   void add(const Pass& pass);
-  // Forgets the rows of all but the last `passes`, which still count.
+  // Frees the rows of all but the last `passes`. This does not change count().
   void keep_last(int64_t passes);
   void clear();
 
@@ -23,23 +23,23 @@ class RecentPasses {
   [[nodiscard]] const LayerPlace& place() const { return place_; }
   [[nodiscard]] int64_t bytes() const;
 
-  // These two live no longer than until the next add().
+  // Both kinds of view are valid only until the next add().
   [[nodiscard]] LayerView view(const cache::RaggedCache& cache);
-  // The entries of the last pass, as if they were all.
+  // A view of the last pass's entries alone.
   [[nodiscard]] LayerView view(const cache::NewEntries& entries);
 
  private:
-  // Each only if the scorer reads it.
+  // Each is defined only if the scorer reads it.
   struct Rows {
     Tensor queries;  // [after RoPE and before, tokens, query heads, head_dim]
     Tensor hidden;
   };
 
-  // Everything but the entries.
+  // All tensors of a view except the keys, values and positions.
   [[nodiscard]] LayerTensors rows_and_tokens();
   [[nodiscard]] LayerView view_of_head(LayerTensors tensors, int64_t head, int64_t heads) const;
 
-  const Scorer* scorer_;
+  Inputs reads_;
   LayerPlace place_;
   std::span<const Token> context_;
   Tokens later_tokens_;

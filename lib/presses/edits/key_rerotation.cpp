@@ -8,7 +8,7 @@ struct KeyRerotation : Press {
   ScorerPtr press;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "What chooses the entries.");
+    params.add_scorer("press", press, "The scorer that chooses the entries.");
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
@@ -20,10 +20,11 @@ struct KeyRerotation : Press {
 
 const RegisterPress<KeyRerotation> kKeyRerotation{
     {.name = "key_rerotation",
-     .summary = "Turns the kept keys so that they stand next to each other, and to the question.",
+     .summary = "Rotates the kept keys to consecutive positions that end just before the question.",
      .source = "kvpress's KeyRerotationPress",
-     .departures = {"The keys move up to the question, not the question down to them. Attention is "
-                    "the same, and it holds inside other presses too, where kvpress leaves a gap.",
+     .departures = {"The keys move up to the question, where kvpress moves the question down to "
+                    "the keys. The attention is the same. Inside another press kvpress leaves a "
+                    "gap before the question, and kvbench does not.",
                     "A model's sliding window and LongRoPE's switch go by the original "
                     "positions."},
      .example = "key_rerotation(streaming_llm)"}};

@@ -9,13 +9,13 @@ namespace kvbench::presses {
 template <typename Targets>
 Edit move_keys(const LayerView& layer, Targets targets) {
   model::RopeSpec rope = layer.place().spec->rope.at_length(layer.next_position());
-  rope.amplitude = 1;  // the keys have it already
+  rope.amplitude = 1;  // The keys have been scaled by it already.
   return [rope, targets](Entries& entries, const Tensor& kept) {
     const Tensor positions = targets(entries, kept).to(at::kInt);
     const model::Rotation turn(rope, positions.sub(entries.positions).flatten());
     entries.keys = turn.apply(entries.keys.flatten(0, 1).unsqueeze(1)).view_as(entries.keys);
     entries.positions = positions;
-    entries.key_channels.reset();
+    entries.read_only_store = {};
   };
 }
 

@@ -14,11 +14,12 @@ struct Merging : Press {
   double merge_fraction = 1;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "What chooses the entries.");
+    params.add_scorer("press", press, "The scorer that chooses the entries.");
     params.add("similarity_threshold", similarity_threshold, kUnitInterval,
                "The least cosine between two keys whose values merge.");
     params.add("merge_fraction", merge_fraction, kUnitInterval,
-               "The share of the evicted, above 0, that may merge: the most similar.");
+               "The share of the evicted entries that may merge, taking the most similar first. It "
+               "must be above 0.");
   }
 
   void validate() const override {
@@ -39,7 +40,7 @@ struct Merging : Press {
     Tensor is_near = cosines.ge(similarity_threshold);
     if (merge_fraction == 1) return is_near;
     const Tensor bar = cosines.where(is_near, -kInfinity).quantile(1 - merge_fraction, 1, true);
-    return is_near.logical_and(cosines.lt(bar).logical_not());  // also if the bar is NaN
+    return is_near.logical_and(cosines.lt(bar).logical_not());  // A bar of NaN excludes none.
   }
 
   void merge(Entries& entries, const Tensor& kept, int64_t count) const {

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 uint64_t hash_of(const fs::path& file) {
   Hasher hasher;
   hasher.add(read_bytes(file, model::kLargestTensorFile));
-  // DuoAttention's table leaves its window to this file.
+  // DuoAttention keeps the sizes of its window in this file, beside its table.
   if (file.extension() == ".tsv") hasher.add(read_bytes(file.parent_path() / "config.json"));
   return hasher.value();
 }
@@ -29,7 +29,8 @@ bool could_be_remote(const std::string& location) {
          !location.ends_with('/') && !is_file;
 }
 
-// The source as safetensors. A download is kept under its name, and a file under its content.
+// Converts the source to safetensors. The cache knows a download by its name, and a file by its
+// content.
 fs::path converted(const PressFile& source, const std::string& member) {
   const std::string key = Hasher().add(source.location).add(source.hash).add(member).hex();
   fs::path path = cache_folder() / "artefacts" / (key + ".safetensors");

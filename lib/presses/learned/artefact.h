@@ -15,14 +15,15 @@ class Artefact {
   void declare(PressParams& params, std::string_view name, std::string_view help);
   [[nodiscard]] bool is_given() const { return !given_.location.empty(); }
 
-  // Call from Press::check. Loads what the user gave, or else `published`, which may be empty and
-  // counts only for a model from the hub. `member` replaces the usual one. These throw InputError.
+  // Call this from Press::check. It loads what the user gave. If they gave nothing and the model is
+  // from the hub, it loads `published`, unless that is empty. `member` replaces the constructor's.
+  // This and the checks below throw InputError.
   void load(const Press& press, const model::Manifest& model, const std::string& published,
             const std::string& member = "") const;
   [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
-  // A size of -1 accepts any. Returns the shape.
+  // Checks a tensor's shape and returns it. A size of -1 accepts any.
   at::IntArrayRef require(const std::string& name, at::IntArrayRef shape) const;
-  // Of tensors named by in_layer.
+  // Checks the number of layers, going by the tensors that in_layer names.
   void require_layers(int64_t layers) const;
 
   // float32, moved to the device on first use.
@@ -35,11 +36,11 @@ class Artefact {
   std::string member_;
   std::string parameter_;
   PressFile given_;
-  mutable std::string loaded_;  // the press and the location, as messages start
+  mutable std::string loaded_;  // the press and the location, with which messages start
   mutable model::NamedTensors tensors_;
 };
 
-// "layers.3.weight"
+// The name of a layer's tensor, such as "layers.3.weight".
 inline std::string in_layer(int64_t layer, std::string_view name) {
   return fmt::format("layers.{}.{}", layer, name);
 }

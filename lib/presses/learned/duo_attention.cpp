@@ -35,11 +35,12 @@ struct DuoAttention : Press {
                "Whether the scores must come from `kvbench calibrate`, through path.");
     table.declare(params, "path",
                   "A folder, hub name or address with full_attention_heads.tsv and config.json, or "
-                  "what `kvbench calibrate` wrote. By default the authors', on GitHub.");
+                  "what `kvbench calibrate` wrote. By default it is the authors' table on GitHub.");
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    return {.takes_budget = false, .uneven_heads = true};
+  void describe(Parts& parts) const override {
+    parts.takes_budget = false;
+    parts.uneven_heads = true;
   }
 
   void check(const model::Manifest& model, const Budget& /*budget*/) const override {
@@ -70,8 +71,8 @@ struct DuoAttention : Press {
 
 const RegisterPress<DuoAttention> kDuoAttention{
     {.name = "duo_attention",
-     .summary = "Cuts the heads that a learned table finds least retrieving down to sinks and "
-                "recent tokens.",
+     .summary = "Keeps only the sinks and the newest tokens in the heads that a learned table "
+                "finds least important for retrieval.",
      .source = "arXiv 2410.10819",
      .departures = {"Entries are really freed, where kvpress masks them.",
                     "Of heads with equal scores, the earlier is cut first.",

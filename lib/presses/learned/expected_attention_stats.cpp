@@ -45,9 +45,10 @@ struct ExpectedAttentionStats : ExpectedAttentionScorer {
 
 const RegisterPress<ExpectedAttentionStats> kExpectedAttentionStats{
     {.name = "expected_attention_stats",
-     .summary = "expected_attention, with the queries' mean and covariance learned beforehand.",
+     .summary = "Works like expected_attention, with the mean and covariance of the queries "
+                "learned beforehand.",
      .source = "arXiv 2510.00636",
-     .departures = {"While decoding, the future starts at the current position."},
+     .departures = {"While decoding, the future positions start at the current one."},
      .example = "expected_attention_stats(stats_folder=./learned/expected_attention_stats)"}};
 
 }  // namespace

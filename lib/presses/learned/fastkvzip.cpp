@@ -7,7 +7,8 @@
 namespace kvbench::presses {
 namespace {
 
-// A gate is a tiny attention: the weight of a token's own key beside some learned ones.
+// A gate is a tiny attention. A token's score is the weight of its own key in a softmax with some
+// learned keys.
 struct FastKvZip : ModelWidePress {
   int64_t n_sink = 4;
   int64_t window_size = 4096;
@@ -16,9 +17,12 @@ struct FastKvZip : ModelWidePress {
 
   void declare(PressParams& params) override {
     ModelWidePress::declare(params);
-    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
-    params.add("window_size", window_size, at_least(1), "The last tokens kept, from 32,000 on.");
-    params.add("window_ratio", window_ratio, kUnitInterval, "Their share of a shorter context.");
+    params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are always kept.");
+    params.add(
+        "window_size", window_size, at_least(1),
+        "The number of last tokens that are always kept, in a context of at least 32,000 tokens.");
+    params.add("window_ratio", window_ratio, kUnitInterval,
+               "The share of a shorter context that is always kept at its end.");
     gates.declare(params, "path", "A .pt file or a hub name. By default Jang-Hyun/Fast-KVzip.");
   }
 
@@ -46,7 +50,7 @@ struct FastKvZip : ModelWidePress {
     }
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const LayerPlace& place = layer.place();
     const int64_t gate = has_gates_beyond(place.pressed_layers) ? place.index : place.pressed_index;
     const auto weight = [&](std::string_view name) {
@@ -77,7 +81,8 @@ struct FastKvZip : ModelWidePress {
 
 const RegisterPress<FastKvZip> kFastKvZip{
     {.name = "fastkvzip",
-     .summary = "Keeps what learned gates expect kvzip to keep, wherever in the model that is.",
+     .summary = "Keeps what learned gates expect kvzip to keep. All heads and layers compete for "
+                "one budget.",
      .source = "arXiv 2601.17668",
      .departures = {"Entries are really freed, where kvpress masks them.",
                     "The gates run in float32, whatever their type."},

@@ -12,14 +12,14 @@ struct KvZap : Scorer {
   Artefact network{"model.safetensors"};
 
   void declare(PressParams& params) override {
-    params.add("model_type", model_type, Choices{"mlp", "linear"}, "Which published network.");
+    params.add("model_type", model_type, Choices{"mlp", "linear"},
+               "Which of the published networks is used.");
     network.declare(params, "path",
                     "A file, folder or hub name with a network of either type, or what `kvbench "
                     "calibrate` wrote. By default nvidia/KVzap-TYPE-MODEL.");
   }
 
-  [[nodiscard]] bool reads_hidden() const override { return true; }
-  [[nodiscard]] bool reads_every_row() const override { return true; }
+  [[nodiscard]] Inputs reads() const override { return {.hidden = true, .every_row = true}; }
   [[nodiscard]] bool is_linear() const { return network.has(in_layer(0, "weight")); }
 
   void check(const model::Manifest& model, const Budget& /*budget*/) const override {
@@ -39,7 +39,7 @@ struct KvZap : Scorer {
     }
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const auto linear = [&](const std::string& part, const Tensor& input) {
       const std::string name = in_layer(layer.place().index, part);
       return at::linear(input, network.get(name + "weight", layer.device()),

@@ -22,16 +22,16 @@ struct LuKv : Press {
   Artefact curves;
 
   void declare(PressParams& params) override {
-    params.add_scorer("press", press, "What ranks the tokens of each head.");
-    params.add("sink", sink, at_least(0), "Leading tokens that are always kept.");
-    params.add("window", window, at_least(0), "The last tokens, which are always kept.");
+    params.add_scorer("press", press, "The scorer that ranks the tokens of each head.");
+    params.add("sink", sink, at_least(0), "The number of first tokens that are always kept.");
+    params.add("window", window, at_least(0), "The number of last tokens that are always kept.");
     curves.declare(
         params, "path",
         "A .npy file or its address: the share that each head loses, [99, layers, heads]. "
-        "By default the authors' for Llama-3.1-8B-Instruct, on GitHub.");
+        "By default it is the authors' table for Llama-3.1-8B-Instruct, on GitHub.");
   }
 
-  [[nodiscard]] PressTraits traits() const override { return {.uneven_heads = true}; }
+  void describe(Parts& parts) const override { parts.uneven_heads = true; }
 
   void check(const model::Manifest& model, const Budget& budget) const override {
     Press::check(model, budget);

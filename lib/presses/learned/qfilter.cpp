@@ -27,7 +27,7 @@ struct QFilter : Scorer {
     filters.require("q_filters", {std::ssize(model.layers), model.kv_heads, model.head_dim});
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const Tensor filter = filters.get("q_filters", layer.device())[layer.place().index];
     return {layer.keys().bmm(layer.own_heads(filter).unsqueeze(2)).squeeze(2).neg()};
   }

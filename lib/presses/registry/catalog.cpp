@@ -40,7 +40,7 @@ Json describe(const PressInfo& info) {
   return {{"name", info.name},
           {"summary", info.summary},
           {"source", info.source},
-          {"takes_budget", press->traits().takes_budget},
+          {"takes_budget", press->parts().takes_budget},
           {"departures", info.departures},
           {"example", info.example.empty() ? info.name : info.example},
           {"waives", waives},
@@ -51,14 +51,15 @@ Json describe(const PressInfo& info) {
 
 ConfiguredPress configure_press(const Json& spec, const std::filesystem::path& folder) {
   const PressPtr press = make_press(spec, folder);
-  const PressTraits traits = press->traits();
-  ConfiguredPress configured{.press = press,
-                             .spec = press->spec(),
-                             .takes_budget = traits.takes_budget,
-                             .evicts_while_decoding = traits.evicts_while_decoding,
-                             .renumbers_positions = traits.renumbers_positions,
-                             .reads_question = traits.reads_question,
-                             .call = press->spec()};
+  const Parts parts = press->parts();
+  ConfiguredPress configured{
+      .press = press,
+      .spec = press->spec(),
+      .takes_budget = parts.takes_budget,
+      .evicts_while_decoding = parts.policy.has_value(),
+      .renumbers_positions = parts.policy && parts.policy->renumbers_positions,
+      .reads_question = parts.reads.question,
+      .call = press->spec()};
   Hasher revision;
   gather(*press, revision, configured);
   configured.revision = revision.value();

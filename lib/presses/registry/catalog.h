@@ -15,7 +15,7 @@ namespace kvbench::model {
 struct Manifest;
 }
 
-// The presses as the command line and the config see them, free of tensors.
+// The presses as the command line and the config see them. This header needs no tensors.
 namespace kvbench::presses {
 
 class Press;
@@ -23,14 +23,14 @@ class Press;
 // A press with its parameters set.
 struct ConfiguredPress {
   std::shared_ptr<const Press> press;
-  std::string spec;          // canonical: no blanks, only parameters off their defaults
+  std::string spec;          // the canonical call, which has no spaces or default values
   uint64_t revision = 0;     // changes when this press or one inside it is corrected
   bool takes_budget = true;  // false if it sets its own ratio, which makes it one cell
   bool evicts_while_decoding = false;
-  bool renumbers_positions = false;     // so it may run past the model's context limit
-  bool reads_question = false;          // so it cannot run under question_hidden
+  bool renumbers_positions = false;     // If so, it may run past the model's context limit.
+  bool reads_question = false;          // If so, it cannot run under question_hidden.
   std::vector<std::string> warnings{};  // about the press itself, to be shown once
-  std::string call{};  // the spec with whole paths for its files, so valid in any folder
+  std::string call{};  // the spec with absolute paths, which is valid in any folder
   Waivers waived{};
   std::string keeps_fewer{};             // see PressInfo
   int64_t corrections_on_unpressed = 0;  // see revision_on
@@ -42,6 +42,8 @@ struct ConfiguredPress {
 // parameters. Paths in it start at `folder`. Throws InputError.
 ConfiguredPress configure_press(const Json& spec, const std::filesystem::path& folder = {});
 ConfiguredPress parse_press(std::string_view call);
+// The press that compresses nothing.
+inline ConfiguredPress keeping_all() { return parse_press("none"); }
 
 // The press's revision, with the corrections that matter only on such a model.
 uint64_t revision_on(const model::Manifest& model, const ConfiguredPress& press);

@@ -5,7 +5,7 @@
 
 #include "base/json_fwd.h"
 
-// The names of kvpress that are no press of ours: its presets, and what is left out.
+// The names that kvpress has besides those of our presses: its presets, and what we leave out.
 namespace kvbench::presses {
 
 constexpr std::string_view kPresetPrefix = "kvpress.";
@@ -19,11 +19,11 @@ struct Preset {
 };
 
 const std::vector<Preset>& kvpress_presets();
-// By its name with the prefix. Throws InputError.
+// Finds a preset by its name, which includes the prefix. Throws InputError.
 const Preset& find_preset(std::string_view name);
 
-// From an object whose "name" has the prefix: the preset's call as an object, with the given
-// arguments added. Throws InputError.
+// Takes an object whose "name" is a preset's, and returns that preset's call as an object, with the
+// given arguments added. Throws InputError.
 Json expand_preset(Json given);
 
 // Throws InputError with the reason if kvpress has that name and we leave it out.

@@ -13,8 +13,8 @@ namespace {
 constexpr std::string_view kHeading = R"(# Press reference
 
 `kvbench presses --markdown` writes this page from the presses' declarations. [presses.md](presses.md)
-has the rules that they share. Departures are from kvpress 0.5.5 where it has the press, and
-otherwise from the source.
+has the rules that they share. A departure is a way in which a press differs from kvpress 0.5.5, or from its
+source if kvpress does not have it.
 
 )";
 

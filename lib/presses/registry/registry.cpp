@@ -19,7 +19,7 @@ std::vector<const Press*> if_given(const Press* press) {
   return press == nullptr ? std::vector<const Press*>{} : std::vector{press};
 }
 
-// Messages of a parameter continue its name.
+// The caller puts the parameter's name before this message.
 PressPtr make_inner(const Json& spec, const std::filesystem::path& folder) {
   try {
     return make_press(spec, folder);
@@ -29,8 +29,7 @@ PressPtr make_inner(const Json& spec, const std::filesystem::path& folder) {
 }
 
 ScorerPtr as_scorer(const PressPtr& press) {
-  ScorerPtr scorer = std::dynamic_pointer_cast<const Scorer>(press);
-  if (scorer) return scorer;
+  if (press->parts().scorer == press.get()) return std::static_pointer_cast<const Scorer>(press);
   throw InputError("must be a press that gives scores, such as snapkv, and {} gives none",
                    press->name());
 }
@@ -39,7 +38,7 @@ bool is_word(const Json& value, const Choices& words) {
   return value.is_string() && std::ranges::count(words, value.get<std::string>()) > 0;
 }
 
-// Gives the arguments that have no name those of the first parameters.
+// Names the positional arguments after the first parameters.
 Json name_arguments(const std::string& press, Json arguments, const Params& params) {
   const Json unnamed = arguments.value(kUnnamedArguments, Json());
   if (!unnamed.is_array()) return arguments;

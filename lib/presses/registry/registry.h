@@ -24,7 +24,7 @@ class PressParams : public Params {
                  bool optional = false);
   void add_scorer(std::string_view name, ScorerPtr& field, std::string_view help);
   void add_presses(std::string_view name, std::vector<PressPtr>& field, std::string_view help);
-  // Either one of `words` or a scorer; neither by default.
+  // The value is either one of `words` or a scorer. By default it is neither.
   void add_word_or_scorer(std::string_view name, std::string& word, const Choices& words,
                           ScorerPtr& scorer, std::string_view help);
   // Either one of `words`, or a list. A word is stored as a list of one.
@@ -37,9 +37,10 @@ class PressParams : public Params {
   void add_file(std::string_view name, PressFile& field,
                 const std::function<uint64_t(const std::filesystem::path&)>& read,
                 std::string_view help);
-  // What is given for the parameter that is added next, by name or by position; else null.
+  // The argument, named or positional, for the parameter that is added next. It is null if none is
+  // given.
   [[nodiscard]] Json next_argument(std::string_view name) const;
-  // Takes whatever else is given, for a press that cannot tell its parameters.
+  // Accepts all remaining arguments, for a press that does not know its own parameters.
   void add_any_others();
 
   // Sets the parameters of `press`, which declared them, and names it.
@@ -57,10 +58,11 @@ struct PressInfo {
   std::string name;
   std::string summary;
   std::string source;
-  std::vector<std::string> departures{};  // from kvpress, or else from the source
+  std::vector<std::string> departures{};  // how it differs from kvpress, or else from its source
   std::string warning{};                  // shown whenever the press is used
   int64_t revision = 1;                   // raise it when a correction changes results
-  std::string example{};  // a call, if the name alone is none or does nothing to 300 tokens
+  // A call, if the bare name is not valid or would evict nothing from 300 tokens.
+  std::string example{};
   Waivers waives{};
   std::string keeps_fewer{};  // why it may stay well below its budget, if it may
   // Raise it when a correction changes results only on models that have unpressed layers.

@@ -8,7 +8,7 @@
 
 namespace kvbench::presses {
 
-// What every press keeps to, unless it declares that its source does not.
+// The rules that every press follows, unless it declares that its source does not.
 enum class Rule : uint8_t {
   kBudgetHeld,
   kNoEmptyHead,

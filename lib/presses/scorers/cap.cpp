@@ -14,15 +14,17 @@ struct Cap : Scorer {
   void declare(PressParams& params) override {
     params.add("tau", tau, at_least(0), "How sharply the keys near the mean query are favoured.");
     params.add("n_future_positions", n_future_positions, between(1, 1 << 20),
-               "Positions ahead, over which RoPE is averaged.");
-    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
-    params.add("epsilon", epsilon, at_least(0), "Added to each weight in the capacity matrix.");
+               "The number of future positions over which RoPE is averaged.");
+    params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are always kept.");
+    params.add("epsilon", epsilon, at_least(0),
+               "This is added to each weight in the capacity matrix.");
   }
 
-  [[nodiscard]] bool reads_queries() const override { return true; }
-  [[nodiscard]] TokenFloor token_floor() const override { return {n_sink, "n_sink"}; }
+  [[nodiscard]] Inputs reads() const override {
+    return {.queries = true, .floor = {n_sink, "n_sink"}};
+  }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     require_enough_tokens(layer);
     Tensor queries = layer.raw_queries();
     if (queries.size(2) > n_sink) queries = queries.slice(2, n_sink);
@@ -44,8 +46,8 @@ const RegisterPress<Cap> kCap{
                 "their keys are to the mean query.",
      .source = "arXiv 2604.25975",
      .departures = {"The capacity matrix is float64.",
-                    "While decoding, the future starts at the current position, and a buffer of "
-                    "no more than n_sink queries is used whole."}}};
+                    "While decoding, the future positions start at the current one. If no more "
+                    "than n_sink queries are buffered, none is left out as a sink's."}}};
 
 }  // namespace
 }  // namespace kvbench::presses

@@ -12,12 +12,14 @@ struct ColdPrompt : Scorer, ColdOptions {
   void declare(PressParams& params) override {
     ColdOptions::declare(params);
     params.add("window_size", window_size, at_least(1),
-               "For heavy_hitter: the last tokens, which vote and are protected.");
-    params.add("kernel_size", kernel_size, between(1, 4095), "Odd width of its smoothing.");
+               "The number of last tokens whose attention heavy_hitter scores by. They are never "
+               "evicted.");
+    params.add("kernel_size", kernel_size, between(1, 4095),
+               "The width of the moving mean over heavy_hitter's scores. It must be odd.");
   }
 
   void validate() const override { require_odd_kernel(kernel_size); }
-  [[nodiscard]] bool reads_queries() const override { return strategy == "heavy_hitter"; }
+  [[nodiscard]] Inputs reads() const override { return {.queries = strategy == "heavy_hitter"}; }
 
   [[nodiscard]] int64_t protected_recent() const {
     if (strategy == "recent_global") return 0;
@@ -60,7 +62,7 @@ struct ColdPrompt : Scorer, ColdOptions {
     return strategy == "keep_it_odd" ? index.add(index.remainder(2), layer.tokens()) : index;
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     if (strategy == "full") throw RunError("{}: the strategy full gives no scores", name());
     return {.values = priorities(layer), .sinks = n_sink, .recent = protected_recent()};
   }
@@ -68,9 +70,11 @@ struct ColdPrompt : Scorer, ColdOptions {
 
 const RegisterPress<ColdPrompt> kColdPrompt{
     {.name = "cold_prompt",
-     .summary = "Cold Compress's prompt compressors. l2 and heavy_hitter choose for each head.",
+     .summary = "Compresses the context as Cold Compress does. The strategies l2 and heavy_hitter "
+                "choose separately for each head.",
      .source = "AnswerDotAI/cold-compress",
-     .departures = {"A ratio is taken of the sample's own context, and not rounded to 8.",
+     .departures = {"A ratio is taken of the sample's own context, and the count is not rounded to "
+                    "a multiple of 8.",
                     "A budget below the protected tokens is refused."}}};
 
 }  // namespace

@@ -16,14 +16,16 @@ struct Cur : Scorer {
   int64_t local_window_size = 16;
 
   void declare(PressParams& params) override {
-    params.add("num_sinks", num_sinks, at_least(0), "Leading tokens that are always kept.");
+    params.add("num_sinks", num_sinks, at_least(0),
+               "The number of first tokens that are always kept.");
     params.add("leverage_type", leverage_type, {"kv_product", "key", "value", "kv_avg"},
                "How the squared norms of key and value are combined.");
     params.add("use_random_leverage", use_random_leverage,
-               "Whether both are first projected on 20 random directions.");
+               "Whether keys and values are first projected on 20 random directions.");
     params.add("use_local_approximation", use_local_approximation,
-               "Whether each norm is taken as a share of its window's.");
-    params.add("local_window_size", local_window_size, at_least(1), "Tokens in such a window.");
+               "Whether each squared norm is divided by the sum over its window.");
+    params.add("local_window_size", local_window_size, at_least(1),
+               "The number of tokens in such a window.");
   }
 
   [[nodiscard]] Tensor leverage(LayerView& layer, Tensor vectors) const {
@@ -38,7 +40,7 @@ struct Cur : Scorer {
     return join_chunks(windows.div(windows.sum(-1, /*keepdim=*/true)), layer.tokens());
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const Tensor key = leverage(layer, layer.keys());
     const Tensor value = leverage(layer, layer.values());
     const Tensor both = leverage_type == "key"      ? key
@@ -53,9 +55,10 @@ struct Cur : Scorer {
 
 const RegisterPress<Cur> kCur{
     {.name = "cur",
-     .summary = "Keeps the tokens whose keys and values are long for their neighbourhood.",
+     .summary = "Keeps the tokens whose keys and values have large norms compared with those of "
+                "their neighbours.",
      .source = "arXiv 2509.15038",
-     .departures = {"The draws of use_random_leverage are our own."}}};
+     .departures = {"The random draws of use_random_leverage differ from kvpress's."}}};
 
 }  // namespace
 }  // namespace kvbench::presses

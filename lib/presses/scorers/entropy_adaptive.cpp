@@ -6,10 +6,9 @@ namespace kvbench::presses {
 namespace {
 
 struct EntropyAdaptive : Scorer {
-  [[nodiscard]] bool reads_queries() const override { return true; }
-  [[nodiscard]] PressTraits traits() const override { return {.needs_whole_context = true}; }
+  [[nodiscard]] Inputs reads() const override { return {.queries = true, .whole_context = true}; }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const Tensor sums = layer.column_sums().flatten(0, 1).sum(0).to(at::kDouble);
     const Tensor shares = sums.div(sums.sum());
     const double flatness =
@@ -20,7 +19,8 @@ struct EntropyAdaptive : Scorer {
 
 const RegisterPress<EntropyAdaptive> kEntropyAdaptive{
     {.name = "entropy_adaptive",
-     .summary = "observed_attention, scaled in each layer by the entropy of its attention.",
+     .summary = "Scores as observed_attention does, and scales each layer's scores by the entropy "
+                "of its attention.",
      .source = "NVIDIA/kvpress pull request 206",
      .departures = {"min_ratio and max_ratio, which the proposal never reads, are left out."},
      .warning = "a factor common to a layer changes no ranking, so this selects what "

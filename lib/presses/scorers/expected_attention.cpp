@@ -4,7 +4,11 @@ namespace kvbench::presses {
 namespace {
 
 struct ExpectedAttention : ExpectedAttentionScorer {
-  [[nodiscard]] bool reads_queries() const override { return true; }
+  [[nodiscard]] Inputs reads() const override {
+    Inputs inputs = ExpectedAttentionScorer::reads();
+    inputs.queries = true;
+    return inputs;
+  }
 
   Moments moments(LayerView& layer) const override {
     Tensor queries = layer.raw_queries();
@@ -21,8 +25,8 @@ const RegisterPress<ExpectedAttention> kExpectedAttention{
      .summary = "Keeps what future queries are expected to attend to. This is the scorer alone; "
                 "kvpress's leaderboard runs adakv(expected_attention(epsilon=0.01)).",
      .source = "arXiv 2510.00636",
-     .departures = {"While decoding, the future starts at the current position, and a buffer of "
-                    "no more than n_sink queries is used whole."}}};
+     .departures = {"While decoding, the future positions start at the current one. If no more "
+                    "than n_sink queries are buffered, none is left out as a sink's."}}};
 
 }  // namespace
 }  // namespace kvbench::presses

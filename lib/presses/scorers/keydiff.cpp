@@ -5,7 +5,7 @@ namespace kvbench::presses {
 namespace {
 
 struct KeyDiff : Scorer {
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const Tensor anchor = unit(layer.keys(), 1e-12).mean(1, /*keepdim=*/true);
     return {unit(layer.keys(), 1e-8).mul(unit(anchor, 1e-8)).sum(-1).neg()};
   }

@@ -5,7 +5,7 @@ namespace kvbench::presses {
 namespace {
 
 struct KeyNorm : Scorer {
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     return {kernels::norms(layer.stored_keys()).neg()};
   }
 };

@@ -10,17 +10,18 @@ struct LagKv : Scorer {
   bool cross_scoring = false;
 
   void declare(PressParams& params) override {
-    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
-    params.add("lag_size", lag_size, at_least(2), "Tokens in a block.");
-    params.add("cross_scoring", cross_scoring,
-               "Lets blocks compete, where by default each loses equally many tokens.");
+    params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are always kept.");
+    params.add("lag_size", lag_size, at_least(2), "The number of tokens in a block.");
+    params.add(
+        "cross_scoring", cross_scoring,
+        "Whether the blocks compete for the budget. By default each loses equally many tokens.");
   }
 
   void check(const model::Manifest& model, const Budget& /*budget*/) const override {
     require_two_channels(name(), model.head_dim);
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const int64_t blocks = (layer.tokens() - n_sink) / lag_size;
     if (blocks < 2) {
       const Tensor after_sinks = layer.indices().unsqueeze(0).to(at::kDouble).sub(n_sink);
@@ -47,8 +48,8 @@ struct LagKv : Scorer {
 
 const RegisterPress<LagKv> kLagKv{
     {.name = "lagkv",
-     .summary = "Keeps, block by block, the tokens that stand out against the next block. Below "
-                "two blocks it keeps the sinks and the newest.",
+     .summary = "Keeps, block by block, the tokens that stand out against the next block. Of a "
+                "context shorter than two blocks it keeps the sinks and the newest tokens.",
      .source = "arXiv 2504.04704, as in kvpress; lagkv_stream is the authors' own cache",
      .departures = {"A channel that is constant in the next block counts as 0, not NaN.",
                     "Where blocks tie at the cut, the earlier ones keep the extra token."}}};

@@ -11,10 +11,10 @@ struct Leverage : Scorer {
 
   void declare(PressParams& params) override {
     params.add("sketch_dimension", sketch_dimension, between(1, 1024),
-               "Random directions on which the keys are projected.");
+               "The number of random directions on which the keys are projected.");
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const Tensor keys = layer.raw_keys();
     Random random = layer.random(*this);
     const Tensor sketch =
@@ -30,7 +30,7 @@ const RegisterPress<Leverage> kLeverage{
     {.name = "leverage",
      .summary = "Keeps the keys that are outliers before RoPE, by sketched leverage scores.",
      .source = "arXiv 2507.08143",
-     .departures = {"Draws are our own.",
+     .departures = {"The random draws differ from kvpress's.",
                     "The Gram matrix is float64, so its ridge stays 0.01; kvpress raises it "
                     "while float32 fails.",
                     "It also runs while decoding."}}};

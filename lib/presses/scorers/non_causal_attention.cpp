@@ -14,14 +14,14 @@ struct NonCausalAttention : Scorer {
   int64_t chunk_size = 256;
 
   void declare(PressParams& params) override {
-    params.add("chunk_size", chunk_size, at_least(1), "Tokens that attend to each other.");
+    params.add("chunk_size", chunk_size, at_least(1),
+               "The number of tokens in a chunk, which all attend to each other.");
   }
 
-  [[nodiscard]] bool reads_queries() const override { return true; }
-  [[nodiscard]] bool reads_every_row() const override { return true; }
+  [[nodiscard]] Inputs reads() const override { return {.queries = true, .every_row = true}; }
 
   // [heads, tokens]: each key's weights from the chunk's queries, averaged over the group. As in
-  // kvpress the logits are unscaled, and what a short chunk lacks takes part with a logit of 0.
+  // kvpress the logits are unscaled, and a short last chunk is padded with keys whose logits are 0.
   [[nodiscard]] Tensor votes(const Tensor& queries, const Tensor& keys) const {
     const auto lacking = static_cast<double>(chunk_size - keys.size(1));
     const Tensor sums = keys.new_zeros({keys.size(0), keys.size(1)});
@@ -35,7 +35,7 @@ struct NonCausalAttention : Scorer {
     return sums.div(queries.size(1)).add(lacking / static_cast<double>(chunk_size));
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const std::vector<Tensor> queries = layer.queries().split(chunk_size, 2);
     std::vector<Tensor> chunks = layer.keys().split(chunk_size, 1);
     for (size_t i = 0; i < chunks.size(); ++i) chunks[i] = votes(queries[i], chunks[i]);
@@ -46,7 +46,8 @@ struct NonCausalAttention : Scorer {
 
 const RegisterPress<NonCausalAttention> kNonCausalAttention{
     {.name = "non_causal_attention",
-     .summary = "Keeps what the tokens of its own chunk attend to, earlier ones included.",
+     .summary = "Keeps the tokens that get the most attention from their own chunk, without a "
+                "causal mask.",
      .source = "arXiv 2507.08143"}};
 
 }  // namespace

@@ -4,10 +4,11 @@ namespace kvbench::presses {
 namespace {
 
 struct ObservedAttention : Scorer {
-  [[nodiscard]] bool reads_queries() const override { return true; }
-  [[nodiscard]] PressTraits traits() const override { return {.needs_whole_context = true}; }
+  [[nodiscard]] Inputs reads() const override { return {.queries = true, .whole_context = true}; }
 
-  Scores score(LayerView& layer) const override { return {layer.column_means()}; }
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
+    return {layer.column_means()};
+  }
 };
 
 const RegisterPress<ObservedAttention> kObservedAttention{

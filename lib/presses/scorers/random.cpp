@@ -6,12 +6,13 @@ namespace {
 struct RandomPress : Scorer {
   std::optional<int64_t> seed;
 
-  // The seed acts by being part of the press's canonical name, which seeds its draws.
+  // The seed is not read here. It is part of the canonical call, which seeds the draws.
   void declare(PressParams& params) override {
-    params.add("seed", seed, at_least(0), "Gives other draws under the same seed of the study.");
+    params.add("seed", seed, at_least(0),
+               "Another value gives other draws under the same seed of the study.");
   }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     Random random = layer.random(*this);
     const Tensor draws = draw_uniform(random, layer.heads() * layer.tokens(), layer.device());
     return {draws.view({layer.heads(), -1})};
@@ -22,7 +23,8 @@ const RegisterPress<RandomPress> kRandomPress{
     {.name = "random",
      .summary = "Keeps a uniform sample in each head: the control that any press should beat.",
      .source = "kvpress's RandomPress",
-     .departures = {"Draws are our own, and differ from layer to layer even with a seed."}}};
+     .departures = {"The random draws differ from kvpress's. Each layer gets other draws, even if "
+                    "seed is given."}}};
 
 }  // namespace
 }  // namespace kvbench::presses

@@ -9,15 +9,18 @@ struct SnapKv : Scorer {
   int64_t kernel_size = 5;
 
   void declare(PressParams& params) override {
-    params.add("window_size", window_size, at_least(1), "The last tokens, which vote and stay.");
-    params.add("kernel_size", kernel_size, between(1, 4095), "Odd width of the smoothing.");
+    params.add("window_size", window_size, at_least(1),
+               "The number of last tokens whose attention gives the scores. They are always kept.");
+    params.add("kernel_size", kernel_size, between(1, 4095),
+               "The width of the moving mean over the scores. It must be odd.");
   }
 
   void validate() const override { require_odd_kernel(kernel_size); }
-  [[nodiscard]] bool reads_queries() const override { return true; }
-  [[nodiscard]] TokenFloor token_floor() const override { return {window_size, "window_size"}; }
+  [[nodiscard]] Inputs reads() const override {
+    return {.queries = true, .floor = {window_size, "window_size"}};
+  }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     require_enough_tokens(layer);
     const Tensor votes = layer.window_attention(window_size).mean(2).slice(2, 0, -window_size);
     const Tensor earlier = smooth(votes, kernel_size, Edges::kZeros).mean(1);
@@ -28,7 +31,7 @@ struct SnapKv : Scorer {
 
 const RegisterPress<SnapKv> kSnapKv{
     {.name = "snapkv",
-     .summary = "Keeps the stretches that the last tokens attend to most.",
+     .summary = "Keeps the stretches of tokens that the last tokens attend to most.",
      .source = "arXiv 2404.14469",
      .departures = {"While decoding, each query keeps its own position, and fewer than "
                     "window_size queries suffice."}}};

@@ -7,12 +7,12 @@ struct StreamingLlm : Scorer {
   int64_t n_sink = 4;
 
   void declare(PressParams& params) override {
-    params.add("n_sink", n_sink, at_least(0), "Leading tokens that are always kept.");
+    params.add("n_sink", n_sink, at_least(0), "The number of first tokens that are always kept.");
   }
 
-  [[nodiscard]] TokenFloor token_floor() const override { return {n_sink, "n_sink"}; }
+  [[nodiscard]] Inputs reads() const override { return {.floor = {n_sink, "n_sink"}}; }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     require_enough_tokens(layer);
     return {.values = layer.indices().unsqueeze(0).to(at::kDouble), .sinks = n_sink};
   }

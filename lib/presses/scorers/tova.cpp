@@ -4,9 +4,9 @@ namespace kvbench::presses {
 namespace {
 
 struct Tova : Scorer {
-  [[nodiscard]] bool reads_queries() const override { return true; }
+  [[nodiscard]] Inputs reads() const override { return {.queries = true}; }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     const Tensor by_query_head = layer.window_attention(1).flatten(0, 2);
     return {.values = by_query_head.mean(0, /*keepdim=*/true), .recent = 1};
   }

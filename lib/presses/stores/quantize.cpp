@@ -1,3 +1,4 @@
+#include "cache/quantized_store.h"
 #include "presses/registry/registry.h"
 
 namespace kvbench::presses {
@@ -11,18 +12,21 @@ struct Quantize : Press {
   int64_t residual = 32;
 
   void declare(PressParams& params) override {
-    params.add_press("press", press, "What evicts first. With none, this is one cell.");
-    params.add("bits", bits, between(2, 8), "2, 4 or 8 for each number.");
+    params.add_press(
+        "press", press,
+        "The press that evicts before the rest is quantised. With none, quantize takes no budget.");
+    params.add("bits", bits, between(2, 8), "The bits for each number: 2, 4 or 8.");
     params.add("scheme", scheme, {"slot", "kivi"},
-               "slot: one range for a slot across all heads. kivi: keys by channel, values by "
-               "token, with float16 ranges.");
-    params.add("group_size", group_size, at_least(1), "For kivi: numbers that share a range.");
-    params.add("residual", residual, at_least(0), "For kivi: the newest tokens, which stay exact.");
+               "With slot, the entries at one index of all heads share a range. With kivi, keys "
+               "are grouped by channel and values by token, and ranges are float16.");
+    params.add("group_size", group_size, at_least(1), "How many numbers share a range under kivi.");
+    params.add("residual", residual, at_least(0),
+               "The number of newest tokens that stay exact under kivi.");
   }
 
   void validate() const override {
     if (8 % bits != 0) throw InputError("bits must be 2, 4 or 8, got {}", bits);
-    if (press->traits().quantizes) throw InputError("{} is quantised already", press->spec());
+    if (press->parts().store_bits) throw InputError("{} is quantised already", press->spec());
   }
 
   void check(const model::Manifest& model, const Budget& budget) const override {
@@ -35,28 +39,21 @@ struct Quantize : Press {
     Press::check(model, budget);
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    PressTraits merged = Press::traits();
-    merged.quantizes = true;
-    merged.least_bits = bits;
-    return merged;
-  }
+  void describe(Parts& parts) const override { parts.store_bits = bits; }
 
-  [[nodiscard]] cache::StorageFormat format(int64_t head_dim) const {
+  [[nodiscard]] cache::Store store(int64_t head_dim) const {
+    using cache::quantized;
     using Sharing = cache::Quantization::Sharing;
-    if (scheme == "slot") return {.keys = {.bits = bits}, .values = {.bits = bits}};
-    return {.keys = {bits, Sharing::kChannel, group_size, residual, at::kHalf},
-            .values = {bits, Sharing::kToken, std::min(group_size, head_dim), residual, at::kHalf}};
+    if (scheme == "slot") return {quantized({.bits = bits}), quantized({.bits = bits})};
+    return {.keys = quantized({bits, Sharing::kChannel, group_size, residual, at::kHalf}),
+            .values = quantized(
+                {bits, Sharing::kToken, std::min(group_size, head_dim), residual, at::kHalf})};
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = press->select(layer, budget);
-    selection.storage = format(layer.stored_keys().size(2));
+    selection.store = store(layer.stored_keys().size(2));
     return selection;
-  }
-
-  void reconcile(std::span<Selection> layers, const Budget& budget) const override {
-    press->reconcile(layers, budget);
   }
 };
 
@@ -65,7 +62,7 @@ const RegisterPress<Quantize> kQuantize{
      .summary = "Stores keys and values as packed codes. Compare it by bytes, not by ratio.",
      .source = "AnswerDotAI/cold-compress (slot); arXiv 2402.02750 (kivi)",
      .departures = {"An entry is quantised once, after the pass that brought it.",
-                    "Ranges count as bytes."},
+                    "The bytes of the ranges are counted."},
      .example = "quantize(keydiff, bits=4)"}};
 
 }  // namespace

@@ -48,10 +48,12 @@ struct ScriptPress : Scorer {
 
   [[nodiscard]] std::string fault() const override { return script ? "" : error; }
   [[nodiscard]] std::string warning() const override { return fault(); }
-  [[nodiscard]] bool reads_hidden() const override { return script && script->reads_hidden(); }
-  [[nodiscard]] bool reads_queries() const override { return script && script->reads_queries(); }
+  [[nodiscard]] Inputs reads() const override {
+    return {.queries = script && script->reads_queries(),
+            .hidden = script && script->reads_hidden()};
+  }
 
-  Scores score(LayerView& layer) const override {
+  Scores score(LayerView& layer, WatchedBudget /*budget*/) const override {
     if (!script) throw RunError("{}", error);
     return script->score(layer, layer.random(*this).next());
   }

@@ -4,7 +4,7 @@
 namespace kvbench::presses {
 namespace {
 
-// A member's edit of the entries at `held`, as an edit of all.
+// A member edits only the entries at the indices `held`. This makes it an edit of all entries.
 Edit within(const Tensor& held, const Tensor& kept, const Edit& edit) {
   return [=](Entries& entries, const Tensor& /*kept*/) {
     constexpr std::array kFields{&Entries::keys, &Entries::values, &Entries::positions};
@@ -26,32 +26,28 @@ LayerView after(const LayerView& layer, const Selection& selection, const Tensor
   return LayerView(layer.place(), tensors).gathered(survivors);
 }
 
-bool needs_whole_context(const Press& press) {
-  const auto* scorer = dynamic_cast<const Scorer*>(&press);
-  return press.traits().needs_whole_context || (scorer != nullptr && scorer->reads_every_row()) ||
-         std::ranges::any_of(press.inner_presses(),
-                             [](const Press* inner) { return needs_whole_context(*inner); });
-}
-
 struct Composed : Press {
   std::vector<PressPtr> presses;
 
   void declare(PressParams& params) override {
-    params.add_presses("presses", presses, "In order. Each gets the budget, so ratios compound.");
+    params.add_presses("presses", presses,
+                       "The presses, in the order in which they run. Each gets the whole budget, "
+                       "so their ratios compound.");
   }
 
   void validate() const override {
     for (size_t i = 0; i < presses.size(); ++i) {
-      const PressTraits member = presses[i]->traits();
+      const Parts member = presses[i]->parts();
       const auto refuse = [&](bool is_wrong, std::string_view reason) {
         if (is_wrong) throw InputError("{} {}", presses[i]->spec(), reason);
       };
-      refuse(member.spans_layers, "acts on all layers together, and members run layer by layer");
-      refuse(member.evicts_while_decoding, "evicts while decoding; use prefill_decoding");
-      refuse(member.quantizes, "changes the storage; put quantize around composed");
+      refuse(member.reconcile != nullptr,
+             "acts on all layers together, and members run layer by layer");
+      refuse(member.policy.has_value(), "evicts while decoding; use prefill_decoding");
+      refuse(member.store_bits.has_value(), "changes the storage; put quantize around composed");
       refuse(member.uneven_heads && i + 1 < presses.size(),
              "leaves uneven heads, so it must be last");
-      refuse(i > 0 && needs_whole_context(*presses[i]),
+      refuse(i > 0 && (member.reads.whole_context || member.reads.every_row),
              "needs the whole context, so it must be first");
     }
   }
@@ -81,7 +77,8 @@ const RegisterPress<Composed> kComposed{
     {.name = "composed",
      .summary = "Runs presses in turn, each on what the one before it left.",
      .source = "kvpress's ComposedPress",
-     .departures = {"Survivors stay in order of position, so sinks and windows stay true.",
+     .departures = {"The kept entries stay in order of position, so the first are still the sinks "
+                    "and the last are still the newest.",
                     "A press with uneven heads, such as adakv, may come last, and only there."},
      .example = "composed([snapkv, think(0.5)])",
      .keeps_fewer = "the ratios of its members compound"}};

@@ -29,10 +29,11 @@ struct LayerBudget : Press, LayerPattern {
   PressParams::WordOrList shape{"pyramid"};
 
   void declare(PressParams& params) override {
-    params.add_press("press", press, "What runs in each layer.");
-    params.add_word_or_list("shape", shape, {"pyramid", "funnel"}, "positive weights",
-                            "pyramid shrinks with depth and funnel grows; weights scale the budget "
-                            "by their ratio to their mean.");
+    params.add_press("press", press, "The press that runs in each layer.");
+    params.add_word_or_list(
+        "shape", shape, {"pyramid", "funnel"}, "positive weights",
+        "With pyramid the budget shrinks with depth, and with funnel it grows. With a list, a "
+        "layer gets the budget times its weight divided by the mean weight.");
     LayerPattern::declare(params);
   }
 
@@ -40,7 +41,7 @@ struct LayerBudget : Press, LayerPattern {
   [[nodiscard]] bool is_weighted() const { return !is("pyramid") && !is("funnel"); }
 
   void validate() const override {
-    if (!press->traits().takes_budget || press->traits().spans_layers) {
+    if (const Parts inner = press->parts(); !inner.takes_budget || inner.reconcile) {
       throw InputError("{} takes no budget for a single layer", press->spec());
     }
     const auto is_weight = [](const auto& item) {
@@ -65,7 +66,8 @@ struct LayerBudget : Press, LayerPattern {
     for (const auto& weight : shape) total += std::get<double>(weight);
     for (int64_t layer = 0; layer < layers; ++layer) {
       const double weight = std::get<double>(shape[item_for(layer, layers, std::ssize(shape))]);
-      // Rounding must not cost a token where the product is whole, as with equal weights.
+      // The last factor stops rounding from costing a token where the result is whole, as with
+      // equal weights.
       const double scale = weight / total * static_cast<double>(shape.size()) * (1 + 1e-12);
       lengths[layer] = std::max<int64_t>(1, share_of(base, scale));
     }
@@ -82,9 +84,14 @@ struct LayerBudget : Press, LayerPattern {
     press->check(model, budget.tokens ? smallest(model, model.context_limit, budget) : budget);
   }
 
-  [[nodiscard]] Feed feed(const model::Manifest& model, int64_t context_tokens,
-                          const Budget& budget) const override {
-    return press->feed(model, context_tokens, smallest(model, context_tokens, budget));
+  // All layers prefill the same tokens, so the smallest budget decides the chunks.
+  void describe(Parts& parts) const override {
+    if (!parts.chunked_prefill) return;
+    parts.chunked_prefill = [this, inner = parts.chunked_prefill](const model::Manifest& model,
+                                                                  int64_t tokens,
+                                                                  const Budget& budget) {
+      return inner(model, tokens, smallest(model, tokens, budget));
+    };
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {

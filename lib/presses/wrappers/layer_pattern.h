@@ -9,7 +9,9 @@ struct LayerPattern {
   std::string expand = "blocks";
 
   void declare(PressParams& params) {
-    params.add("expand", expand, {"blocks", "cycle"}, "a, b becomes a, a, b, b or a, b, a, b.");
+    params.add("expand", expand, {"blocks", "cycle"},
+               "How a list is spread over the layers. With blocks, [a, b] becomes a, a, b, b. With "
+               "cycle, it becomes a, b, a, b.");
   }
 
   static void require_divisor(std::string_view press, int64_t items, const model::Manifest& model) {

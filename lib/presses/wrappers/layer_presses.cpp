@@ -7,13 +7,15 @@ struct LayerPresses : Press, LayerPattern {
   std::vector<PressPtr> presses;
 
   void declare(PressParams& params) override {
-    params.add_presses("presses", presses, "Their number must divide that of the pressed layers.");
+    params.add_presses(
+        "presses", presses,
+        "The presses for the layers. Their number must divide the number of pressed layers.");
     LayerPattern::declare(params);
   }
 
   void validate() const override {
     for (const PressPtr& press : presses) {
-      if (press->traits().spans_layers || press->traits().feeds_context) {
+      if (const Parts inner = press->parts(); inner.reconcile || inner.chunked_prefill) {
         throw InputError("{} acts on all layers together, so it cannot have only some",
                          press->spec());
       }
@@ -25,11 +27,11 @@ struct LayerPresses : Press, LayerPattern {
     Press::check(model, budget);
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    PressTraits merged = Press::traits();
-    merged.renumbers_positions = std::ranges::all_of(
-        presses, [](const PressPtr& press) { return press->traits().renumbers_positions; });
-    return merged;
+  void describe(Parts& parts) const override {
+    if (!parts.policy) return;
+    parts.policy->renumbers_positions = std::ranges::all_of(presses, [](const PressPtr& press) {
+      return press->parts().policy.value_or(PolicyInfo{}).renumbers_positions;
+    });
   }
 
   Selection select(LayerView& layer, const Budget& budget) const override {

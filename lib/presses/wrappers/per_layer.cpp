@@ -8,14 +8,14 @@ struct PerLayer : Press {
   std::vector<double> compression_ratios;
 
   void declare(PressParams& params) override {
-    params.add_press("press", press, "What runs in each layer.");
-    params.add("compression_ratios", compression_ratios, kBelowOne, "One for each layer.");
+    params.add_press("press", press, "The press that runs in each layer.");
+    params.add("compression_ratios", compression_ratios, kBelowOne, "One ratio for each layer.");
     params.require();
   }
 
   void validate() const override {
-    const PressTraits inner = press->traits();
-    if (inner.takes_budget && !inner.spans_layers && !inner.feeds_context) return;
+    const Parts inner = press->parts();
+    if (inner.takes_budget && !inner.reconcile && !inner.chunked_prefill) return;
     throw InputError("{} takes no ratio for a single layer", press->spec());
   }
 
@@ -27,11 +27,7 @@ struct PerLayer : Press {
     for (const double ratio : compression_ratios) press->check(model, {.ratio = ratio});
   }
 
-  [[nodiscard]] PressTraits traits() const override {
-    PressTraits merged = Press::traits();
-    merged.takes_budget = false;
-    return merged;
-  }
+  void describe(Parts& parts) const override { parts.takes_budget = false; }
 
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
     return press->select(layer, {.ratio = compression_ratios.at(layer.place().index)});
@@ -40,11 +36,12 @@ struct PerLayer : Press {
 
 const RegisterPress<PerLayer> kPerLayer{
     {.name = "per_layer",
-     .summary = "Runs a press at a ratio of its own in each layer. layer_budget can be swept.",
+     .summary = "Runs a press at a ratio of its own in each layer. To sweep over budgets, use "
+                "layer_budget.",
      .source = "kvpress's PerLayerCompressionPress",
      .departures = {"It runs without flash attention, where kvpress fails.",
                     "A list of the wrong length is refused, and so is a ratio of 1.",
-                    "The artefact of a learned scorer is loaded."},
+                    "A learned scorer works inside it, since its artefact is loaded."},
      .example = "per_layer(keydiff, compression_ratios=[0.2, 0.4, 0.6, 0.8])"}};
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include "presses/decode/periodic_press.h"
 
 namespace kvbench::presses {
 namespace {
@@ -8,28 +7,30 @@ struct PrefillDecoding : Press {
   PressPtr decoding_press;
 
   void declare(PressParams& params) override {
-    params.add_press("prefilling_press", prefilling_press, "Acts on the context.", true);
-    params.add_press("decoding_press", decoding_press, "decoding, ratio_decoding or cam.", true);
+    params.add_press("prefilling_press", prefilling_press, "The press that compresses the context.",
+                     true);
+    params.add_press("decoding_press", decoding_press,
+                     "The press that evicts while decoding: decoding, ratio_decoding or cam.",
+                     true);
   }
 
   void validate() const override {
     if (!prefilling_press && !decoding_press) {
       throw InputError("needs prefilling_press, decoding_press or both");
     }
-    if (prefilling_press && prefilling_press->traits().evicts_while_decoding) {
+    if (prefilling_press && prefilling_press->parts().policy) {
       throw InputError("prefilling_press {} evicts while decoding itself",
                        prefilling_press->name());
     }
     if (!decoding_press) return;
-    const auto* periodic = dynamic_cast<const PeriodicPress*>(decoding_press.get());
-    if (periodic == nullptr) {
+    const PolicyInfo policy = decoding_press->parts().policy.value_or(PolicyInfo{});
+    if (!policy.is_whole_press) {
       throw InputError("decoding_press must be decoding, ratio_decoding or cam, got {}",
                        decoding_press->name());
     }
-    if (prefilling_press && prefilling_press->traits().uneven_heads &&
-        !periodic->takes_uneven_heads()) {
+    if (prefilling_press && prefilling_press->parts().uneven_heads && policy.needs_even_heads) {
       throw InputError("{} keeps the same slots in all heads, and {} leaves them uneven",
-                       periodic->name(), prefilling_press->name());
+                       decoding_press->name(), prefilling_press->name());
     }
   }
 
@@ -39,17 +40,15 @@ struct PrefillDecoding : Press {
     if (decoding_press) selection.policy = decoding_press->select(layer, budget).policy;
     return selection;
   }
-
-  void reconcile(std::span<Selection> layers, const Budget& budget) const override {
-    if (prefilling_press) prefilling_press->reconcile(layers, budget);
-  }
 };
 
 const RegisterPress<PrefillDecoding> kPrefillDecoding{
     {.name = "prefill_decoding",
-     .summary = "One press for the context, and another while decoding. Both get the budget.",
+     .summary =
+         "Runs one press on the context and another while decoding. Both get the cell's budget.",
      .source = "kvpress's PrefillDecodingPress",
-     .departures = {"Those of decoding.", "A press with uneven heads may come first."},
+     .departures = {"It has the departures of the press decoding.",
+                    "prefilling_press may leave heads of different lengths."},
      .example = "prefill_decoding(snapkv, decoding(keydiff, compression_interval=4))"}};
 
 }  // namespace

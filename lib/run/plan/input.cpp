@@ -94,22 +94,22 @@ std::string describe_overflow(const SampleInput& input, int64_t context_limit) {
 
 engine::Request make_request(const SampleInput& input, const text::Tokenizer& tokenizer) {
   const tasks::Sample& sample = *input.sample;
-  engine::Request request{.question = input.prompt.question,
-                          .cells = {},
-                          .max_new_tokens = input.answer_length(),
-                          .ignore_eos = sample.ignore_eos,
-                          .evidence = input.prompt.evidence,
-                          .visible_question = input.prompt.visible_question};
+  engine::Request request{
+      .question = input.prompt.question,
+      .cells = {},
+      .decoding = {.max_new_tokens = input.answer_length(), .ignore_eos = sample.ignore_eos},
+      .evidence = input.prompt.evidence};
   if (!sample.continuation.empty()) {
-    request.continuation.assign(sample.continuation.begin() + 1, sample.continuation.end());
+    request.decoding.continuation.assign(sample.continuation.begin() + 1,
+                                         sample.continuation.end());
   }
   if (sample.stop.empty()) return request;
   // A token has at least one byte, so a new match lies within the last `window` tokens. The margin
   // allows for what a tokenizer drops at the start of a text.
   constexpr size_t kMargin = 8;
   const size_t window = std::ranges::max(sample.stop, {}, &std::string::size).size() + kMargin;
-  request.stop = [&tokenizer, shared = input.sample, in_trace = input.prompt.in_trace,
-                  window](std::span<const Token> answer) {
+  request.decoding.stop = [&tokenizer, shared = input.sample, in_trace = input.prompt.in_trace,
+                           window](std::span<const Token> answer) {
     const std::string end = tokenizer.decode(answer.last(std::min(window, answer.size())));
     const auto is_at_end = [&](const std::string& stop) { return contains(end, stop); };
     return std::ranges::any_of(shared->stop, is_at_end) &&
@@ -120,14 +120,13 @@ engine::Request make_request(const SampleInput& input, const text::Tokenizer& to
 }
 
 std::vector<engine::Outcome> answer_job(const model::Model& model,
-                                        const engine::EngineOptions& options, Tokens context,
-                                        std::vector<engine::Request> requests) {
+                                        const engine::EngineOptions& options, engine::Job job) {
   std::map<std::pair<size_t, size_t>, engine::Outcome> finished;
-  const auto keep = [&](size_t request, size_t cell, engine::Outcome outcome) {
+  job.on_outcome = [&](size_t request, size_t cell, engine::Outcome outcome) {
     finished[{request, cell}] = std::move(outcome);
   };
   engine::Engine engine(model, options);
-  engine.submit({std::move(context), std::move(requests), keep});
+  engine.submit(std::move(job));
   engine.flush();
   std::vector<engine::Outcome> outcomes;
   outcomes.reserve(finished.size());

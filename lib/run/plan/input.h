@@ -24,6 +24,11 @@ struct SampleInput {
   [[nodiscard]] int64_t answer_length() const;
   // The positions that prompt and longest answer take. The answer's last token needs none.
   [[nodiscard]] int64_t positions() const;
+  [[nodiscard]] engine::Job job(std::vector<engine::Request> requests = {}) const {
+    return {.context = prompt.context,
+            .requests = std::move(requests),
+            .question_tokens = prompt.visible_question};
+  }
 };
 
 // If the answer would pass the model's limit, cuts as much more of the context as the options
@@ -42,8 +47,7 @@ engine::Request make_request(const SampleInput& input, const text::Tokenizer& to
 
 // Runs one job to its end. The outcomes are in the order of its requests, and of their cells.
 std::vector<engine::Outcome> answer_job(const model::Model& model,
-                                        const engine::EngineOptions& options, Tokens context,
-                                        std::vector<engine::Request> requests);
+                                        const engine::EngineOptions& options, engine::Job job);
 
 // Decodes the tokens, with any thinking trace, up to the first stop text outside that trace.
 std::string answer_text(const Tokens& tokens, const SampleInput& input,

@@ -239,15 +239,15 @@ engine::Request Plan::request(const ContextGroup& group, const SampleInput& inpu
                               int64_t repeat) const {
   engine::Request request = make_request(input, bundle_->tokenizer());
   if (input.sample->forbids_empty_answer) {
-    request.barred_first = bundle_->manifest().stop_ids;
-    request.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
+    request.decoding.barred_first = bundle_->manifest().stop_ids;
+    request.decoding.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
   }
-  request.sampling_seed = Hasher()
-                              .add(config_->seed)
-                              .add(config_->tasks[group.task].name())
-                              .add(input.sample->key.id)
-                              .add(repeat)
-                              .value();
+  request.decoding.sampling_seed = Hasher()
+                                       .add(config_->seed)
+                                       .add(config_->tasks[group.task].name())
+                                       .add(input.sample->key.id)
+                                       .add(repeat)
+                                       .value();
   return request;
 }
 

@@ -13,11 +13,11 @@ namespace {
 void add_request(const Plan& plan, const SampleInput& input, RequestOrigin origin,
                  std::vector<PlannedJob>& jobs) {
   if (jobs.empty() || jobs.back().job.context != input.prompt.context) {
-    jobs.emplace_back().job.context = input.prompt.context;
+    jobs.emplace_back().job = input.job();
   }
   PlannedJob& planned = jobs.back();
   engine::Request& request =
-      planned.job.queries.emplace_back(plan.request(*origin.group, input, origin.repeat));
+      planned.job.requests.emplace_back(plan.request(*origin.group, input, origin.repeat));
   for (const size_t cell : origin.cells) request.cells.push_back(plan.config().cells[cell].cell);
   origin.prefilled = std::ssize(input.prompt.context);
   planned.origins.push_back(std::move(origin));

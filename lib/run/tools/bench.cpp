@@ -49,8 +49,8 @@ void add_timed_cells(const Plan& plan, ContextGroup group, std::vector<TimedCell
     if (cell.is_baseline() && plan.passes_limit(*input)) continue;
     engine::Request request = plan.request(group, *input, /*repeat=*/0);
     request.cells = {cell.cell};
-    request.ignore_eos = true;
-    request.stop = nullptr;
+    request.decoding.ignore_eos = true;
+    request.decoding.stop = nullptr;
     timed_cells.push_back(
         {input,
          std::move(request),
@@ -93,7 +93,7 @@ void time_once(const model::Model& model, const engine::EngineOptions& options, 
                bool counts, TimedCell& timed_cell) {
   const bool peak_is_own = is_first && engine::restart_peak_memory(model);
   const engine::TimedAnswer timed =
-      engine::time_alone(model, options, timed_cell.input->prompt.context, timed_cell.request);
+      engine::time_alone(model, options, timed_cell.input->job({timed_cell.request}));
   results::Speed& speed = timed_cell.speed;
   speed.error = timed.outcome.error;
   if (!speed.error.empty()) return;

@@ -121,10 +121,13 @@ class Suite {
     const auto question = tokens_.begin() + kContextTokens;
     engine::Request request{.question = {question, question + kQuestionTokens},
                             .cells = std::move(cells)};
-    request.continuation = {question + kQuestionTokens, tokens_.end()};
-    if (press_.reads_question) request.visible_question = std::min(kQuestionTokens, context_tokens);
+    request.decoding.continuation = {question + kQuestionTokens, tokens_.end()};
+    const int64_t visible =
+        press_.reads_question ? std::min<int64_t>(kQuestionTokens, context_tokens) : 0;
     return answer_job(model_, {.share = share, .details = true},
-                      {tokens_.begin(), tokens_.begin() + context_tokens}, {request});
+                      {.context = {tokens_.begin(), tokens_.begin() + context_tokens},
+                       .requests = {request},
+                       .question_tokens = visible});
   }
 
   // Counts what is left of the context when the answer ends, so that late eviction counts too.
@@ -187,14 +190,14 @@ class Suite {
   // The bytes must follow from the kept entries. A decode policy may add state and spare slots, and
   // like a quantised store it holds the entries that have left a sliding window.
   void check_bytes(const engine::Outcome& outcome) {
-    const presses::PressTraits traits = press_.press->traits();
+    const presses::Parts parts = press_.press->parts();
     const auto least = [&](const engine::KeptPositions& kept, int64_t next_position) {
-      return count_bytes(kept, next_position, std::min(traits.least_bits, number_bits()),
-                         traits.least_key_channels);
+      return count_bytes(kept, next_position, parts.store_bits.value_or(number_bits()),
+                         parts.key_channels);
     };
-    const bool owns_entries = traits.evicts_while_decoding || traits.quantizes;
+    const bool owns_entries = parts.policy || parts.store_bits;
     const int64_t most =
-        (traits.evicts_while_decoding ? 2 : 1) *
+        (parts.policy ? 2 : 1) *
         count_bytes(outcome.kept, owns_entries ? 0 : kContextTokens, number_bits(), 1);
     const auto report = [&](std::string_view when, int64_t bytes, std::string_view side,
                             int64_t bound) {

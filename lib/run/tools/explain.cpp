@@ -91,7 +91,7 @@ std::vector<engine::Outcome> answer_again(const Plan& plan, const ContextGroup& 
                      .seed = static_cast<uint64_t>(config.seed),
                      .sampling = config.sampling,
                      .details = true},
-                    input.prompt.context, std::move(requests));
+                    input.job(std::move(requests)));
 }
 
 // A press that evicts only while decoding is shown by what it left at the end, as in its record.

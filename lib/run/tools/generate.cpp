@@ -73,7 +73,7 @@ Generation generate(const GenerateOptions& options) {
   engine::Outcome outcome =
       answer_job(*model,
                  {.share = false, .seed = static_cast<uint64_t>(options.seed), .details = true},
-                 input.prompt.context, {request})
+                 input.job({request}))
           .front();
   if (!outcome.error.empty()) throw RunError("{}", outcome.error);
 

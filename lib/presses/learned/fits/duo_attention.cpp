@@ -9,8 +9,8 @@
 namespace kvbench::presses {
 namespace {
 
-// kvpress's on-the-fly scores: how far back a head's mean query looks, when its mean key stands at
-// every position.
+// kvpress's on-the-fly scores. A head's mean key is put at every position, and the score is how far
+// back its mean query then looks.
 struct DuoAttentionFit : Fit {
   static constexpr int64_t kPositions = 500;
   std::map<int64_t, std::vector<Tensor>> layers;  // [heads] for each text

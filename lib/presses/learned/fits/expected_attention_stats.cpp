@@ -5,7 +5,7 @@
 namespace kvbench::presses {
 namespace {
 
-// The mean and covariance of each head's queries before RoPE, the sinks' apart.
+// The mean and covariance of each head's queries before RoPE, leaving out those of the sinks.
 struct QueryStatisticsFit : Fit {
   static constexpr int64_t kSinks = 4;
   std::map<int64_t, RunningMoments> layers;

@@ -13,7 +13,7 @@ std::map<std::string, std::unique_ptr<Fit> (*)()>& fit_registry() {
 
 void RunningMoments::add(const Tensor& rows) {
   const Tensor wide = rows.to(at::kDouble);
-  // For all layers together, these can outgrow a device.
+  // The sums are kept on the CPU, since those of all layers together can outgrow a GPU.
   const Tensor sum = wide.sum(-2).cpu();
   const Tensor products = wide.mT().matmul(wide).cpu();
   sum_ = count_ == 0 ? sum : sum_.add_(sum);

@@ -22,7 +22,7 @@ class Fit {
                                          const model::Manifest& model) const = 0;
 };
 
-// By the name of the press.
+// All fits, by the name of their press.
 std::map<std::string, std::unique_ptr<Fit> (*)()>& fit_registry();
 
 template <typename T>
@@ -51,7 +51,7 @@ class RunningMoments {
   Tensor products_;
 };
 
-// model.safetensors, and config.json with these members.
+// Writes model.safetensors, and a config.json with these members.
 void save_module(const std::filesystem::path& folder, const model::NamedTensors& tensors,
                  std::string_view members);
 

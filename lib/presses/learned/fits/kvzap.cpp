@@ -10,7 +10,7 @@ namespace {
 // A ridge regression in each layer, from the hidden state to the logarithm of KVzip+'s scores.
 struct LinearKvZapFit : Fit {
   static constexpr double kPenalty = 1;      // scikit-learn's default, which the authors keep
-  std::map<int64_t, RunningMoments> layers;  // of the hidden state with the targets after it
+  std::map<int64_t, RunningMoments> layers;  // of the hidden states joined with the targets
 
   void observe(LayerView& layer) override {
     const Tensor scores = Reconstruction{.normalized = true}.scores(layer);

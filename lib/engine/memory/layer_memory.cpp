@@ -1,0 +1,69 @@
+#include "engine/memory/layer_memory.h"
+
+#include "engine/memory/own_memory.h"
+#include "engine/memory/view_memory.h"
+
+namespace kvbench::engine {
+namespace {
+
+// A copy of the entries that `wanted` marks, as the selection's edits leave them.
+cache::RaggedCache edited_copy(const PressedLayer& layer, const Tensor& wanted) {
+  const cache::RaggedCache& full = *layer.full;
+  const presses::Selection& selection = layer.selection;
+  if (selection.edits.empty()) return full.compacted(wanted, selection.state);
+  const kernels::KeyValues stored = full.read();
+  const Tensor positions = full.by_head(stored.positions);
+  presses::Entries entries{full.by_head(stored.keys), full.by_head(stored.values), positions};
+  const Tensor kept = layer.kept.flags().to(positions.device());
+  for (const presses::Edit& edit : selection.edits) edit(entries, kept);
+  cache::RaggedCache copy =
+      cache::RaggedCache(kernels::KeyValues::dense(entries.keys, entries.values, positions))
+          .compacted(wanted, selection.state);
+  if (!selection.needs_own_entries()) copy.recode(entries.read_only_store);
+  return copy;
+}
+
+}  // namespace
+
+void BatchAttention::read_context(const cache::RaggedCache& context, kernels::QueryRange range) {
+  const auto index = std::ranges::find(contexts_, &context) - contexts_.begin();
+  if (index == std::ssize(contexts_)) {
+    contexts_.push_back(&context);
+    context_calls_.push_back({.cache = context.read(), .order = kernels::KeyOrder::kEarlier});
+  }
+  context_calls_[index].ranges.push_back(std::move(range));
+}
+
+kernels::Attention BatchAttention::run() const {
+  kernels::Attention attention(queries_);
+  kernels::attend(queries_, context_calls_, attention);
+  kernels::attend(queries_, own_calls_, attention);
+  return attention;
+}
+
+int64_t LayerMemory::entries() const {
+  int64_t count = 0;
+  for (const kernels::HeadSpan& head : own_.heads()) count += head.length;
+  return count;
+}
+
+std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compacts,
+                                         int64_t planned_tokens) {
+  const KeptLayer& kept = layer.kept;
+  if (layer.selection.needs_own_entries()) {
+    return std::make_unique<OwnMemory>(layer.spec, edited_copy(layer, kept.flags()),
+                                       layer.selection, planned_tokens);
+  }
+  const bool is_copy = !layer.selection.edits.empty() || kept.mask().defined();
+  ViewMemory::Context context{
+      .entries = layer.full, .kept = kept, .mask = kept.mask(), .is_copy = is_copy};
+  if (!layer.selection.edits.empty() || (is_copy && compacts)) {
+    context.entries =
+        std::make_shared<cache::RaggedCache>(edited_copy(layer, kept.visible_flags()));
+    context.mask.reset();
+  }
+  return std::make_unique<ViewMemory>(layer.spec, std::move(context), layer.full->without_entries(),
+                                      planned_tokens);
+}
+
+}  // namespace kvbench::engine

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/memory/kept_set.h"
+#include "presses/core/selection.h"
+
+namespace kvbench::engine {
+
+// Gathers what the sequences of a batch read in one layer, so that all of it takes two launches.
+class BatchAttention {
+ public:
+  explicit BatchAttention(const kernels::Queries& queries) : queries_(queries) {}
+
+  [[nodiscard]] const kernels::Queries& queries() const { return queries_; }
+  // Sequences that read the same context are served together, so its keys are loaded once.
+  void read_context(const cache::RaggedCache& context, kernels::QueryRange range);
+  void read_own(kernels::AttentionJob call) { own_calls_.push_back(std::move(call)); }
+  [[nodiscard]] kernels::Attention run() const;
+
+ private:
+  const kernels::Queries& queries_;
+  std::vector<const cache::RaggedCache*> contexts_;
+  std::vector<kernels::AttentionJob> context_calls_;
+  std::vector<kernels::AttentionJob> own_calls_;
+};
+
+// What one layer of one sequence remembers. A pass goes through admit, attend and update.
+class LayerMemory {
+ public:
+  LayerMemory(const model::LayerSpec& spec, cache::RaggedCache own)
+      : spec_(&spec), own_(std::move(own)) {}
+  virtual ~LayerMemory() = default;
+
+  // A memory that goes on independently. It shares the entries that neither can change.
+  [[nodiscard]] virtual std::unique_ptr<LayerMemory> fork() const = 0;
+
+  // Stores the pass's entries.
+  virtual void admit(const presses::Pass& pass) { own_.append(pass.entries); }
+  // Says what the pass's queries read. If a policy needs weights, Pass::weights will receive them.
+  virtual void attend(presses::Pass& pass, BatchAttention& attention) const = 0;
+  // Evicts, once attention has run.
+  virtual void update(const presses::Pass& /*pass*/) {}
+  // Frees what has left the sliding window, between two passes.
+  virtual void expire(int64_t /*next_position*/) {}
+
+  // How many steps would only append, into slots that exist. A CUDA graph can run those.
+  [[nodiscard]] virtual int64_t capturable_steps() const { return 0; }
+  // Counts the entry that such a graph has appended.
+  void count_captured_step() { own_.extend(); }
+
+  // bool [heads, limit] on the CPU: which positions below `limit` no press has evicted.
+  [[nodiscard]] virtual Tensor held(int64_t limit) const { return own_.held(limit); }
+  // The number of those, over all positions and heads.
+  [[nodiscard]] virtual int64_t entries() const;
+  // What the layer would hold if its cell ran alone: now, and at most during the last pass.
+  [[nodiscard]] virtual int64_t bytes() const { return own_.slots() > 0 ? own_.bytes() : 0; }
+  [[nodiscard]] virtual int64_t pass_bytes() const { return bytes(); }
+  // False if, alone, it would use the prefill's tensors as they are.
+  [[nodiscard]] virtual bool is_copy() const { return true; }
+
+  [[nodiscard]] virtual presses::DecodePolicy::Needs needs() const { return {}; }
+  // Whether it looks at a pass's queries or hidden states.
+  [[nodiscard]] virtual bool watches_passes() const { return false; }
+  // Adds the metrics and warnings of its policy.
+  virtual void report(Outcome& /*outcome*/) const {}
+
+  [[nodiscard]] const model::LayerSpec& spec() const { return *spec_; }
+  // The entries that no other sequence reads.
+  [[nodiscard]] const cache::RaggedCache& own() const { return own_; }
+
+ protected:
+  LayerMemory(const LayerMemory& other) : spec_(other.spec_), own_(other.own_.clone()) {}
+
+  const model::LayerSpec* spec_;
+  cache::RaggedCache own_;
+};
+
+// A layer as its prefill and its press leave it.
+struct PressedLayer {
+  std::shared_ptr<const cache::RaggedCache> full;
+  const presses::Selection& selection;
+  const KeptLayer& kept;
+  const model::LayerSpec& spec;
+};
+
+// The memory of a sequence to which at most `planned_tokens` will be added. If it `compacts`, it
+// copies what it keeps, so that the full cache can be freed. If not, it copies only where it must.
+std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compacts,
+                                         int64_t planned_tokens);
+
+}  // namespace kvbench::engine

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "engine/memory/layer_memory.h"
+
+namespace kvbench::engine {
+
+// A layer that owns all its entries, because its press has a decode policy, a store or a reader.
+// It keeps the entries that have left a sliding window, since the press decides on those too.
+class OwnMemory final : public LayerMemory {
+ public:
+  OwnMemory(const model::LayerSpec& spec, cache::RaggedCache entries,
+            const presses::Selection& selection, int64_t planned_tokens);
+  OwnMemory(const OwnMemory& other);
+
+  [[nodiscard]] std::unique_ptr<LayerMemory> fork() const override {
+    return std::make_unique<OwnMemory>(*this);
+  }
+  void admit(const presses::Pass& pass) override;
+  void attend(presses::Pass& pass, BatchAttention& attention) const override;
+  void update(const presses::Pass& pass) override;
+
+  [[nodiscard]] int64_t bytes() const override;
+  [[nodiscard]] int64_t pass_bytes() const override { return std::max(admitted_bytes_, bytes()); }
+  [[nodiscard]] presses::DecodePolicy::Needs needs() const override { return needs_; }
+  [[nodiscard]] bool watches_passes() const override { return policy_ || reader_; }
+  void report(Outcome& outcome) const override;
+
+ private:
+  std::unique_ptr<presses::DecodePolicy> policy_;
+  std::shared_ptr<const presses::Reader> reader_;
+  presses::DecodePolicy::Needs needs_;
+  int64_t admitted_bytes_ = 0;  // after the last pass was stored, and before anything was evicted
+  int64_t most_head_entries_ = 0;
+};
+
+}  // namespace kvbench::engine

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "engine/memory/layer_memory.h"
+
+namespace kvbench::engine {
+
+// A layer that only reads its context, which other sequences may read too. The question and the
+// answer go into a tail of its own.
+class ViewMemory final : public LayerMemory {
+ public:
+  struct Context {
+    std::shared_ptr<const cache::RaggedCache> entries;
+    KeptLayer kept;
+    Tensor mask;  // the part of `entries` that is visible; undefined for all
+    bool is_copy;
+  };
+
+  ViewMemory(const model::LayerSpec& spec, Context context, cache::RaggedCache tail,
+             int64_t planned_tokens);
+
+  [[nodiscard]] std::unique_ptr<LayerMemory> fork() const override {
+    return std::make_unique<ViewMemory>(*this);
+  }
+  void attend(presses::Pass& pass, BatchAttention& attention) const override;
+  // Only the tail is cut. What the window held of the context stays allocated.
+  void expire(int64_t next_position) override;
+
+  [[nodiscard]] int64_t capturable_steps() const override { return own_.room(); }
+  [[nodiscard]] Tensor held(int64_t limit) const override;
+  [[nodiscard]] int64_t entries() const override;
+  [[nodiscard]] int64_t bytes() const override { return context_bytes_ + LayerMemory::bytes(); }
+  [[nodiscard]] bool is_copy() const override { return context_.is_copy; }
+
+ private:
+  Context context_;
+  int64_t context_bytes_;
+  // The tail's entries before this position are freed. No press evicted them, so they count as
+  // held.
+  int64_t tail_start_;
+};
+
+}  // namespace kvbench::engine

@@ -1,0 +1,29 @@
+#include "engine/prefill/shared_prefill.h"
+
+namespace kvbench::engine {
+
+SharedPrefill::SharedPrefill(const model::Model& model, std::span<const Token> context,
+                             const PrefillOptions& options,
+                             std::span<Compression* const> compressions)
+    : model_(model), context_tokens_(std::ssize(context)), chunk_(options.chunk) {
+  output_ = prefill_layers(
+      model, context, context_tokens_, options,
+      [&](presses::LayerView& layer, std::shared_ptr<const cache::RaggedCache> full) {
+        for (Compression* compression : compressions) compression->observe(layer);
+        full_.push_back(std::move(full));
+      });
+  for (Compression* compression : compressions) compression->settle();
+}
+
+Sequence SharedPrefill::start(const Compression& compression, int64_t planned_tokens) const {
+  Sequence sequence(model_, compression, chunk_, planned_tokens);
+  if (!compression.error().empty()) return sequence;
+  FullLayers full = full_;
+  Memories memories;
+  compression.add_memories(full, /*compacts=*/false, planned_tokens, memories);
+  sequence.cache_ = compression.cache_of(model_, std::move(memories), context_tokens_);
+  sequence.state_.output = output_;
+  return sequence;
+}
+
+}  // namespace kvbench::engine

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "presses/core/selection.h"
+
+namespace kvbench::presses {
+
+class Scorer;
+
+// A scorer needs a context of more tokens than this.
+struct TokenFloor {
+  int64_t tokens = 0;
+  std::string_view parameter{};  // the parameter that sets the floor
+};
+
+// What a press reads of a layer, besides its keys and values.
+struct Inputs {
+  // While decoding, these two are buffered only for a scorer that reads them.
+  bool queries = false;
+  bool hidden = false;
+  bool every_row = false;      // It reads them for every entry, and a cache does not keep them.
+  bool whole_context = false;  // No other press may have evicted before it.
+  bool question = false;       // The question must be compressed together with the context.
+  TokenFloor floor{};
+
+  void add(const Inputs& other);
+};
+
+// How a press evicts during its own prefill. The first tokens are prefilled and selected from, and
+// the rest of the context reaches the decode policy in chunks.
+struct ChunkedPrefill {
+  int64_t first_tokens = 0;
+  int64_t chunk = 1;
+};
+
+// What is known of a press's decode policy before any context is seen.
+struct PolicyInfo {
+  bool renumbers_positions = false;  // So a sequence may run past the model's context limit.
+  bool needs_even_heads = false;
+  // The policy is all that the press does, so it can follow another press's prefill.
+  bool is_whole_press = false;
+};
+
+// What a press is made of. Wrappers decide from this what they can wrap, and the engine how a cell
+// must run. A press inherits the parts of the presses inside it.
+struct Parts {
+  Inputs reads{};
+  bool takes_budget = true;  // If not, it sets its own ratio and is one cell.
+  // The scorer whose ranking is all that the press needs of a layer. This one is not inherited.
+  const Scorer* scorer = nullptr;
+  bool uneven_heads = false;  // The heads of a layer may keep different counts.
+  // A selection across layers. It revises the layers' selections once all have been made.
+  std::function<void(std::span<Selection>, const Budget&)> reconcile{};
+  std::function<ChunkedPrefill(const model::Manifest&, int64_t context_tokens, const Budget&)>
+      chunked_prefill{};
+  std::optional<PolicyInfo> policy{};
+  std::optional<int64_t> store_bits{};  // The bits of a number, if a store quantises the entries.
+  double key_channels = 1;              // The least share of a key's channels that is stored.
+
+  void inherit(const Parts& inner);
+};
+
+}  // namespace kvbench::presses
