@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/aten/batch.h"
+#include "kernels/aten/bucket.h"
 
 namespace kvbench::kernels::aten {
 

@@ -11,7 +11,7 @@
 // Must come after foreach_target.h.
 #include <hwy/highway.h>
 
-#include "kernels/cpu/matrices-inl.h"
+#include "kernels/cpu/amx-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvbench::kernels::cpu::HWY_NAMESPACE {

@@ -8,7 +8,7 @@
 #define KVBENCH_WIDE_TILE_INL_H
 #endif
 
-#include "kernels/cpu/matrix_block-inl.h"
+#include "kernels/cpu/amx_block-inl.h"
 #include "kernels/cpu/tile_common-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,6 +1,6 @@
 # The host's side needs no CUDA. A build for the CPU makes it only for the tests' emulation.
 add_library(kvbench_cuda_host STATIC EXCLUDE_FROM_ALL
-  kernels/aten/batch.cpp kernels/aten/efficient.cpp kernels/aten/flash.cpp kernels/aten/kernels.cpp
+  kernels/aten/bucket.cpp kernels/aten/efficient.cpp kernels/aten/flash.cpp kernels/aten/kernels.cpp
   kernels/aten/padded.cpp kernels/cuda/attention_tables.cpp kernels/cuda/kernels.cpp)
 target_link_libraries(kvbench_cuda_host PUBLIC kvbench_kernels_objects)
 kvbench_unity(kvbench_cuda_host)

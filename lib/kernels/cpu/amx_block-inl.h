@@ -1,13 +1,13 @@
 // A wide tile's two products for a block of keys, on matrix units. These read only evenly spaced
 // rows, so the listed keys are first gathered, and the values transposed.
-#if defined(KVBENCH_MATRIX_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KVBENCH_MATRIX_BLOCK_INL_H
-#undef KVBENCH_MATRIX_BLOCK_INL_H
+#if defined(KVBENCH_AMX_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KVBENCH_AMX_BLOCK_INL_H
+#undef KVBENCH_AMX_BLOCK_INL_H
 #else
-#define KVBENCH_MATRIX_BLOCK_INL_H
+#define KVBENCH_AMX_BLOCK_INL_H
 #endif
 
-#include "kernels/cpu/matrices-inl.h"
+#include "kernels/cpu/amx-inl.h"
 #include "kernels/cpu/tile_common-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,4 +1,4 @@
-#include "kernels/aten/batch.h"
+#include "kernels/aten/bucket.h"
 
 namespace kvbench::kernels::aten {
 namespace {
