@@ -2,7 +2,7 @@ import argparse
 
 from kvbench_launcher.system import exit_with
 
-from . import (
+from .cases import (
     agreement,
     architectures,
     compacted,
@@ -28,8 +28,8 @@ from . import (
     table,
     tokenizer,
 )
-from .program import DEFAULT_MODEL
-from .random_model import random_model
+from .support.program import DEFAULT_MODEL
+from .support.random_model import random_model
 
 
 def main() -> int:

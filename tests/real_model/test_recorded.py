@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from hub_probe import why_unavailable
-from kvbench_benchmarks.program import Kvbench
-from kvbench_benchmarks.reference import case_name, check_case, read_reference
+from kvbench_benchmarks.cases.reference import case_name, check_case, read_reference
+from kvbench_benchmarks.support.program import Kvbench
 
 RECORDED = read_reference(Path(__file__).with_name("recorded.json.gz"))
 CATALOGUE = read_reference(Path(__file__).with_name("catalogue.json.gz"))

@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from kvbench_benchmarks.gpu import warm_seconds
-from kvbench_benchmarks.model_files import LlamaShape
-from kvbench_benchmarks.sweep import Answer, plan_answers
+from kvbench_benchmarks.cases.gpu import warm_seconds
+from kvbench_benchmarks.cases.sweep import Answer, plan_answers
+from kvbench_benchmarks.support.model_files import LlamaShape
 
 
 def test_only_needed_work_counts_towards_the_peak():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kvbench_benchmarks.comparison import compare, from_mask, to_mask
-from kvbench_benchmarks.press_spec import parse_press
+from kvbench_benchmarks.support.comparison import compare, from_mask, to_mask
+from kvbench_benchmarks.support.press_spec import parse_press
 
 REFERENCE = {"context_ids": [1, 2, 3, 4, 5, 6, 7, 8], "question_ids": [9]}
 # Two layers of two heads, which keep 0-3, 4-7, the even and the odd positions.

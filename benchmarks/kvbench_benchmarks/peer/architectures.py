@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import transformers
 
-from ..press_spec import parse_press
-from ..program import Json
+from ..support.press_spec import parse_press
+from ..support.program import Json
 from .driver import make_press
 from .exchange import serve
 from .observer import trace_positions

@@ -17,7 +17,7 @@ from kvpress.presses.expected_attention_with_stats import ExpectedAttentionStats
 from kvpress.presses.kvzap_press import KVzapConfig, KVzapModel
 from kvpress.presses.qfilter_press import QFilters
 
-from ..program import Json
+from ..support.program import Json
 from .exchange import serve
 from .record import record
 

@@ -8,8 +8,8 @@ import kvpress
 import torch
 import transformers
 
-from ..press_spec import PressSpec
-from ..program import Json
+from ..support.press_spec import PressSpec
+from ..support.program import Json
 
 # Other classes are named as we name the press, but for case, underscores and "Press".
 CLASS_NAMES = {

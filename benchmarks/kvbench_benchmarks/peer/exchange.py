@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ..program import Json
+from ..support.program import Json
 
 
 def serve(handle: Callable[[Json], Json]) -> None:

@@ -4,8 +4,8 @@ import time
 
 import torch
 
-from ..press_spec import parse_press
-from ..program import Json
+from ..support.press_spec import parse_press
+from ..support.program import Json
 from .driver import answer, load_pipeline
 from .exchange import serve
 

@@ -11,7 +11,7 @@ import numpy
 from gguf import GGMLQuantizationType
 from llama_cpp._logger import set_verbose
 
-from ..program import Json
+from ..support.program import Json
 from .exchange import serve
 
 CACHE_TYPES = {

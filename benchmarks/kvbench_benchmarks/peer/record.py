@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..comparison import to_mask
-from ..press_spec import PressSpec, parse_press
-from ..program import Json
+from ..support.comparison import to_mask
+from ..support.press_spec import PressSpec, parse_press
+from ..support.program import Json
 from .draws import Draws
 from .driver import answer, load_pipeline, prompt_ids
 from .exchange import serve

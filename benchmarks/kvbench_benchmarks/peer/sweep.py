@@ -6,9 +6,9 @@ import time
 
 import torch
 
-from ..press_spec import parse_press
-from ..process import MAXRSS_UNIT
-from ..program import Json
+from ..support.press_spec import parse_press
+from ..support.process import MAXRSS_UNIT
+from ..support.program import Json
 from .driver import answer, load_pipeline
 from .exchange import serve
 

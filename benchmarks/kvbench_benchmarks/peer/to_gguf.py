@@ -7,8 +7,8 @@ import gguf
 import torch
 from safetensors.torch import load_file
 
-from ..model_files import LlamaShape
-from ..program import Json
+from ..support.model_files import LlamaShape
+from ..support.program import Json
 from .exchange import serve
 
 

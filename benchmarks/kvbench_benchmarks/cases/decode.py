@@ -5,9 +5,9 @@ from statistics import median
 
 from kvbench_launcher.system import say
 
-from .options import declare_dtype, declare_repeats
-from .program import Kvbench
-from .targets import judge, spread
+from ..support.options import declare_dtype, declare_repeats
+from ..support.program import Kvbench
+from ..support.targets import judge, spread
 
 PRESSES = [
     "h2o",

@@ -7,8 +7,8 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .program import DEFAULT_MODEL, Json, Kvbench
-from .targets import gibibytes, judge
+from ..support.program import DEFAULT_MODEL, Json, Kvbench
+from ..support.targets import gibibytes, judge
 
 SUBTASKS = [f"subtask_{number}" for number in range(13)]
 LENGTHS = [4096, 16384]

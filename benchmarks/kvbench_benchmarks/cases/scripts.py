@@ -7,10 +7,10 @@ from statistics import median
 
 from kvbench_launcher.system import ROOT
 
-from .options import declare_dtype, declare_repeats
-from .program import Json, Kvbench, read_lines, rows_task
+from ..support.options import declare_dtype, declare_repeats
+from ..support.program import Json, Kvbench, read_lines, rows_task
+from ..support.targets import judge, spread
 from .sweep import samples_for
-from .targets import judge, spread
 
 PRESSES = ("knorm", "snapkv")
 RATIOS = (0.25, 0.5, 0.75, 0.875)

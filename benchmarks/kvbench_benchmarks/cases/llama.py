@@ -6,13 +6,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from statistics import median
 
-from . import alone
+from ..support import alone
+from ..support.llama_environment import run_llama
+from ..support.model_files import LlamaShape, model_folder
+from ..support.options import declare_dtype, declare_ours_only, declare_repeats
+from ..support.program import DEFAULT_MODEL, Json, Kvbench
+from ..support.targets import judge, judge_speedup, spread
 from .limits import Limits, measure_limits
-from .llama_environment import run_llama
-from .model_files import LlamaShape, model_folder
-from .options import declare_dtype, declare_ours_only, declare_repeats
-from .program import DEFAULT_MODEL, Json, Kvbench
-from .targets import judge, judge_speedup, spread
 
 MIN_SPEEDUPS = {"prefill": 1.4, "decode": 1.0}
 MIN_SHARE_OF_PEAK = 0.7

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .program import Json, Kvbench
-from .targets import gibibytes, judge
+from ..support.program import Json, Kvbench
+from ..support.targets import gibibytes, judge
 
 NEW_TOKENS = 32
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from kvbench_launcher.system import ROOT
 
-from .kvpress_environment import run_peer
-from .program import Json, Kvbench
-from .targets import judge
-from .tiny_models import declare_tiny, tiny_models
+from ..support.kvpress_environment import run_peer
+from ..support.program import Json, Kvbench
+from ..support.targets import judge
+from ..support.tiny_models import declare_tiny, tiny_models
 
 # The tiny models' windows end within 90 tokens, and LongRoPE switches at 120 or 140. The short
 # context passes the switch while decoding, and the long one in its prefill.

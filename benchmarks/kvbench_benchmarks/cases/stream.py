@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kvbench_launcher.system import ROOT, SetupError
 
-from .program import Json, Kvbench, read_lines
-from .targets import judge
+from ..support.program import Json, Kvbench, read_lines
+from ..support.targets import judge
 
 PRESS = "h2o(positions=slot)"
 TEXT = ROOT / "datasets/prose/emerson_essays.txt"

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from ..support.targets import judge_speedup
 from . import sweep
-from .targets import judge_speedup
 
 PRESSES = [
     f"decoding(knorm, compression_interval=64, target_size={size})" for size in (64, 128, 256, 384)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from kvbench_launcher.system import ROOT
 
-from .process import measure
-from .random_model import write_random_model
-from .targets import gibibytes, judge
+from ..support.process import measure
+from ..support.random_model import write_random_model
+from ..support.targets import gibibytes, judge
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .program import Kvbench
+from ..support.program import Kvbench
 from .record import declare_sample, record_cases
 from .reference import check_cases
 

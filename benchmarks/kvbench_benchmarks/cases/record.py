@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from .kvpress_environment import run_peer
-from .press_spec import parse_press
-from .program import DEFAULT_MODEL, Json, Kvbench
+from ..support.kvpress_environment import run_peer
+from ..support.press_spec import parse_press
+from ..support.program import DEFAULT_MODEL, Json, Kvbench
 from .reference import case_name
 
 

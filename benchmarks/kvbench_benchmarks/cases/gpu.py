@@ -13,10 +13,10 @@ from pathlib import Path
 
 from kvbench_launcher.system import ROOT, SetupError
 
+from ..support.program import Json, Kvbench, program_path
+from ..support.random_model import random_model
+from ..support.targets import gibibytes, judge
 from . import sweep
-from .program import Json, Kvbench, program_path
-from .random_model import random_model
-from .targets import gibibytes, judge
 
 MOST_SECONDS_A_CONTEXT = 1.3
 MOST_DEVICE_BYTES = 40 * 2**30

@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from statistics import median
 
-from .kvpress_environment import run_peer
-from .options import declare_dtype, declare_ours_only, declare_repeats
-from .program import DEFAULT_MODEL, Kvbench
-from .targets import judge_speedup, spread
+from ..support.kvpress_environment import run_peer
+from ..support.options import declare_dtype, declare_ours_only, declare_repeats
+from ..support.program import DEFAULT_MODEL, Kvbench
+from ..support.targets import judge_speedup, spread
 
 SAMPLE = {
     "context": "The spare key is under the blue flower pot. The door is red. ",

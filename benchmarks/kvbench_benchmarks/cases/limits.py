@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kvbench_launcher import system
 
-from .native import NATIVE, build_variables
-from .process import measure
+from ..support.native import NATIVE, build_variables
+from ..support.process import measure
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from statistics import median
 
-from . import alone
-from .options import declare_dtype, declare_ours_only, declare_repeats
-from .program import Kvbench
+from ..support import alone
+from ..support.options import declare_dtype, declare_ours_only, declare_repeats
+from ..support.program import Kvbench
+from ..support.targets import judge_speedup, spread
 from .sweep import Answer, answer_in_kvpress, samples_for
-from .targets import judge_speedup, spread
 
 MIN_SPEEDUP = 1.4
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kvbench_launcher.system import SetupError
 
-from .program import Json, Kvbench
+from ..support.program import Json, Kvbench
 from .record import declare_sample, record_cases
 from .reference import check_cases
 

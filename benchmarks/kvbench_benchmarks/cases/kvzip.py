@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .options import declare_dtype, declare_ours_only
-from .program import Kvbench
+from ..support.options import declare_dtype, declare_ours_only
+from ..support.program import Kvbench
+from ..support.targets import gibibytes, judge_speedup
 from .sweep import Answer, answer_in_kvpress, measure_kvbench, samples_for
-from .targets import gibibytes, judge_speedup
 
 MIN_SPEEDUP = 5
 

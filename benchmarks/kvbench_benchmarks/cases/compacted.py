@@ -5,10 +5,10 @@ from statistics import median
 
 from kvbench_launcher.system import say
 
-from . import alone
-from .options import declare_dtype, declare_repeats
-from .program import Kvbench
-from .targets import judge, spread
+from ..support import alone
+from ..support.options import declare_dtype, declare_repeats
+from ..support.program import Kvbench
+from ..support.targets import judge, spread
 
 PRESSES = ["knorm", "adakv(snapkv)", "layer_budget(snapkv)"]
 MOST_SLOWDOWN = 0.1

@@ -7,12 +7,12 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
-from .kvpress_environment import run_peer
-from .options import declare_dtype, declare_ours_only
-from .press_spec import parse_press
-from .process import Finished
-from .program import DEFAULT_MODEL, Json, Kvbench, read_lines, rows_task, sweep_seconds
-from .targets import gibibytes, judge, judge_speedup
+from ..support.kvpress_environment import run_peer
+from ..support.options import declare_dtype, declare_ours_only
+from ..support.press_spec import parse_press
+from ..support.process import Finished
+from ..support.program import DEFAULT_MODEL, Json, Kvbench, read_lines, rows_task, sweep_seconds
+from ..support.targets import gibibytes, judge, judge_speedup
 
 PRESSES = [
     *("random", "streaming_llm", "knorm", "keydiff", "snapkv", "tova", "lagkv"),

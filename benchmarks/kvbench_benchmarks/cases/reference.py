@@ -8,10 +8,10 @@ from pathlib import Path
 
 from kvbench_launcher.system import SetupError
 
-from .comparison import Verdict, compare
-from .press_spec import parse_press
-from .process import ProgramError
-from .program import Json, Kvbench
+from ..support.comparison import Verdict, compare
+from ..support.press_spec import parse_press
+from ..support.process import ProgramError
+from ..support.program import Json, Kvbench
 
 REQUIRED_KEYS = ("model", "context", "question", "answer_prefix", "context_ids", "cases")
 

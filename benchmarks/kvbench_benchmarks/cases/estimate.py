@@ -5,9 +5,9 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .options import declare_dtype
-from .program import Json, Kvbench
-from .targets import gibibytes, judge
+from ..support.options import declare_dtype
+from ..support.program import Json, Kvbench
+from ..support.targets import gibibytes, judge
 
 MOST_ERROR = 0.3
 SCORERS = ["random", "knorm", "keydiff", "snapkv", "tova", "expected_attention", "adakv(snapkv)"]

@@ -32,6 +32,6 @@ def ask_peer(name: str, python: Path, script: str, request: Json) -> tuple[Json,
     with tempfile.TemporaryDirectory() as scratch:
         asked, answered = Path(scratch, "request.json"), Path(scratch, "reply.json")
         asked.write_text(json.dumps(request))
-        module = f"{__package__}.peer.{script}"
+        module = f"kvbench_benchmarks.peer.{script}"
         done = measure(name, [python, "-P", "-m", module, asked, answered], show_progress=True)
         return json.loads(answered.read_text()), done

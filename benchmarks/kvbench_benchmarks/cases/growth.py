@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
-from .options import declare_dtype
-from .program import Json, Kvbench, read_lines, sweep_seconds
-from .random_model import random_model
-from .targets import gibibytes, judge
+from ..support.options import declare_dtype
+from ..support.program import Json, Kvbench, read_lines, sweep_seconds
+from ..support.random_model import random_model
+from ..support.targets import gibibytes, judge
 
 SCORERS = ["knorm", "snapkv", "observed_attention", "expected_attention", "adakv(snapkv)"]
 SHORT_RUNS = 3

@@ -3,9 +3,9 @@
 import json
 from argparse import ArgumentParser, Namespace
 
-from .program import Kvbench
-from .random_model import random_model
-from .targets import judge
+from ..support.program import Kvbench
+from ..support.random_model import random_model
+from ..support.targets import judge
 
 # Defaults that tile the context, set so that one tile is all of it.
 UNTILED = ("non_causal_attention(chunk_size={0})", "kvzip(chunk_size={0})")

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from kvbench_launcher.system import ROOT
 
-from .process import Finished
-from .program import DEFAULT_MODEL, Kvbench
-from .targets import judge
-from .tiny_models import declare_tiny, tiny_models
+from ..support.process import Finished
+from ..support.program import DEFAULT_MODEL, Kvbench
+from ..support.targets import judge
+from ..support.tiny_models import declare_tiny, tiny_models
 
 MEGABYTE = 10**6
 # Between random characters, so that where a word ends shows even in a small vocabulary.

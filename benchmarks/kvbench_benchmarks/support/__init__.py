@@ -1,0 +1,1 @@
+"""What the benchmarks share: running and measuring programs, models, and comparing outputs."""
