@@ -5,6 +5,7 @@ from kvbench_launcher.system import exit_with
 from .cases import (
     agreement,
     architectures,
+    build,
     compacted,
     decode,
     decoding,
@@ -40,7 +41,7 @@ def main() -> int:
         "--random-weights", action="store_true", help="a model of the default's shape, with no hub"
     )
     common.add_argument("--bundle", help="that model, already exported, for kvbench to load")
-    common.add_argument("--threads", type=int, default=2, help="of each tool")
+    common.add_argument("--threads", type=int, default=2, help="the CPU threads of each tool")
     parser = argparse.ArgumentParser(
         prog="benchmarks/run",
         epilog="$KVBENCH_BINARY names a program to measure in place of ./kvbench. "
@@ -58,6 +59,7 @@ def main() -> int:
         architectures,
         tokenizer,
         export,
+        build,
         agreement,
         learned,
         footprint,

@@ -10,7 +10,7 @@ from kvbench_benchmarks.support.model_files import LlamaShape
 def test_only_needed_work_counts_towards_the_peak():
     shape = LlamaShape(2, 4, 10, 2, 1, 2, 100, 64, 1e-5, 1e4, "bfloat16")
     # A token through a layer: 16 + 16 for queries and output, 8 + 8 for keys and values, 120 for
-    # the MLP. Three tokens make 6 pairs in each of 2 heads, with two products of width 2.
+    # the MLP. Three tokens make 6 pairs in each of 2 heads, with two dot products of width 2.
     assert shape.prefill_flops(3) == 2 * (3 * 168 + 6 * 2 * 2 * 2 + 3 * 16)
     assert shape.bytes_read_for_a_token(3, "float32") == 2 * (2 * 168 + 400) + 4 * 2 * 3 * 4
 

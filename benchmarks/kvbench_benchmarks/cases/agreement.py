@@ -47,7 +47,7 @@ WITH_OWN_RATIO = (
     "ratio_decoding(keydiff,compression_interval=4,target_compression_ratio=0.5)",
 )
 READING_THE_QUESTION = ("finch", "finch(chunk_length=256,rerotate_keys=false)")
-# These are canonical calls, since a press's name seeds its draws.
+# These must be spelled as kvbench prints them, since that text seeds their random draws.
 DRAWING = ("random", "leverage", "cur(use_random_leverage=true)")
 CAM = "cam(keydiff,compression_interval=4,target_size=320)"
 

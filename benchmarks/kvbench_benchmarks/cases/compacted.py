@@ -1,4 +1,4 @@
-"""Times decoding on a compressed long context, beside a short one of the size that is kept."""
+"""Times decoding on a compressed long context and on an uncompressed one of the same size."""
 
 from argparse import ArgumentParser, Namespace
 from statistics import median
@@ -35,7 +35,7 @@ def run(options: Namespace) -> bool:
 
     plain: list[float] = []
     pressed: dict[str, list[float]] = {press: [] for press in options.presses}
-    # In turns, so that a slow spell of the machine falls on both sides.
+    # The runs alternate, so that a slow period of the machine affects both sides.
     for repeat in range(options.repeats):
         for press, rates in pressed.items():
             say(f"round {repeat + 1} of {options.repeats}: {press}")

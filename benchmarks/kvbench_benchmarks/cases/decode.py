@@ -1,4 +1,4 @@
-"""Measures the tokens a second of presses that evict while decoding, each run alone."""
+"""Measures the decoding speed of presses that evict while decoding, each run alone."""
 
 from argparse import ArgumentParser, Namespace
 from statistics import median
@@ -30,7 +30,7 @@ def run(options: Namespace) -> bool:
     kvbench = Kvbench.prepared(options)
     (sample,) = kvbench.ruler_samples("niah_single_2", options.length, 1)
     rates: dict[str, list[float]] = {press: [] for press in ["none", *options.presses]}
-    # In turns, so that a slow spell of the machine falls on all presses.
+    # The runs alternate, so that a slow period of the machine affects all presses.
     for repeat in range(options.repeats):
         for press, measured in rates.items():
             say(f"round {repeat + 1} of {options.repeats}: {press}")

@@ -1,4 +1,4 @@
-"""Holds the estimates of `run --dry-run` to real runs of several shapes."""
+"""Compares the estimates of `run --dry-run` with real runs of several kinds of study."""
 
 import json
 import tempfile

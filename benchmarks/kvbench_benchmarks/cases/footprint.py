@@ -7,7 +7,7 @@ from ..support.program import Kvbench
 from ..support.random_model import random_model
 from ..support.targets import judge
 
-# Defaults that tile the context, set so that one tile is all of it.
+# These presses work in chunks by default. Their worst case is one chunk for the whole context.
 UNTILED = ("non_causal_attention(chunk_size={0})", "kvzip(chunk_size={0})")
 PER_LAYER = "per_layer(keydiff, [0.25, 0.75])"  # for the random model's two layers
 
@@ -18,7 +18,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def _presses(kvbench: Kvbench, length: int) -> list[str]:
-    """Each one's example. Those that read a file have none for this model."""
+    """Returns each press's example, except those that read a file made for another model."""
     entries = json.loads(kvbench.call("presses", "--json").output)
     examples = {entry["name"]: entry["example"] for entry in entries} | {"per_layer": PER_LAYER}
     untiled = [press.format(length) for press in UNTILED]
@@ -35,7 +35,7 @@ def run(options: Namespace) -> bool:
         return kvbench.generate(sample, press, 0.5, 8, *flags)[1].peak_bytes
 
     base = peak("none")
-    # A quarter of one head's attention matrix: what half the tokens take against the other half.
+    # The limit is one byte per pair of tokens: a quarter of one head's float32 attention matrix.
     most = options.length**2
     print(f"A random model at {options.length} tokens; none takes {base >> 20} MiB", flush=True)
     met = []

@@ -1,4 +1,4 @@
-"""Proves the GPU path, offline: doctor, the tests, then a sweep on random weights."""
+"""Checks a GPU offline: runs doctor and the tests, and then times a sweep on random weights."""
 
 import importlib.util
 import json
@@ -24,7 +24,7 @@ MOST_DEVICE_BYTES = 40 * 2**30
 
 def declare(parser: ArgumentParser) -> None:
     sweep.declare(parser)
-    parser.add_argument("--device", default="cuda", help="cpu rehearses the command")
+    parser.add_argument("--device", default="cuda", help="cpu tries the benchmark without a GPU")
     parser.add_argument("--shape", choices=["8b", "tiny"], default="8b", help="of the random model")
     parser.add_argument("--long-length", type=int, default=32768, help="for observed_attention")
     parser.add_argument(
@@ -53,7 +53,7 @@ def _tests_pass(device: str) -> bool:
 
 
 def warm_seconds(arrivals: list[float], cells: int) -> float:
-    """A context's time, from when each answer was written. The first context only warms up."""
+    """Returns the seconds per context, given when each answer arrived. The first only warms up."""
     return (arrivals[-1] - arrivals[cells - 1]) / (len(arrivals) // cells - 1)
 
 
@@ -61,7 +61,7 @@ def _time_a_context(kvbench: Kvbench, samples: list[Json], options: Namespace) -
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "study")
         config = sweep.study_config(samples, options.presses, options.ratios, Path(scratch))
-        record = folder / "predictions.jsonl"
+        predictions = folder / "predictions.jsonl"
         arrivals: list[float] = []
         command: list[str | Path] = [
             program_path(),
@@ -74,7 +74,7 @@ def _time_a_context(kvbench: Kvbench, samples: list[Json], options: Namespace) -
             while running:
                 time.sleep(0.01)
                 running = child.poll() is None
-                lines = record.read_bytes().count(b"\n") if record.exists() else 0
+                lines = predictions.read_bytes().count(b"\n") if predictions.exists() else 0
                 arrivals += [time.perf_counter()] * (lines - len(arrivals))
         if child.returncode != 0:
             raise SetupError(f"error: the sweep ended with status {child.returncode}")
@@ -83,7 +83,7 @@ def _time_a_context(kvbench: Kvbench, samples: list[Json], options: Namespace) -
 
 
 def _peak_device_bytes(kvbench: Kvbench, sample: Json) -> int:
-    """The most that any GPU holds meanwhile, libtorch's unused reserve included."""
+    """Returns the peak memory of any GPU during one answer, including libtorch's unused cache."""
     query = ["--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=200"]
     with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as watcher:
         try:
@@ -107,7 +107,7 @@ def _meets_targets(kvbench: Kvbench, seconds: float, options: Namespace) -> bool
 
 
 def run(options: Namespace) -> bool:
-    # This is better learnt before 32 GB are written.
+    # A missing GPU is reported before the random model of 16 GB is written and exported.
     if options.device != "cpu" and not _has_gpu():
         raise SetupError(f"error: {sys.executable} finds no GPU for the device {options.device}")
     # A failed check is no reason to stop, since the figures may show what is wrong.

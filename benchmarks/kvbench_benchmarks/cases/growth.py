@@ -16,7 +16,7 @@ SHORT_RUNS = 3
 MOST_TIME_FACTOR = 10.5
 MOST_MEMORY_FACTOR = 1.1
 MEMORY_LIMIT = 256 * 2**20
-MOST_SLOPE_FACTOR = 1.25  # where a square would give 4
+MOST_SLOPE_FACTOR = 1.25  # quadratic growth would give 4
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def declare(parser: ArgumentParser) -> None:
 def _study(
     kvbench: Kvbench, config: Json, length: int, samples: int = 1
 ) -> tuple[float, int, list[Json]]:
-    """Its seconds without loading, its peak resident bytes and its record."""
+    """Runs a study, and returns its seconds without loading, peak resident bytes and records."""
     task: Json = {"name": "ruler", "subtasks": ["niah_single_1"], "context_lengths": [length]}
     task |= {"samples": samples, "max_new_tokens": 8, "ignore_eos": True}
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,10 +45,10 @@ def _ratios(count: int) -> list[float]:
 
 
 def _of_samples(kvbench: Kvbench, options: Namespace) -> bool:
-    # With fewer cells, more contexts would share a wave, which takes less time and more memory.
+    # With fewer cells, more contexts would share a batch, which takes less time and more memory.
     config = {"presses": SCORERS, "compression_ratios": _ratios(8)}
     counts = options.samples, 10 * options.samples
-    # Short runs on both sides of the long one, since the machine's speed drifts.
+    # Short runs come before and after the long one, since the machine's speed drifts.
     order = [counts[0]] * SHORT_RUNS + [counts[1]] + [counts[0]] * SHORT_RUNS
     runs = [_study(kvbench, config, options.length, count)[:2] for count in order]
     long, large = runs.pop(SHORT_RUNS)
@@ -68,8 +68,8 @@ def _of_cells(kvbench: Kvbench, options: Namespace) -> bool:
         # Each cell of this press owns its cache.
         config: Json = {"presses": ["h2o"], "compression_ratios": _ratios(count)}
         config["engine"] = {"memory_limit": f"{MEMORY_LIMIT >> 20}MiB"}
-        _, peak, record = _study(kvbench, config, options.length)
-        caches = gibibytes(sum(line["final_cache_bytes"] for line in record))
+        _, peak, records = _study(kvbench, config, options.length)
+        caches = gibibytes(sum(line["final_cache_bytes"] for line in records))
         figure = f"{gibibytes(peak - base)} more than none alone"
         target = f"the memory_limit, {gibibytes(MEMORY_LIMIT)}"
         subject = f"{count} cells, with caches of {caches} in all"

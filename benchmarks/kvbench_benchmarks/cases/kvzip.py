@@ -26,7 +26,7 @@ def run(options: Namespace) -> bool:
     print(f"kvbench: {ours.sweep_seconds:.1f} s, {gibibytes(ours.peak_bytes)}", flush=True)
     if options.ours_only:
         return True
-    # kvbench's time also has the uncompressed cell, which kvpress is spared.
+    # kvbench's time includes the uncompressed cell, which kvpress does not run.
     asked = [Answer("kvzip", ratio, 0) for ratio in options.ratios]
     replies, done = answer_in_kvpress(asked, samples, options)
     seconds = sum(reply["seconds"] for reply in replies)

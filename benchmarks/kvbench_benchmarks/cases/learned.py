@@ -8,7 +8,8 @@ from ..support.program import Kvbench
 from .record import declare_sample, record_cases
 from .reference import check_cases
 
-# A call, with {} where kvbench is given a file; the parameter; the file; whether it takes a ratio.
+# Each case has a press with {} in place of its file argument, the name of that argument, the
+# file, and whether the press takes a ratio.
 CASES = (
     ("qfilter({})", "path", "qfilter", True),
     ("expected_attention_stats({})", "stats_folder", "expected_attention_stats", True),

@@ -14,7 +14,7 @@ from ..support.process import measure
 
 @dataclass(frozen=True)
 class Limits:
-    flops: float  # a second; a multiply-add is two
+    flops: float  # per second; a multiply-add counts as two
     bytes: float  # read in a second
 
     def __str__(self) -> str:

@@ -16,7 +16,7 @@ from .limits import Limits, measure_limits
 
 MIN_SPEEDUPS = {"prefill": 1.4, "decode": 1.0}
 MIN_SHARE_OF_PEAK = 0.7
-# Of the ten best logits after a text, by the weights' type. A wrong conversion is off by several.
+# The allowed error of the ten best logits. A wrong conversion to GGUF is off by several units.
 MOST_LOGIT_ERROR = {"float32": 0.05, "bfloat16": 0.5}
 CHECKED_CHARACTERS = 1500
 
@@ -39,7 +39,7 @@ def _measure_kvbench(kvbench: Kvbench, options: Namespace) -> dict[str, list[flo
 def _judge_limits(
     ours: dict[str, list[float]], limits: Limits, shape: LlamaShape, options: Namespace
 ) -> bool:
-    """The limits are the best of many rounds, so they are set against our best."""
+    """The machine's limits are the best of many rounds, so they are compared with our best run."""
     print(f"this machine: {limits}")
     depth = options.length + options.new_tokens // 2
     read = shape.bytes_read_for_a_token(depth, options.dtype) * max(ours["decode"])
@@ -54,7 +54,7 @@ def _judge_limits(
 
 
 def _measure_llama(kvbench: Kvbench, folder: Path, options: Namespace) -> list[Json]:
-    """For each setting that was tried, its rates and the error of its logits."""
+    """Returns the speeds and the error of the logits for each setting of llama.cpp."""
     check = {"context": alone.prose(CHECKED_CHARACTERS)[:CHECKED_CHARACTERS], "question": ""}
     ours, _ = kvbench.generate(check | {"answer_prefix": ""}, "none", None, 1)
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,10 +65,10 @@ def _measure_llama(kvbench: Kvbench, folder: Path, options: Namespace) -> list[J
             dtype: str(Path(scratch, f"{dtype}.gguf")) for dtype in (options.dtype, "bfloat16")
         }
         run_llama("to_gguf", {"folder": str(folder), "files": files})
-        request = {"files": files, "ids": ids[: options.length], "logits": ours["first_logits"]}
-        request |= {"checked_ids": ours["context_ids"] + ours["question_ids"]}
-        request |= {k: getattr(options, k) for k in ("threads", "dtype", "new_tokens", "repeats")}
-        return list(run_llama("llama_timing", request)["settings"])
+        inputs = {"files": files, "ids": ids[: options.length], "logits": ours["first_logits"]}
+        inputs |= {"checked_ids": ours["context_ids"] + ours["question_ids"]}
+        inputs |= {k: getattr(options, k) for k in ("threads", "dtype", "new_tokens", "repeats")}
+        return list(run_llama("llama_timing", inputs)["settings"])
 
 
 def _judge_llama(ours: dict[str, list[float]], settings: list[Json], dtype: str) -> bool:

@@ -48,11 +48,11 @@ def _sample(options: Namespace) -> Json:
 
 
 def record_cases(options: Namespace, cases: list[Json], peer: str = "record", **more: Any) -> Json:
-    """What kvpress makes of the options' sample. It goes to their output file, if there is one."""
+    """Runs the cases in kvpress and returns the recording, which also goes to --output if set."""
     if options.output:
         options.output.parent.mkdir(parents=True, exist_ok=True)
-    request = {"model": options.model or DEFAULT_MODEL, "threads": options.threads}
-    reference, _ = run_peer(peer, request | more | {"sample": _sample(options), "cases": cases})
+    inputs = {"model": options.model or DEFAULT_MODEL, "threads": options.threads}
+    reference, _ = run_peer(peer, inputs | more | {"sample": _sample(options), "cases": cases})
     for failure in reference["peer_failures"]:
         print(f"not recorded: {case_name(failure)}: {failure['error']}")
     if options.output:

@@ -27,10 +27,10 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def _kvpress_seconds(options: Namespace) -> float:
-    request = {"model": options.model or DEFAULT_MODEL, "sample": SAMPLE}
-    request |= {"press": PRESS, "ratio": RATIO, "threads": options.threads, "dtype": options.dtype}
+    inputs = {"model": options.model or DEFAULT_MODEL, "sample": SAMPLE}
+    inputs |= {"press": PRESS, "ratio": RATIO, "threads": options.threads, "dtype": options.dtype}
     began = time.time()
-    return float(run_peer("first_token", request)[0]["time"]) - began
+    return float(run_peer("first_token", inputs)[0]["time"]) - began
 
 
 def run(options: Namespace) -> bool:

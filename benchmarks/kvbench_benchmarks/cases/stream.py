@@ -33,10 +33,11 @@ def _loss(records: list[Json], subtask: str, press: str, scored: int) -> float:
 def run(options: Namespace) -> bool:
     kvbench = Kvbench.prepared(options)
     beyond, budget = options.windows * STRIDE, options.budget
-    # Two streams from the start of the text: what the longer loses more, it loses past the limit.
+    # Two streams start at the same place, so the difference of their losses is the loss on the
+    # tokens beyond the model's limit.
     lengths = {"within": options.limit - budget, "beyond": options.limit - budget + beyond}
     stream = {"name": "perplexity", "context_lengths": [budget], "offset": budget, "samples": 1}
-    # Each scored token sees as many others on average as the budget holds.
+    # In a fresh window, a scored token sees on average as many tokens as the budget holds.
     fresh: Json = {
         "name": "perplexity",
         "path": str(TEXT),

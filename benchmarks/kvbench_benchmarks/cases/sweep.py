@@ -99,20 +99,23 @@ def answer_in_kvpress(
     device: str = "cpu",
     python: Path | None = None,
 ) -> tuple[list[Json], Finished]:
-    request = {"model": options.model or DEFAULT_MODEL, "samples": samples, "answers": answers}
-    request |= {key: getattr(options, key) for key in ("threads", "dtype", "new_tokens")}
-    reply, done = run_peer("sweep", request | {"device": device}, python)
+    inputs = {"model": options.model or DEFAULT_MODEL, "samples": samples, "answers": answers}
+    inputs |= {key: getattr(options, key) for key in ("threads", "dtype", "new_tokens")}
+    reply, done = run_peer("sweep", inputs | {"device": device}, python)
     return reply["answers"], done
 
 
 def plan_answers(options: Namespace) -> dict[Answer, float]:
-    """What kvpress is asked, and how many answers each stands for. Eager attention comes last."""
+    """Maps each answer to time in kvpress to the number of answers that it stands for.
+
+    Presses that need eager attention come last, so that the others' peak memory can be read first.
+    """
     weights: dict[Answer, float] = {}
     presses = ["none", *sorted(options.presses, key=lambda press: _uses(press, EAGER))]
     for number, press in enumerate(presses):
         ratios = [0.0] if press == "none" else options.ratios or [None]
         own = [Answer(press, r, index) for r in ratios for index in range(options.contexts)]
-        # The presses start at different ratios, so that all are among those timed.
+        # The presses start at different ratios, so that every ratio is timed.
         asked = own[number % min(options.peer_every, len(own)) :: options.peer_every]
         weights |= dict.fromkeys(asked, len(own) / len(asked))
     return weights
@@ -121,7 +124,7 @@ def plan_answers(options: Namespace) -> dict[Answer, float]:
 def measure_kvpress(
     samples: list[Json], options: Namespace, device: str = "cpu", python: Path | None = None
 ) -> tuple[Measured, Measured]:
-    """The whole sweep, and its part before the cells that need eager attention."""
+    """Returns the figures of the whole sweep, and those without eager attention's cells."""
     weights = plan_answers(options)
     replies, done = answer_in_kvpress(list(weights), samples, options, device, python)
     results = dict(zip(weights, replies, strict=True))

@@ -1,4 +1,4 @@
-"""Turns a made-up record of a million lines into a table and a page."""
+"""Times `table` and `report` on a synthetic predictions file of a million records."""
 
 import itertools
 import json
@@ -37,7 +37,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def _template(subtask: str, length: int, press: str, ratio: float, draws: random.Random) -> str:
-    """A line with every field that a run writes, and places for what a sample changes."""
+    """Returns a record with every field that a run writes, and % placeholders for the sample."""
     held = round((1 - ratio) * length * TOKEN_BYTES)
     spread = min(ratio, 1 - ratio)
     shares = [round(1 - ratio + draws.uniform(-spread, spread), 4) for _ in range(LAYERS * HEADS)]
@@ -85,9 +85,9 @@ def _template(subtask: str, length: int, press: str, ratio: float, draws: random
     return json.dumps(line, separators=(",", ":")).replace('"%r"', "%r") + "\n"
 
 
-def _write_record(file: Path, samples: int) -> None:
+def _write_predictions(file: Path, samples: int) -> None:
     draws = random.Random(0)
-    with file.open("w") as record:
+    with file.open("w") as predictions:
         for subtask, length in itertools.product(SUBTASKS, LENGTHS):
             cells = [(_template(subtask, length, *cell, draws), cell[1]) for cell in CELLS]
             for sample in range(samples):
@@ -97,16 +97,16 @@ def _write_record(file: Path, samples: int) -> None:
                     kept, luck = draws.getrandbits(64), draws.random()
                     said, score = (answer, 100.0) if luck > 0.1 + 0.7 * ratio else (0, 0.0)
                     outcome = (said, answer, score, kept, depth, ratio * luck)
-                    record.write(template % (name, name, prompt, kept ^ prompt, *outcome))
+                    predictions.write(template % (name, name, prompt, kept ^ prompt, *outcome))
 
 
 def run(options: Namespace) -> bool:
     Kvbench.call("--version", progress=True)  # builds, if need be
     with tempfile.TemporaryDirectory() as scratch:
-        record, page = Path(scratch, "predictions.jsonl"), Path(scratch, "report.html")
-        _write_record(record, options.samples)
+        predictions, page = Path(scratch, "predictions.jsonl"), Path(scratch, "report.html")
+        _write_predictions(predictions, options.samples)
         lines = len(SUBTASKS) * len(LENGTHS) * len(CELLS) * options.samples
-        print(f"{lines:,} lines, {gibibytes(record.stat().st_size)}", flush=True)
+        print(f"{lines:,} lines, {gibibytes(predictions.stat().st_size)}", flush=True)
         table = Kvbench.call("table", scratch)
         report = Kvbench.call("report", scratch, "--output", page)
         size = page.stat().st_size

@@ -16,7 +16,7 @@ from ..support.targets import judge
 from ..support.tiny_models import declare_tiny, tiny_models
 
 MEGABYTE = 10**6
-# Between random characters, so that where a word ends shows even in a small vocabulary.
+# These are mixed with the random characters, so that even a small vocabulary shows a wrong split.
 FRAGMENTS = (" ", "  ", "\n", "\r\n", "\t", "'s", "'LL", "the", "The", "IT", "19", "1905", ".", "e")
 # ASCII, alphabets, marks, punctuation, the basic plane, and the planes that hold text.
 RANGES = ((0, 0x80), (0x80, 0x1000), (0x300, 0x370), (0x2000, 0x2100), (0, 0x10000), (0, 0x40000))
@@ -42,8 +42,10 @@ def _random_unicode(seed: int) -> str:
 
 
 def _every_character() -> str:
-    """Of the first two planes, but for ideographs, Hangul and private use. The marks around it
-    show its place in NFC, and the 's after it whether it counts as a letter."""
+    """Returns every character of the first two planes, except ideographs, Hangul and private use.
+
+    The marks around each one test its order in NFC, and the 's whether it counts as a letter.
+    """
     characters = map(chr, [*range(0x3400), *range(0xA000, 0xAC00), *range(0xF900, 0x20000)])
     return "".join(f"\u0345{character}\u0334{character}'s" for character in characters)
 

@@ -1,1 +1,1 @@
-"""What runs inside the environment of kvpress."""
+"""The modules that run in a peer's own environment, that of kvpress or of llama.cpp."""

@@ -1,4 +1,4 @@
-"""transformers' logits for given token ids, and what kvpress's presses keep of them."""
+"""Computes transformers' logits and kvpress's kept sets for given token ids."""
 
 from functools import cache, partial
 from typing import Any
@@ -19,7 +19,7 @@ def _load(folder: str) -> Any:
 
 
 def _logits(model: Any, case: Json) -> Json:
-    """Fed as kvpress feeds it: the context, the question, then the answer token by token."""
+    """Runs the passes that kvpress does: the context, the question, then each answer token."""
     held = transformers.DynamicCache()
     passes = [case["context_ids"], case["question_ids"], *([id] for id in case["token_ids"][:-1])]
     steps = [model(torch.tensor([ids]), past_key_values=held).logits[0, -1] for ids in passes]
@@ -56,14 +56,14 @@ def _kept(model: Any, case: Json) -> Json:
 
 
 @torch.inference_mode()
-def reply(request: Json) -> Json:
-    torch.set_num_threads(request["threads"])
+def reply(inputs: Json) -> Json:
+    torch.set_num_threads(inputs["threads"])
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return {
         "cases": [
             (_logits if case["press"] == "none" else _kept)(_load(case["model"]), case)
-            for case in request["cases"]
+            for case in inputs["cases"]
         ]
     }
 

@@ -29,7 +29,7 @@ def _randomized(module: Any, spread: float) -> Any:
 
 
 def _write_missing(folder: Path, model: str) -> None:
-    """Random artefacts, saved by kvpress's own classes wherever it has one."""
+    """Writes random artefacts, with kvpress's own classes wherever it has one."""
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(model)
     layers, hidden, width = config.num_hidden_layers, config.hidden_size, config.head_dim
@@ -64,7 +64,7 @@ def _write_missing(folder: Path, model: str) -> None:
 
 @contextmanager
 def _published_in(folder: Path, model: str) -> Iterator[None]:
-    """Only where kvpress looks is changed. Its own loaders read the files."""
+    """Redirects kvpress's downloads to `folder`. Its own loaders still read the files."""
 
     def get(address: str) -> requests.Response:
         response = requests.Response()
@@ -96,12 +96,12 @@ def _published_in(folder: Path, model: str) -> Iterator[None]:
         yield
 
 
-def record_with_artefacts(request: Json) -> Json:
-    folder = Path(request["folder"])
-    torch.manual_seed(request["seed"])
-    _write_missing(folder, request["model"])
-    with _published_in(folder, request["model"]):
-        return record(request)
+def record_with_artefacts(inputs: Json) -> Json:
+    folder = Path(inputs["folder"])
+    torch.manual_seed(inputs["seed"])
+    _write_missing(folder, inputs["model"])
+    with _published_in(folder, inputs["model"]):
+        return record(inputs)
 
 
 if __name__ == "__main__":

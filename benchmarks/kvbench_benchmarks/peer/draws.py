@@ -30,7 +30,7 @@ def _uniform(seed: int, count: int) -> torch.Tensor:
 
 
 class Draws:
-    """`press` is the canonical call of what draws. It does not see the last `set_aside` tokens."""
+    """The draws of `press`, spelled as kvbench prints it, without the last `set_aside` tokens."""
 
     def __init__(self, context_ids: list[int], press: str, set_aside: int = 0) -> None:
         self._context = _hash(STUDY_SEED, context_ids)
@@ -40,7 +40,7 @@ class Draws:
     def instead_of(
         self, function: str, like: torch.Tensor, layer: int, next_position: int
     ) -> torch.Tensor:
-        """What that function of torch gives. For bernoulli, `like` holds the chances."""
+        """Replaces the result of torch.FUNCTION. For bernoulli, `like` holds the probabilities."""
         seed = _hash(self._context, self._press, layer, next_position - self._set_aside)
         draws = _uniform(seed, like.numel()).view(like.shape)
         match function:

@@ -1,4 +1,4 @@
-"""Loads the pipeline of kvpress, and makes its presses from our spelling."""
+"""Loads kvpress's pipeline, and makes its presses from kvbench's notation."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -11,7 +11,7 @@ import transformers
 from ..support.press_spec import PressSpec
 from ..support.program import Json
 
-# Other classes are named as we name the press, but for case, underscores and "Press".
+# The other classes have our name for the press, in camel case and followed by "Press".
 CLASS_NAMES = {
     "leverage": "LeverageScorePress",
     "non_causal_attention": "NonCausalAttnPress",
@@ -30,7 +30,7 @@ def load_pipeline(model: str, dtype: str, threads: int, device: str = "cpu") -> 
 
 
 def make_press(spec: PressSpec, ratio: float | None) -> Any:
-    """kvpress keeps the ratio in the innermost press; of several, the first gets it."""
+    """kvpress keeps the ratio in the innermost press. If there are several, the first gets it."""
     if spec.name == "none":
         return None
     classes = {name.lower(): value for name, value in vars(kvpress).items()}
@@ -51,7 +51,7 @@ def make_press(spec: PressSpec, ratio: float | None) -> Any:
 
 
 def prompt_ids(pipeline: Any, sample: Json, spec: PressSpec) -> Json:
-    """finch's delimiter, which the model never sees, parts the text at `question_start`."""
+    """For finch, the text is tokenised in two parts, since its delimiter is at `question_start`."""
     text = sample["context"]
     cut = sample["question_start"] if spec.name == "finch" else len(text)
     limit = pipeline.tokenizer.model_max_length
@@ -65,7 +65,7 @@ def prompt_ids(pipeline: Any, sample: Json, spec: PressSpec) -> Json:
 
 
 def _with_delimiter(pipeline: Any, sample: Json, finch: Any) -> Any:
-    """An id that the prompt lacks stands for it, since a new one would resize the model."""
+    """Inserts finch's delimiter as an id that the prompt lacks. A new id would resize the model."""
     ids, cut = sample["context_ids"], -sample["question_tokens"]
     finch.delimiter_token_id = min(set(range(len(ids) + 1)) - set(ids))
     inputs = {

@@ -9,6 +9,6 @@ from ..support.program import Json
 
 
 def serve(handle: Callable[[Json], Json]) -> None:
-    """Reads the request from the first argument's file, and writes the reply to the second's."""
-    request, reply = map(Path, sys.argv[1:])
-    reply.write_text(json.dumps(handle(json.loads(request.read_text()))))
+    """Reads the inputs from the first argument's file, and writes the reply to the second's."""
+    inputs, reply = map(Path, sys.argv[1:])
+    reply.write_text(json.dumps(handle(json.loads(inputs.read_text()))))

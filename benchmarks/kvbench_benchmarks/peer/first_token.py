@@ -1,4 +1,4 @@
-"""Tells the time at which kvpress has its first token, so that its slow exit does not count."""
+"""Reports the time at which kvpress has its first token, so that its slow exit does not count."""
 
 import time
 
@@ -10,10 +10,10 @@ from .driver import answer, load_pipeline
 from .exchange import serve
 
 
-def first_token(request: Json) -> Json:
-    pipeline = load_pipeline(request["model"], request["dtype"], request["threads"])
+def first_token(inputs: Json) -> Json:
+    pipeline = load_pipeline(inputs["model"], inputs["dtype"], inputs["threads"])
     with torch.inference_mode():
-        answer(pipeline, request["sample"], parse_press(request["press"]), request["ratio"], 1)
+        answer(pipeline, inputs["sample"], parse_press(inputs["press"]), inputs["ratio"], 1)
     return {"time": time.time()}
 
 

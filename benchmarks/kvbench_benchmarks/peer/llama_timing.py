@@ -34,7 +34,7 @@ class Session:
         llama.llama_memory_seq_rm(llama.llama_get_memory(self._context), 0, count, -1)
 
     def feed(self, ids: list[int]) -> Any:
-        """Gives the logits after the last."""
+        """Runs the tokens through the model, and returns the logits after the last one."""
         tokens = (llama.llama_token * len(ids))(*ids)
         if status := llama.llama_decode(self._context, llama.llama_batch_get_one(tokens, len(ids))):
             raise RuntimeError(f"llama_decode ended with status {status}")
@@ -56,12 +56,12 @@ class Session:
 
 
 @contextmanager
-def open_session(model: Any, request: Json, setting: Json) -> Iterator[Session]:
+def open_session(model: Any, inputs: Json, setting: Json) -> Iterator[Session]:
     options = llama.llama_context_default_params()
-    longest = max(len(request["ids"]) + request["new_tokens"], len(request["checked_ids"]))
+    longest = max(len(inputs["ids"]) + inputs["new_tokens"], len(inputs["checked_ids"]))
     options.n_ctx = options.n_batch = longest
     options.n_ubatch = setting["batch"]
-    options.n_threads = options.n_threads_batch = request["threads"]
+    options.n_threads = options.n_threads_batch = inputs["threads"]
     options.type_k = options.type_v = CACHE_TYPES[setting["cache"]]
     options.flash_attn_type = (
         llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
@@ -77,24 +77,24 @@ def open_session(model: Any, request: Json, setting: Json) -> Iterator[Session]:
         llama.llama_free(context)
 
 
-def _best_batch(model: Any, request: Json, flash: bool) -> int:
+def _best_batch(model: Any, inputs: Json, flash: bool) -> int:
     def rate(batch: int) -> float:
         setting = {"flash": flash, "cache": "float16", "batch": batch}
-        with open_session(model, request, setting) as session:
-            session.feed(request["ids"][:8])  # warms up
-            return session.prefill_rate(request["ids"][:TRIAL_TOKENS])
+        with open_session(model, inputs, setting) as session:
+            session.feed(inputs["ids"][:8])  # warms up
+            return session.prefill_rate(inputs["ids"][:TRIAL_TOKENS])
 
     return max(BATCHES, key=rate)
 
 
-def _measure(model: Any, request: Json, setting: Json) -> Json:
+def _measure(model: Any, inputs: Json, setting: Json) -> Json:
     print(f"llama.cpp: {setting}", file=sys.stderr)
-    ids, steps = request["ids"], request["new_tokens"] - 1
-    with open_session(model, request, setting) as session:
-        logits = session.feed(request["checked_ids"])  # which also warms up
-        error = max(abs(float(logits[token]) - ours) for token, ours in request["logits"])
+    ids, steps = inputs["ids"], inputs["new_tokens"] - 1
+    with open_session(model, inputs, setting) as session:
+        logits = session.feed(inputs["checked_ids"])  # which also warms up
+        error = max(abs(float(logits[token]) - ours) for token, ours in inputs["logits"])
         prefill = [session.prefill_rate(ids)]
-        decode = [session.decode_rate(ids, steps) for _ in range(request["repeats"])]
+        decode = [session.decode_rate(ids, steps) for _ in range(inputs["repeats"])]
     return setting | {"logit_error": error, "prefill": prefill, "decode": decode}
 
 
@@ -104,32 +104,32 @@ def _load(file: str) -> Any:
     raise RuntimeError(f"llama.cpp cannot load {file}")
 
 
-def time_settings(request: Json) -> Json:
+def time_settings(inputs: Json) -> Json:
     set_verbose(False)
     llama.llama_backend_init()
-    dtype = request["dtype"]
-    model = _load(request["files"][dtype])
-    batches = {flash: _best_batch(model, request, flash) for flash in (True, False)}
+    dtype = inputs["dtype"]
+    model = _load(inputs["files"][dtype])
+    batches = {flash: _best_batch(model, inputs, flash) for flash in (True, False)}
     settings = []
     for cache in (dtype, "float16"):
         pair = [
             _measure(
-                model, request, {"weights": dtype, "cache": cache, "flash": flash, "batch": batch}
+                model, inputs, {"weights": dtype, "cache": cache, "flash": flash, "batch": batch}
             )
             for flash, batch in batches.items()
         ]
         # A prefill is slow, so only the faster one is repeated.
         best = max(pair, key=lambda setting: setting["prefill"])
-        with open_session(model, request, best) as session:
+        with open_session(model, inputs, best) as session:
             best["prefill"] += [
-                session.prefill_rate(request["ids"]) for _ in range(request["repeats"] - 1)
+                session.prefill_rate(inputs["ids"]) for _ in range(inputs["repeats"] - 1)
             ]
         settings += pair
     if dtype != "bfloat16":
-        # Narrower weights are its other way to decode faster.
+        # llama.cpp also decodes faster with bfloat16 weights, so that is measured too.
         best = max(settings, key=lambda setting: max(setting["decode"]))
         narrow = {key: best[key] for key in ("cache", "flash", "batch")} | {"weights": "bfloat16"}
-        settings.append(_measure(_load(request["files"]["bfloat16"]), request, narrow))
+        settings.append(_measure(_load(inputs["files"]["bfloat16"]), inputs, narrow))
     return {"settings": settings}
 
 

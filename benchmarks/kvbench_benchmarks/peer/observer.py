@@ -12,7 +12,7 @@ Positions = list[list[list[int]]]  # by layer and head
 
 
 def _live_slots(attention: Any, keys: torch.Tensor) -> torch.Tensor:
-    """[heads, slots]. Presses with a budget for each head mask entries and remove none."""
+    """Returns bool [heads, slots]. Presses with a budget per head only mask their evictions."""
     live = torch.ones(keys.shape[1:3], dtype=torch.bool)
     if (masked := getattr(attention, "masked_key_indices", None)) is not None:
         live[masked[1], masked[2]] = False
@@ -51,7 +51,7 @@ class Observer:
     def attached(self) -> Iterator[None]:
         with ExitStack() as hooks:
             for attention in self._attentions:
-                attention.masked_key_indices = None  # eager attention leaves the last run's
+                attention.masked_key_indices = None  # eager attention does not reset it
                 for hook in (
                     attention.register_forward_pre_hook(self._before_attention, with_kwargs=True),
                     attention.register_forward_hook(self._after_attention, with_kwargs=True),

@@ -91,17 +91,17 @@ def _record_case(pipeline: Any, sample: Json, case: Json) -> Json:
     }
 
 
-def record(request: Json) -> Json:
-    pipeline = load_pipeline(request["model"], "float32", request["threads"])
-    sample = request["sample"]
+def record(inputs: Json) -> Json:
+    pipeline = load_pipeline(inputs["model"], "float32", inputs["threads"])
+    sample = inputs["sample"]
     cases, failures = [], []
-    for case in request["cases"]:
+    for case in inputs["cases"]:
         print(f"kvpress: {case['press']} at {case['ratio']}", file=sys.stderr)
         try:
             cases.append(_record_case(pipeline, sample, case))
         except Exception as error:  # kvpress refuses input with errors of any type
             failures.append(case | {"error": f"{type(error).__name__}: {error}"})
-    source = {"model": request["model"], "peer": f"kvpress {version('kvpress')}"}
+    source = {"model": inputs["model"], "peer": f"kvpress {version('kvpress')}"}
     outputs = {"peer_failures": failures, "cases": cases}
     return {**source, **sample, **prompt_ids(pipeline, sample, parse_press("none")), **outputs}
 

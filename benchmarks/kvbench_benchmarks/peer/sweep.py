@@ -15,18 +15,16 @@ from .exchange import serve
 WARM_UP = {"context": "One, two, three. " * 20, "question": "And then?", "answer_prefix": ""}
 
 
-def sweep(request: Json) -> Json:
-    pipeline = load_pipeline(
-        request["model"], request["dtype"], request["threads"], request["device"]
-    )
+def sweep(inputs: Json) -> Json:
+    pipeline = load_pipeline(inputs["model"], inputs["dtype"], inputs["threads"], inputs["device"])
     pipeline.model.generation_config.eos_token_id = []
     results = []
     with torch.inference_mode():
         answer(pipeline, WARM_UP, parse_press("none"), None, 2)  # counts as loading
-        for press, ratio, index in request["answers"]:
-            sample, spec = request["samples"][index], parse_press(press)
+        for press, ratio, index in inputs["answers"]:
+            sample, spec = inputs["samples"][index], parse_press(press)
             began = time.perf_counter()
-            prediction = answer(pipeline, sample, spec, ratio, request["new_tokens"])
+            prediction = answer(pipeline, sample, spec, ratio, inputs["new_tokens"])
             seconds = time.perf_counter() - began
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_UNIT
             results.append({"prediction": prediction, "seconds": seconds, "peak_bytes": peak})

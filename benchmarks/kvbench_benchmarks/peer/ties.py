@@ -22,9 +22,9 @@ DRAWS = {
 def contrary_top(
     input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[torch.Tensor, bool]:
-    """As the indices of topk, but among ties at the cut it prefers those that topk leaves out.
+    """Returns top-k indices that, among ties at the boundary, prefer those that topk leaves out.
 
-    Also says whether there were any.
+    It also returns whether there were any such ties.
     """
     scores = (input if largest else -input).double()
     best, chosen = scores.topk(k, dim)
@@ -40,9 +40,10 @@ def contrary_top(
 
 
 class Watch(TorchFunctionMode):
-    """Calls `on_tie` for each tie at a cut. If `contrary`, also breaks it the other way.
+    """Calls `on_tie` for each tie at a top-k boundary, and with `contrary` breaks it the other way.
 
-    `draw`, if given, replaces torch's draws. It gets the function's name and chances or result.
+    `draw`, if given, replaces torch's random draws. It gets the function's name and its result,
+    or for bernoulli its probabilities.
     """
 
     def __init__(

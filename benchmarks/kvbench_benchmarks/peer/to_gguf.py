@@ -56,9 +56,9 @@ def _write(folder: Path, dtype: str, target: str) -> None:
     writer.close()
 
 
-def convert(request: Json) -> Json:
-    for dtype, target in request["files"].items():
-        _write(Path(request["folder"]), dtype, target)
+def convert(inputs: Json) -> Json:
+    for dtype, target in inputs["files"].items():
+        _write(Path(inputs["folder"]), dtype, target)
     return {}
 
 

@@ -24,7 +24,7 @@ def bench(
     repeats: int = 1,
     warm_up: int = 0,
 ) -> list[Json]:
-    """The elements of `cells` in bench.json."""
+    """Runs `kvbench bench` on the sample, and returns the `cells` of its output."""
     with tempfile.TemporaryDirectory() as scratch:
         task = rows_task([sample], Path(scratch, "sample.jsonl"))
         file = kvbench.write_config(config | {"tasks": [task]}, Path(scratch, "bench"))
@@ -35,7 +35,7 @@ def bench(
 
 
 def plain_text(tokens: int, new_tokens: int) -> tuple[Json, Json]:
-    """A sample and a config, for which exactly that many tokens are prefilled and none is asked."""
+    """Returns a sample and a config that prefill exactly that many tokens, with no question."""
     sample = {
         "context": prose(tokens),
         "question": "",

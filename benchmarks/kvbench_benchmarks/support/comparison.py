@@ -1,6 +1,6 @@
 """Whether an output of `generate --json` agrees with a recorded case.
 
-Other arithmetic may swap two nearly equal scores at a cut, and tools break exact ties differently,
+Rounding may swap two nearly equal scores at the top-k boundary, and tools break ties differently,
 so how much can be compared depends on the kept sets. benchmarks/README.md lists the rules.
 """
 
@@ -44,14 +44,14 @@ def _sequence_mismatches(expected: list[int], actual: list[int]) -> Iterator[str
 
 
 def _counts_agree(expected: list[int], actual: list[int]) -> bool:
-    """Where heads share a budget, a tie or a draw can move entries between them."""
+    """Where heads share a budget, a tie or a random draw can move entries between them."""
     if len(set(expected)) > 1:
         return sum(expected) == sum(actual)
     return expected == actual
 
 
 def _kept_mismatches(expected: Kept, actual: Kept, open_layers: set[int]) -> Iterator[str]:
-    """Of `open_layers` only the counts are settled."""
+    """In `open_layers`, which have ties or random draws, only the counts are compared."""
     swaps = []
     for layer, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
         counts = [len(head) for head in wanted], [len(head) for head in got]

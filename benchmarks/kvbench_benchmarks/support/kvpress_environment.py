@@ -1,4 +1,4 @@
-"""Installs kvpress apart, since it needs an older transformers."""
+"""Installs kvpress in a venv of its own, since it needs an older transformers."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from .program import Json
 REQUIREMENTS = ("kvpress==0.5.5", "transformers==5.2.0", "standard-pipes==3.13.0")
 
 
-def run_peer(script: str, request: Json, python: Path | None = None) -> tuple[Json, Finished]:
-    """Has a module of the package `peer` answer a request, by default in the pinned kvpress."""
+def run_peer(script: str, inputs: Json, python: Path | None = None) -> tuple[Json, Finished]:
+    """Runs a module of the package `peer`, by default with the pinned kvpress."""
     python = python or peer_python("kvpress", REQUIREMENTS, lambda p: pip_install(p, *REQUIREMENTS))
-    return ask_peer("kvpress", python, script, request)
+    return ask_peer("kvpress", python, script, inputs)

@@ -13,7 +13,7 @@ REQUIREMENTS = ("llama-cpp-python==0.3.38", "gguf==0.19.0")
 
 
 def _install(python: Path) -> None:
-    # The bindings force on a large library of helpers that they never load.
+    # The bindings always compile a large helper library that they never load, so it is turned off.
     lean = python.parents[1] / "lean.cmake"
     lean.write_text("set(LLAMA_BUILD_COMMON OFF)\n")
     variables = build_variables() | {
@@ -25,6 +25,6 @@ def _install(python: Path) -> None:
     run("compiling llama.cpp", [python, *pip, *REQUIREMENTS], variables)
 
 
-def run_llama(script: str, request: Json) -> Json:
+def run_llama(script: str, inputs: Json) -> Json:
     python = peer_python("llama.cpp", (REQUIREMENTS, native_target()), _install)
-    return ask_peer("llama.cpp", python, script, request)[0]
+    return ask_peer("llama.cpp", python, script, inputs)[0]

@@ -60,13 +60,13 @@ class LlamaShape:
         return query_and_output + self._kv_weights() + 3 * self.hidden * self.intermediate
 
     def prefill_flops(self, tokens: int) -> int:
-        """Only what must be done: causal attention, and of the last layer the keys and values."""
-        attention = self.heads * self.head_dim * tokens * (tokens + 1)  # both products
+        """Counts only needed work: causal attention, and in the last layer only keys and values."""
+        attention = self.heads * self.head_dim * tokens * (tokens + 1)  # both GEMMs
         layer = tokens * self._layer_weights() + attention
         return 2 * ((self.layers - 1) * layer + tokens * self._kv_weights())
 
     def bytes_read_for_a_token(self, depth: int, dtype: str) -> int:
-        """Weights that are published in bfloat16 need never be held wider."""
+        """Weights that are published in bfloat16 count two bytes, even in a float32 model."""
         weights = self.layers * self._layer_weights() + self.hidden * self.vocabulary
         cache = self.layers * 2 * self.kv_heads * self.head_dim * depth
         weight_bytes = 2 if "bfloat16" in (dtype, self.published_dtype) else 4

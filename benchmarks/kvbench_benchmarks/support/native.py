@@ -1,4 +1,4 @@
-"""The compilers of our environment, set to use all that this CPU has."""
+"""Finds the environment's compilers, for code that is compiled for this particular CPU."""
 
 import hashlib
 import os
@@ -27,7 +27,7 @@ def build_variables() -> dict[str, str]:
 
 
 def native_target() -> str:
-    """Tells CPUs and compilers apart, since a cluster's machines may share one cache."""
+    """Returns a hash of the CPU's features and the compiler, since machines may share a cache."""
     query = [build_variables()["CXX"], NATIVE, "-dM", "-E", "-x", "c++", os.devnull]
     macros = sorted(measure("the compiler", query).output.splitlines())
     return hashlib.sha256(repr(macros).encode()).hexdigest()

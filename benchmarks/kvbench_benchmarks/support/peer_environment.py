@@ -14,11 +14,11 @@ from .program import Json
 
 
 def peer_python(name: str, identity: object, install: Callable[[Path], None]) -> Path:
-    """The Python of a venv that `install` fills once for each identity."""
+    """Returns the Python of a venv, which `install` fills once for each value of `identity`."""
 
     def create(folder: Path) -> None:
         say(f"installing {name} into {folder}")
-        # On top of our environment, so that both tools have the same torch.
+        # The venv extends our environment, so that both tools have the same torch.
         venv = ["-m", "venv", "--system-site-packages", "--without-pip", str(folder)]
         run("making a venv", [sys.executable, *venv])
         install(folder / "bin/python")
@@ -27,11 +27,11 @@ def peer_python(name: str, identity: object, install: Callable[[Path], None]) ->
     return make_once(cache_dir() / "envs" / f"{name}-{digest}", create) / "bin/python"
 
 
-def ask_peer(name: str, python: Path, script: str, request: Json) -> tuple[Json, Finished]:
-    """Has a module of the package `peer` answer a request."""
+def ask_peer(name: str, python: Path, script: str, inputs: Json) -> tuple[Json, Finished]:
+    """Runs a module of the package `peer` on `inputs`, and returns its reply and measurements."""
     with tempfile.TemporaryDirectory() as scratch:
-        asked, answered = Path(scratch, "request.json"), Path(scratch, "reply.json")
-        asked.write_text(json.dumps(request))
+        asked, answered = Path(scratch, "inputs.json"), Path(scratch, "reply.json")
+        asked.write_text(json.dumps(inputs))
         module = f"kvbench_benchmarks.peer.{script}"
         done = measure(name, [python, "-P", "-m", module, asked, answered], show_progress=True)
         return json.loads(answered.read_text()), done

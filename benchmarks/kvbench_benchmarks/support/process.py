@@ -22,6 +22,7 @@ class ProgramError(SetupError):
 class Finished:
     output: str
     seconds: float
+    processor_seconds: float  # user and system, including the program's children
     peak_bytes: int  # resident
 
 
@@ -37,4 +38,5 @@ def measure(name: str, command: Sequence[str | Path], show_progress: bool = Fals
             message = errors.read().decode(errors="replace").strip()
             raise ProgramError(f"{name} ended with status {child.returncode}. {message}".strip())
         output.seek(0)
-        return Finished(output.read().decode(), seconds, usage.ru_maxrss * MAXRSS_UNIT)
+        processor_seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MAXRSS_UNIT
+        return Finished(output.read().decode(), seconds, processor_seconds, peak)

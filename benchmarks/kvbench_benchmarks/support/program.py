@@ -26,13 +26,13 @@ def read_lines(file: Path) -> list[Json]:
 
 
 def rows_task(samples: list[Json], file: Path) -> Json:
-    """A config's task that answers the samples to their limits."""
+    """Writes the samples to `file`, and returns a task on them that ignores the end token."""
     file.write_text("".join(json.dumps(sample) + "\n" for sample in samples))
     return {"name": "jsonl", "path": str(file), "metric": "string_match_all", "ignore_eos": True}
 
 
 def sweep_seconds(folder: Path) -> float:
-    """Of a run, without loading."""
+    """Returns the seconds that the run in `folder` took, without loading the model."""
     return float(json.loads((folder / "results.json").read_text())["timing"]["sweep_seconds"])
 
 
@@ -84,7 +84,7 @@ class Kvbench:
     def generate(
         self, sample: Json, press: str, ratio: float | None, new_tokens: int, *flags: str
     ) -> tuple[Json, Finished]:
-        """One answer, from a cell run alone."""
+        """Runs one cell alone, and returns its JSON output and the measurements of the process."""
         arguments = ["--model", self.model, "--dtype", self.dtype, "--device", self.device]
         arguments += ["--threads", str(self.threads), "--gpu-kernels", self.gpu_kernels]
         arguments += ["--press", press, "--max-new-tokens", str(new_tokens), *flags]

@@ -75,7 +75,7 @@ def _write_model(folder: Path, shape: str) -> None:
 
 
 def write_random_model(folder: Path, shape: str) -> None:
-    # In a process of its own, so that this one never holds memory of the GPU, nor torch's.
+    # A child process does this, so that ours never loads torch or holds GPU memory.
     writer = get_context("fork").Process(target=_write_model, args=(folder, shape))
     writer.start()
     writer.join()
@@ -84,6 +84,6 @@ def write_random_model(folder: Path, shape: str) -> None:
 
 
 def random_model(shape: str) -> Path:
-    """Written once, into the cache."""
+    """Returns the model's folder in the cache, and writes it on first use."""
     folder = cache_dir() / "benchmarks" / f"random-llama-{shape}"
     return make_once(folder, lambda empty: write_random_model(empty, shape))

@@ -13,7 +13,7 @@ def declare_tiny(parser: ArgumentParser) -> None:
 
 
 def tiny_models(options: Namespace) -> list[Path]:
-    """The Hugging Face folders. Beside each lies its bundle, with the ending .pt."""
+    """Returns the models' Hugging Face folders. The bundle of FOLDER is FOLDER.pt."""
     parent = Path(os.environ.get("KVBENCH_TEST_MODELS") or cache_dir() / "benchmarks/tiny-models")
     script = ROOT / "tests/support/make_models.py"
     run("making the tiny models", [sys.executable, str(script), str(parent)])
