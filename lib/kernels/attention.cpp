@@ -6,8 +6,8 @@ namespace kvbench::kernels {
 namespace {
 
 // The kernels work on raw pointers, so nothing may reach them unchecked.
-void check(const Queries& queries, const AttentionJob& job) {
-  const KeyValues& cache = job.cache;
+void check(const Queries& queries, const AttentionCall& call) {
+  const KeyValues& cache = call.cache;
   const at::Device device = queries.vectors.device();
   const int64_t slots = cache.keys.size(0);
   const int64_t heads = std::ssize(cache.heads);
@@ -18,23 +18,23 @@ void check(const Queries& queries, const AttentionJob& job) {
                   cache.keys.dtype() == cache.values.dtype() &&
                   cache.keys.size(1) == queries.vectors.size(2),
               "keys, values and positions do not fit the queries or each other");
-  for (const Tensor* tensor : {&cache.keys, &cache.values, &cache.positions, &job.column_sums}) {
+  for (const Tensor* tensor : {&cache.keys, &cache.values, &cache.positions, &call.column_sums}) {
     TORCH_CHECK(!tensor->defined() || tensor->device() == device, "a cache is on another device");
   }
   for (const HeadSpan& head : cache.heads) {
     TORCH_CHECK(head.start + head.length <= slots, "a head ends beyond slot ", slots);
   }
-  for (const QueryRange& reader : job.ranges) {
-    TORCH_CHECK(reader.first_row + reader.rows <= queries.vectors.size(0), "too few query rows");
-    if (!reader.visible.defined()) continue;
-    const int64_t size = reader.visible.scalar_type() == at::kBool ? slots : (slots + 7) / 8;
-    TORCH_CHECK(reader.visible.is_contiguous() && reader.visible.numel() == size &&
-                    reader.visible.device() == device,
-                "a view needs one flag for each of ", slots, " slots");
+  for (const QueryRange& range : call.ranges) {
+    TORCH_CHECK(range.first_row + range.rows <= queries.vectors.size(0), "too few query rows");
+    if (!range.visible.defined()) continue;
+    const int64_t size = range.visible.scalar_type() == at::kBool ? slots : (slots + 7) / 8;
+    TORCH_CHECK(range.visible.is_contiguous() && range.visible.numel() == size &&
+                    range.visible.device() == device,
+                "a mask needs one flag for each of ", slots, " slots");
   }
-  TORCH_CHECK(!job.column_sums.defined() ||
-                  (job.column_sums.is_contiguous() &&
-                   job.column_sums.numel() == slots * (queries.vectors.size(1) / heads)),
+  TORCH_CHECK(!call.column_sums.defined() ||
+                  (call.column_sums.is_contiguous() &&
+                   call.column_sums.numel() == slots * (queries.vectors.size(1) / heads)),
               "column sums must be [slots, group]");
 }
 
@@ -49,8 +49,8 @@ KeyValues KeyValues::dense(const Tensor& keys, const Tensor& values, const Tenso
           positions.expand({keys.size(0), tokens}).contiguous().flatten(), heads};
 }
 
-Tensor make_view(const Tensor& flags, at::Device device) {
-  return kernels_of(device).make_view(flags, device);
+Tensor make_mask(const Tensor& flags, at::Device device) {
+  return device.is_cpu() ? flags.cpu().contiguous() : to_tensor(pack_flags(flags), device);
 }
 
 Attention::Attention(const Queries& queries, bool with_entropy)
@@ -58,13 +58,13 @@ Attention::Attention(const Queries& queries, bool with_entropy)
       log_sum_exp(output.new_full(output.sizes().slice(0, 2), -kInfinity)),
       entropy(with_entropy ? output.new_zeros(log_sum_exp.sizes()) : Tensor()) {}
 
-void attend(const Queries& queries, std::span<const AttentionJob> jobs, Attention& state) {
+void attend(const Queries& queries, std::span<const AttentionCall> calls, Attention& state) {
   TORCH_CHECK(queries.vectors.is_contiguous() && queries.positions.is_contiguous() &&
                   queries.positions.numel() == queries.vectors.size(0) &&
                   queries.positions.device() == queries.vectors.device(),
               "queries must be contiguous, with one position for each row");
-  for (const AttentionJob& job : jobs) check(queries, job);
-  kernels_of(queries.vectors.device()).attend(queries, jobs, state);
+  for (const AttentionCall& call : calls) check(queries, call);
+  kernels_of(queries.vectors.device()).attend(queries, calls, state);
 }
 
 }  // namespace kvbench::kernels

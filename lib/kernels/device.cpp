@@ -1,5 +1,7 @@
 #include "kernels/device.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <charconv>
 #include <cstring>
 
@@ -13,12 +15,12 @@ namespace {
 
 Accelerator* installed = nullptr;
 std::optional<GpuKernels> started_kernels;
-bool records = true;
+bool uses_graphs = true;
 
-// What the host sends while work is being recorded never changes. So it is gathered in one buffer
-// that outlives the capture, and sent once.
+// A CUDA graph cannot read temporary host memory. What the captured work uploads never changes, so
+// it is gathered in one buffer, which is sent once and lives as long as the graph.
 struct UploadArena {
-  Tensor host;  // undefined while only counting
+  Tensor host;  // undefined during the eager run, which only counts the bytes
   Tensor device;
   int64_t used = 0;
 
@@ -27,21 +29,13 @@ struct UploadArena {
     const auto bytes = static_cast<int64_t>(source.nbytes());
     const int64_t start = std::exchange(used, used + (bytes / kAlignment + 1) * kAlignment);
     if (!host.defined()) return {};
-    TORCH_CHECK(used <= host.numel(), "recorded work sent more than it did the first time");
+    TORCH_CHECK(used <= host.numel(), "the capture uploaded more than the eager run");
     std::memcpy(host.data_ptr<uint8_t>() + start, source.const_data_ptr(), bytes);
     return device.narrow(0, start, bytes).view(source.scalar_type()).view(source.sizes());
   }
 };
 
 thread_local UploadArena* active_arena = nullptr;
-
-class UsingArena {
- public:
-  explicit UsingArena(UploadArena& arena) { active_arena = &arena; }
-  UsingArena(const UsingArena&) = delete;
-  UsingArena& operator=(const UsingArena&) = delete;
-  ~UsingArena() { active_arena = nullptr; }
-};
 
 }  // namespace
 
@@ -59,7 +53,7 @@ const Kernels& kernels_of(at::Device device) {
 void start_gpu(at::Device device, const std::string& gpu_kernels) {
   installed->select(device);
   gpu_log() = {};
-  records = true;
+  uses_graphs = true;
   started_kernels.emplace(*installed, device, gpu_kernels);
   const std::string failure =
       first_failure(check_operation(Operation::kCudaGraphs, *started_kernels, device, 1));
@@ -69,8 +63,8 @@ void start_gpu(at::Device device, const std::string& gpu_kernels) {
 
 bool is_memory_shortage(const std::exception& error) {
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return true;
-  // The allocator, the runtime and the driver use the first words. cuBLAS, cuSOLVER and cuDNN use
-  // the second, and cuBLAS the third if it finds no memory as it starts.
+  // The allocator, the runtime and the driver say "out of memory", and cuBLAS, cuSOLVER and cuDNN
+  // give a status. If cuBLAS finds no memory as it starts, it only names the function that failed.
   const std::string_view text = error.what();
   return started_kernels &&
          std::ranges::any_of(std::array{"out of memory", "_STATUS_ALLOC_FAILED", "cublasCreate"},
@@ -100,10 +94,10 @@ void require_live_device() {
       cause);
 }
 
-bool can_capture(at::Device device) { return !device.is_cpu() && records; }
+bool can_capture(at::Device device) { return !device.is_cpu() && uses_graphs; }
 
 void stop_capturing(const std::string& cause) {
-  records = false;
+  uses_graphs = false;
   gpu_log().warn("decoding runs eagerly, and so more slowly, since no CUDA graph could be made: " +
                  cause);
 }
@@ -147,24 +141,21 @@ int64_t usual_memory_limit(at::Device device) {
 
 CudaGraph::CudaGraph(at::Device device, const std::function<Tensor()>& work) {
   UploadArena arena;
-  {
-    // The first run also lets libraries make the allocations that a capture forbids.
-    const UsingArena counting(arena);
-    result_ = work();
-  }
+  active_arena = &arena;
+  const auto deactivate = c10::make_scope_exit([] { active_arena = nullptr; });
+  // The eager run also lets libraries make the allocations that a capture forbids.
+  result_ = work();
   const int64_t bytes = std::exchange(arena.used, 0);
   arena.host = at::zeros({bytes}, at::kByte);
   arena.device = at::empty({bytes}, at::device(device).dtype(at::kByte));
-  {
-    const UsingArena gathering(arena);
-    replay_ = installed->capture([&] { recorded_result_ = work(); });
-  }
+  launch_ = installed->capture([&] { captured_result_ = work(); });
+  active_arena = nullptr;
   uploads_ = arena.device.copy_(upload(arena.host, device));
 }
 
-void CudaGraph::replay() {
-  replay_();
-  result_ = recorded_result_.clone();
+void CudaGraph::launch() {
+  launch_();
+  result_ = captured_result_.clone();
 }
 
 }  // namespace kvbench::kernels

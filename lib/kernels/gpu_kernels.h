@@ -9,18 +9,16 @@
 
 namespace kvbench::kernels {
 
-// Sends each operation of a GPU to ATen or to our own kernel, as engine.gpu_kernels asks, and notes
-// in the GpuLog which one ran.
+// Sends each GPU operation to ATen or to our own kernel, as engine.gpu_kernels asks, and notes in
+// the GpuLog which one ran.
 class GpuKernels : public Kernels {
  public:
-  // Checks the kernels that it will use. Under "auto", one that fails gives way to the other
-  // side's. An operation that is left with no sound kernel throws RunError, but only when it is
-  // used.
+  // Checks the kernels that it will use. Under "auto", one that fails falls back to the other
+  // backend. An operation with no working kernel throws RunError, but only when it is used.
   GpuKernels(const Accelerator& gpu, at::Device device, const std::string& setting);
 
-  void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+  void attend(const Queries& queries, std::span<const AttentionCall> calls,
               Attention& state) const override;
-  [[nodiscard]] Tensor make_view(const Tensor& flags, at::Device device) const override;
   void move_rows(std::span<const RowCopy> copies) const override;
   [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
                               const Tensor& sin) const override;
@@ -31,17 +29,17 @@ class GpuKernels : public Kernels {
 
  private:
   struct Route {
-    KernelSide side = KernelSide::kOwn;
-    bool can_give_way = false;
+    Backend backend = Backend::kOwn;
+    bool can_fall_back = false;
     std::string fault{};  // why the operation cannot run; empty if it can
   };
 
-  // Empty if the side's kernel matches its reference.
-  [[nodiscard]] std::string fault_of(Operation operation, KernelSide side) const;
-  void give_way(Operation operation, const std::string& fault) const;
-  template <typename Call>
-  auto run(Operation operation, const Call& call) const;
-  void attend_as(Operation operation, const Queries& queries, std::span<const AttentionJob> jobs,
+  // Returns an empty string if the backend's kernel matches the reference.
+  [[nodiscard]] std::string fault_of(Operation operation, Backend backend) const;
+  void fall_back(Operation operation, const std::string& fault) const;
+  template <typename Work>
+  auto run(Operation operation, const Work& work) const;
+  void attend_as(Operation operation, const Queries& queries, std::span<const AttentionCall> calls,
                  Attention& state) const;
 
   const Accelerator& gpu_;

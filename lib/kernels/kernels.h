@@ -6,18 +6,17 @@
 
 namespace kvbench::kernels {
 
-// The kernels of one kind of device, behind the checks of attention.h, rows.h and row_moves.h.
-// This class is the reference: plain tensor operations, which each tuned kernel is tested against.
-// They run on any device.
+// The kernels of one kind of device. Call them through attention.h, rows.h and row_moves.h, which
+// check the arguments. This base class is the reference that every tuned kernel is tested against.
+// It uses plain tensor operations, which run on any device.
 class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  virtual void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+  virtual void attend(const Queries& queries, std::span<const AttentionCall> calls,
                       Attention& state) const;
   // Whether attention over bfloat16 keys is only as precise as bfloat16.
   [[nodiscard]] virtual bool rounds_attention() const { return false; }
-  [[nodiscard]] virtual Tensor make_view(const Tensor& flags, at::Device device) const;
   virtual void move_rows(std::span<const RowCopy> copies) const;
   [[nodiscard]] virtual Tensor rotate(const Tensor& vectors, const Tensor& cos,
                                       const Tensor& sin) const;
@@ -28,5 +27,9 @@ class Kernels {
 };
 
 const Kernels& kernels_of(at::Device device);
+
+// Merges attention over further keys into `output` and `log_sum_exp`, in place.
+void merge_attention(const Tensor& output, const Tensor& log_sum_exp, const Tensor& added_output,
+                     const Tensor& added_log_sum_exp);
 
 }  // namespace kvbench::kernels

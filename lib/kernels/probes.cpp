@@ -58,16 +58,16 @@ AttentionProbe ragged_probe(Random& random, int64_t head_dim, int64_t group) {
   const bool is_decode_step = random.below(3) == 0;
   AttentionProbe probe;
   std::vector<int32_t> positions;
-  for (int64_t jobs = 1 + random.below(2); jobs > 0; --jobs) {
-    AttentionJob& job = probe.jobs.emplace_back(ragged_cache(random, heads, head_dim));
-    for (int64_t readers = is_decode_step ? 1 : 1 + random.below(3); readers > 0; --readers) {
-      QueryRange& reader = job.ranges.emplace_back(
+  for (int64_t calls = 1 + random.below(2); calls > 0; --calls) {
+    AttentionCall& call = probe.calls.emplace_back(ragged_cache(random, heads, head_dim));
+    for (int64_t ranges = is_decode_step ? 1 : 1 + random.below(3); ranges > 0; --ranges) {
+      QueryRange& range = call.ranges.emplace_back(
           std::ssize(positions), is_decode_step ? 1 : one_of(random, {1, 1, 2, 7, 33, 70}));
       if (random.below(2) == 0) {
-        reader.visible = random_tensor(random, job.cache.positions.sizes()).gt(0.3);
+        range.visible = random_tensor(random, call.cache.positions.sizes()).gt(0.3);
       }
-      positions.resize(positions.size() + reader.rows);
-      std::iota(positions.end() - reader.rows, positions.end(), random.below(300));
+      positions.resize(positions.size() + range.rows);
+      std::iota(positions.end() - range.rows, positions.end(), random.below(300));
     }
   }
   probe.queries = {random_tensor(random, {std::ssize(positions), heads * group, head_dim}, 3),
@@ -85,20 +85,20 @@ AttentionProbe prefill_probe(Random& random, int64_t head_dim, int64_t group, in
 }
 
 AttentionProbe shared_probe(Random& random, int64_t head_dim, int64_t group, int64_t round) {
-  // Keys are split in multiples of 512.
+  // These lengths fall on and beside the multiples of 512 at which ATen's route splits the keys.
   const int64_t tokens = std::array{1100, 77, 130, 1024, 1031}.at(round % 5);
   const int64_t rows = std::array{1, 5, 3, 1}.at(round % 4);
-  AttentionJob job{.cache = dense_cache(random, tokens, head_dim, dtype_of(round)),
-                   .order = KeyOrder::kEarlier};
-  const Tensor& positions = job.cache.positions;
+  AttentionCall call{.cache = dense_cache(random, tokens, head_dim, dtype_of(round)),
+                     .order = KeyOrder::kEarlier};
+  const Tensor& positions = call.cache.positions;
   const Tensor some = random_tensor(random, positions.sizes()).gt(0.3);
-  job.ranges = {{0, rows, some.logical_and(positions.ge(tokens / 2))},
-                {rows, rows},
-                {2 * rows, rows, positions.lt(0)}};
+  call.ranges = {{0, rows, some.logical_and(positions.ge(tokens / 2))},
+                 {rows, rows},
+                 {2 * rows, rows, positions.lt(0)}};
   return {{random_tensor(random, {3 * rows, 2 * group, head_dim}, 3),
            at::arange(tokens, tokens + rows, at::kInt).repeat({3}), usual_scale(head_dim),
            round % 3 == 2 ? tokens / 3 : 0},
-          {job}};
+          {call}};
 }
 
 AttentionProbe private_probe(Random& random, int64_t head_dim, int64_t group, int64_t round) {
@@ -109,20 +109,16 @@ AttentionProbe private_probe(Random& random, int64_t head_dim, int64_t group, in
     int64_t window;
     int64_t spare;
   };
-  const Form form = std::array<Form, 7>{
-      {{KeyOrder::kLatest, 1, 0, 9},
-       {KeyOrder::kLatest, 7, 24, 0},
-       {KeyOrder::kEarlier, 1, 0, 0},
-       {KeyOrder::kEarlier, 3, 0, 0},
-       {KeyOrder::kLatest, 1, 24, 4},
-       {KeyOrder::kLatest, 7, 0, 0},
-       {KeyOrder::kEarlier, 1, 24,
-        0}}}.at(round % 7);
+  using enum KeyOrder;
+  const std::vector<Form> forms{{kLatest, 1, 0, 9},  {kLatest, 7, 24, 0}, {kEarlier, 1, 0, 0},
+                                {kEarlier, 3, 0, 0}, {kLatest, 1, 24, 4}, {kLatest, 7, 0, 0},
+                                {kEarlier, 1, 24, 0}};
+  const Form form = forms.at(round % 7);
   const bool is_latest = form.order == KeyOrder::kLatest;
-  // A recorded step that has run twice before fills the third spare slot.
+  // This imitates a CUDA graph's third step, which fills the third spare slot.
   const Tensor step = form.spare > 0 ? at::full({1}, 2, at::kLong) : Tensor();
   AttentionProbe probe;
-  for (int64_t job = 0; job < 3; ++job) {
+  for (int64_t call = 0; call < 3; ++call) {
     KeyValues cache;
     std::vector<int32_t> positions;
     for (const int64_t least : {0, 1}) {
@@ -137,7 +133,8 @@ AttentionProbe private_probe(Random& random, int64_t head_dim, int64_t group, in
       positions.push_back(-1);
     }
     fill_cache(random, to_tensor(positions), head_dim, dtype_of(round), cache);
-    probe.jobs.push_back({cache, {{job * form.rows, form.rows}}, {}, form.order, form.spare, step});
+    probe.calls.push_back(
+        {cache, {{call * form.rows, form.rows}}, {}, form.order, form.spare, step});
   }
   probe.queries = {random_tensor(random, {3 * form.rows, 2 * group, head_dim}, 3),
                    at::arange(kEnd - form.rows, kEnd, at::kInt).repeat({3}), usual_scale(head_dim),
@@ -150,25 +147,26 @@ ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeR
   Queries& queries = probe.queries;
   send(queries.vectors);
   send(queries.positions);
-  Tensor step = probe.jobs[0].step;
+  Tensor step = probe.calls[0].step;
   if (step.defined()) send(step);
   std::vector<Tensor> sums{queries.vectors.new_zeros({0})};
-  for (AttentionJob& job : probe.jobs) {
-    for (Tensor* tensor : {&job.cache.keys, &job.cache.values, &job.cache.positions}) send(*tensor);
-    job.step = step;
-    for (QueryRange& reader : job.ranges) {
-      if (reader.visible.defined()) reader.visible = kernels.make_view(reader.visible, run.device);
+  for (AttentionCall& call : probe.calls) {
+    for (Tensor* tensor : {&call.cache.keys, &call.cache.values, &call.cache.positions})
+      send(*tensor);
+    call.step = step;
+    for (QueryRange& range : call.ranges) {
+      if (range.visible.defined()) range.visible = make_mask(range.visible, run.device);
     }
     if (!run.column_sums) continue;
-    const int64_t group = queries.vectors.size(1) / std::ssize(job.cache.heads);
-    job.column_sums = queries.vectors.new_zeros({job.cache.keys.size(0), group});
-    sums.push_back(job.column_sums.view(-1));
+    const int64_t group = queries.vectors.size(1) / std::ssize(call.cache.heads);
+    call.column_sums = queries.vectors.new_zeros({call.cache.keys.size(0), group});
+    sums.push_back(call.column_sums.view(-1));
   }
   Attention attention(queries, run.entropy);
-  kernels.attend(queries, probe.jobs, attention);
-  for (int64_t call = 1; call < run.calls; ++call) {
-    for (AttentionJob& job : probe.jobs) job.cache.keys = job.cache.keys.neg();
-    kernels.attend(queries, probe.jobs, attention);
+  kernels.attend(queries, probe.calls, attention);
+  for (int64_t repeat = 1; repeat < run.repeats; ++repeat) {
+    for (AttentionCall& call : probe.calls) call.cache.keys = call.cache.keys.neg();
+    kernels.attend(queries, probe.calls, attention);
   }
   return {attention, at::cat(sums)};
 }

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "kernels/attention.h"
 
-// Inputs for checking kernels, and the measure of their results.
+// A probe is a seeded, awkward input on which a kernel is compared with the reference.
 namespace kvbench::kernels {
 
 class Kernels;
@@ -27,33 +27,32 @@ inline double largest_difference(const Tensor& actual, const Tensor& expected) {
   return gaps.nan_to_num(kInfinity, kInfinity).max().item<double>();
 }
 
-// On the CPU, with views as flags.
+// The tensors are on the CPU, and the masks are bools.
 struct AttentionProbe {
   Queries queries;
-  std::vector<AttentionJob> jobs;
+  std::vector<AttentionCall> calls;
 };
 
-// Ragged heads of lengths on and off every tile's edge, with shuffled positions, and readers of
-// every size. Gaps between the heads hold NaN, so that reading one shows.
+// Ragged heads with shuffled positions, whose lengths fall on and beside every tile size, and query
+// ranges of many sizes. The gaps between the heads hold NaN, so a read out of bounds shows.
 AttentionProbe ragged_probe(Random& random, int64_t head_dim, int64_t group);
-// The next three are attention as the engine asks for it. Each has several forms, of which
-// `round` picks one, and five rounds meet all that take different operators.
+// The next three imitate the engine. `round` picks a variant, and five rounds cover every operator.
 // A prefill, with or without a sliding window.
 AttentionProbe prefill_probe(Random& random, int64_t head_dim, int64_t group, int64_t round);
-// Readers with views of one long, dense cache. One of them sees nothing.
+// Query ranges with different masks on one long, dense cache. One of them sees nothing.
 AttentionProbe shared_probe(Random& random, int64_t head_dim, int64_t group, int64_t round);
-// Readers with a ragged cache each, whose keys are in a promised order.
+// Query ranges that each have a ragged cache, whose keys are in a promised order.
 AttentionProbe private_probe(Random& random, int64_t head_dim, int64_t group, int64_t round);
 
 struct ProbeResult {
   Attention attention;
-  Tensor column_sums;  // of all jobs
+  Tensor column_sums;  // of all calls, concatenated
 };
 struct ProbeRun {
   at::Device device = at::kCPU;
   bool column_sums = false;
   bool entropy = false;
-  int64_t calls = 1;  // further ones merge into the first's result
+  int64_t repeats = 1;  // each further repeat negates the keys and merges into the same result
 };
 ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeRun& run = {});
 

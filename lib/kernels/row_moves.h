@@ -10,13 +10,14 @@ namespace kvbench::kernels {
 
 using Indices = std::span<const int64_t>;
 
-// Rows to write. The device may move each further on, so that the host need not learn its choice.
+// The rows to write. Offsets on the device can be added to them, so that a policy can choose a slot
+// on the GPU without the host waiting for it.
 struct Targets {
   Indices rows;
   Tensor shifts{};    // int64: one for each row, or one for all
   int64_t reach = 1;  // every shift is below this
 
-  // With the shifts added. This waits for the device.
+  // Returns the rows with their shifts added. This waits for the device.
   [[nodiscard]] std::vector<int64_t> on_host() const;
 };
 

@@ -39,6 +39,15 @@ Tensor dequantize(const Tensor& codes, const CodeRanges& ranges) {
   return kernels_of(codes.device()).dequantize(codes, ranges);
 }
 
+void add_rows(const Tensor& target, const Tensor& to, const Tensor& rows) {
+  // Each of these two operators is deterministic on only one kind of device.
+  if (target.is_cpu()) {
+    target.index_add_(0, to, rows);
+  } else {
+    target.index_put_({to}, rows, /*accumulate=*/true);
+  }
+}
+
 std::vector<uint8_t> pack_flags(const Tensor& flags) {
   static_assert(std::endian::native == std::endian::little);
   const Tensor host = flags.cpu().contiguous();
@@ -48,7 +57,7 @@ std::vector<uint8_t> pack_flags(const Tensor& flags) {
   for (int64_t byte = 0; byte < count / 8; ++byte) {
     uint64_t eight = 0;
     std::memcpy(&eight, marks + 8 * byte, sizeof eight);
-    // The product gathers the lowest bit of each byte in its highest.
+    // The multiplication gathers the lowest bit of all eight bytes in the highest byte.
     bits[byte] = eight * 0x0102040810204080U >> 56U;
   }
   for (int64_t i = count / 8 * 8; i < count; ++i) bits.back() |= (marks[i] ? 1U : 0U) << (i % 8);

@@ -10,9 +10,9 @@
 namespace kvbench::kernels {
 namespace {
 
-class Examination {
+class SelfCheck {
  public:
-  Examination(const Kernels& kernels, at::Device device) : tuned_(kernels), device_(device) {}
+  SelfCheck(const Kernels& kernels, at::Device device) : tuned_(kernels), device_(device) {}
 
   void run_round(Operation operation, int64_t round) {
     const int64_t head_dim = std::array{64, 128, 256, 16, 48}.at(round % 5);
@@ -21,7 +21,7 @@ class Examination {
     switch (operation) {
       case Operation::kAttention:
         check_attention("attention", ragged_probe(random_, head_dim, group),
-                        {.calls = 1 + round % 2});
+                        {.repeats = 1 + round % 2});
         check_attention("attention", shared_probe(random_, head_dim, group, round), {});
         check_attention("attention", private_probe(random_, head_dim, group, round), {});
         check_attention("prefill", prefill_probe(random_, head_dim, group, round),
@@ -29,7 +29,7 @@ class Examination {
         break;
       case Operation::kAttentionWeights:
         check_attention("weights", ragged_probe(random_, head_dim, group),
-                        {.column_sums = true, .entropy = true, .calls = 1 + round % 2});
+                        {.column_sums = true, .entropy = true, .repeats = 1 + round % 2});
         check_attention("weights", private_probe(random_, head_dim, group, round),
                         {.column_sums = true});
         break;
@@ -41,11 +41,11 @@ class Examination {
         check_codes(operation, head_dim, std::array{2, 4, 8}.at(round % 3),
                     std::array<int64_t, 3>{1, 4, head_dim}.at(random_.below(3)));
         break;
-      case Operation::kProducts:
-        check_product(1 + 7 * round, head_dim, dtype);
+      case Operation::kGemm:
+        check_gemm(1 + 7 * round, head_dim, dtype);
         break;
       case Operation::kCudaGraphs:
-        check_recording();
+        check_graph();
         break;
       default:
         check_rows(operation,
@@ -66,16 +66,16 @@ class Examination {
   }
 
   void check_attention(std::string name, AttentionProbe probe, ProbeRun run) {
-    // With bfloat16 keys, ATen rounds the queries, as the model did, the weights and the output.
-    const bool has_bfloat16 = std::ranges::any_of(probe.jobs, [](const AttentionJob& job) {
-      return job.cache.keys.scalar_type() == at::kBFloat16;
+    // With bfloat16 keys, ATen rounds the queries, the weights and the output to bfloat16.
+    const bool has_bfloat16 = std::ranges::any_of(probe.calls, [](const AttentionCall& call) {
+      return call.cache.keys.scalar_type() == at::kBFloat16;
     });
     const bool may_round = has_bfloat16 && tuned_.rounds_attention();
     if (may_round) probe.queries.vectors = probe.queries.vectors.to(at::kBFloat16).to(at::kFloat);
-    // A CPU too may round the weights if the queries are bfloat16, as those of a prefill are.
-    const bool is_loose = may_round || (has_bfloat16 && probe.jobs[0].order == KeyOrder::kPrefill);
+    // The CPU kernels may round the weights too if the queries are bfloat16, as in a prefill.
+    const bool is_loose = may_round || (has_bfloat16 && probe.calls[0].order == KeyOrder::kPrefill);
     if (is_loose) name += " in bfloat16";
-    const auto [expected, expected_sums] = run_probe(plain_, probe, run);
+    const auto [expected, expected_sums] = run_probe(reference_, probe, run);
     run.device = device_;
     const auto [actual, sums] = run_probe(tuned_, probe, run);
     note(name + ": output", is_loose ? 2e-2 : 5e-5, actual.output, expected.output);
@@ -84,7 +84,7 @@ class Examination {
     if (run.column_sums) note(name + ": column sums", is_loose ? 2e-3 : 1e-3, sums, expected_sums);
   }
 
-  // The rows are a view with gaps, as projections are.
+  // The input is a strided view, as the model's projections are.
   void check_rows(Operation operation, const Tensor& wider) {
     wider.select(2, 3).fill_(0.5);
     const auto inner = [](const Tensor& all) {
@@ -97,29 +97,29 @@ class Examination {
       const bool is_exact = host.scalar_type() == at::kFloat;
       note(is_exact ? "RoPE: float32" : "RoPE: bfloat16", is_exact ? 1e-6 : 1e-2,
            tuned_.rotate(sent, send(angles.cos()), send(angles.sin())),
-           plain_.rotate(host, angles.cos(), angles.sin()));
+           reference_.rotate(host, angles.cos(), angles.sin()));
     } else if (operation == Operation::kKeyNorms) {
-      note("key norms", 1e-5, tuned_.norms(sent), plain_.norms(host));
+      note("key norms", 1e-5, tuned_.norms(sent), reference_.norms(host));
     } else {
       const int64_t lag = host.size(1) % 4 == 0 ? host.size(1) / 4 : host.size(1) / 2;
-      const Tensor spreads = plain_.lag_spreads(host, lag);
-      // A narrow range makes a spread large.
+      const Tensor spreads = reference_.lag_spreads(host, lag);
+      // A channel with a narrow range makes a score large, so the error is measured relatively.
       const Tensor size = spreads.clamp_min(1);
       note("LagKV scores", 1e-5, tuned_.lag_spreads(sent, lag).cpu().div(size), spreads.div(size));
     }
   }
 
 #ifdef KVBENCH_HIGHWAY
-  void check_product(int64_t rows, int64_t depth, at::ScalarType dtype) {
+  void check_gemm(int64_t rows, int64_t depth, at::ScalarType dtype) {
     const Tensor input = random_tensor(random_, {rows, depth}).to(dtype);
     const Tensor weight = random_tensor(random_, {70, depth}).div(depth).to(at::kBFloat16);
     const bool is_exact = dtype == at::kFloat;
-    note(is_exact ? "products: float32" : "products: bfloat16", is_exact ? 1e-6 : 4e-3,
+    note(is_exact ? "GEMM: float32" : "GEMM: bfloat16", is_exact ? 1e-6 : 4e-3,
          cpu::PackedWeight(weight, dtype, /*gated=*/false).multiply(input, {}, {}),
          input.to(at::kFloat).matmul(weight.to(at::kFloat).t()));
   }
 #else
-  void check_product(int64_t /*rows*/, int64_t /*depth*/, at::ScalarType /*dtype*/) {}
+  void check_gemm(int64_t /*rows*/, int64_t /*depth*/, at::ScalarType /*dtype*/) {}
 #endif
 
   void check_codes(Operation operation, int64_t channels, int64_t bits, int64_t parts) {
@@ -129,14 +129,14 @@ class Examination {
     const Tensor table = at::stack({lows, steps}, 1).to(at::kHalf);
     Tensor ids = to_tensor(std::vector{1, 0, 2, 0, 1});
     const Tensor rows = random_tensor(random_, {5, channels});
-    const Tensor codes = plain_.quantize(rows, {ids, table, bits});
+    const Tensor codes = reference_.quantize(rows, {ids, table, bits});
     if (operation == Operation::kQuantize) {
       note("quantise", 0, tuned_.quantize(send(rows), {ids, send(table), bits}), codes);
       return;
     }
     ids[3] = -1;
     note("dequantise", 1e-6, tuned_.dequantize(send(codes), {ids, send(table), bits}),
-         plain_.dequantize(codes, {ids, table, bits}));
+         reference_.dequantize(codes, {ids, table, bits}));
   }
 
   // Row 0 gets source row 2, row 1 zeros, and source row 0 lands in row 2 + 2.
@@ -153,17 +153,17 @@ class Examination {
          at::stack({source[2], source[0].mul(0), before[2], before[3], source[0], before[5]}));
   }
 
-  void check_recording() {
+  void check_graph() {
     const Tensor weight = random_tensor(random_, {16, 16});
     const Tensor input = send(at::zeros({2, 3, 16}));
-    CudaGraph recording(device_, [&] { return input.matmul(send(weight)); });
+    CudaGraph graph(device_, [&] { return input.matmul(send(weight)); });
     const Tensor changed = random_tensor(random_, input.sizes());
     input.copy_(send(changed));
-    recording.replay();
-    note("graph replay", 1e-4, recording.result(), changed.matmul(weight));
+    graph.launch();
+    note("graph launch", 1e-4, graph.result(), changed.matmul(weight));
   }
 
-  const Kernels plain_{};
+  const Kernels reference_{};
   const Kernels& tuned_;
   at::Device device_;
   Random random_{1};
@@ -173,27 +173,27 @@ class Examination {
 }  // namespace
 
 const char* name_of(Operation operation) {
-  return std::array{"attention",  "attention_weights", "row_moves",    "rope",     "quantize",
-                    "dequantize", "key_norms",         "lagkv_scores", "products", "cuda_graphs"}
+  return std::array{"attention",  "attention_weights", "row_moves",    "rope", "quantize",
+                    "dequantize", "key_norms",         "lagkv_scores", "gemm", "cuda_graphs"}
       .at(static_cast<size_t>(operation));
 }
 
 std::vector<KernelCheck> check_operation(Operation operation, const Kernels& kernels,
                                          at::Device device, int64_t rounds) {
-  Examination examination(kernels, device);
+  SelfCheck self_check(kernels, device);
   try {
-    for (int64_t round = 0; round < rounds; ++round) examination.run_round(operation, round);
+    for (int64_t round = 0; round < rounds; ++round) self_check.run_round(operation, round);
   } catch (const std::exception& error) {
     return {{.name = name_of(operation), .fault = first_line_of(error)}};
   }
-  return examination.checks();
+  return self_check.checks();
 }
 
 std::vector<KernelCheck> check_kernels(const Kernels& kernels, at::Device device, int64_t rounds) {
   std::vector<Operation> operations(kGpuOperations.begin(), kGpuOperations.end());
   if (device.is_cpu()) {
     operations = {Operation::kAttention, Operation::kAttentionWeights, Operation::kRowMoves,
-                  Operation::kRope,      Operation::kDequantize,       Operation::kProducts};
+                  Operation::kRope,      Operation::kDequantize,       Operation::kGemm};
   }
   std::vector<KernelCheck> checks;
   for (const Operation operation : operations) {

@@ -22,7 +22,7 @@ enum class Operation : uint8_t {
   kDequantize,
   kKeyNorms,
   kLagKvScores,
-  kProducts,    // only on a CPU
+  kGemm,        // only on a CPU
   kCudaGraphs,  // only on a GPU
 };
 
@@ -32,7 +32,7 @@ inline constexpr std::array kGpuOperations{Operation::kAttention, Operation::kAt
                                            Operation::kQuantize,  Operation::kDequantize,
                                            Operation::kKeyNorms,  Operation::kLagKvScores};
 
-// As the provenance spells it.
+// The name under which the provenance lists the operation.
 const char* name_of(Operation operation);
 
 struct KernelCheck {
@@ -44,12 +44,12 @@ struct KernelCheck {
   [[nodiscard]] bool passed() const { return fault.empty() && error <= tolerance; }
 };
 
-// Five rounds meet each width of head, and forty each with every group of 1 to 8 query heads.
+// Five rounds cover every tested head_dim, and forty combine each with groups of 1 to 8 heads.
 constexpr int64_t kQuickRounds = 5;
 constexpr int64_t kThoroughRounds = 40;
 
-// Runs a kernel on the device, and its reference on the CPU, over seeded and awkward inputs.
-// A kernel that throws fails a check of its own.
+// Compares a kernel on the device with the reference on the CPU, over seeded and awkward inputs. If
+// the kernel throws, the result is one failed check that holds the message.
 std::vector<KernelCheck> check_operation(Operation operation, const Kernels& kernels,
                                          c10::Device device, int64_t rounds);
 // The same for all operations that have a tuned kernel on the device.

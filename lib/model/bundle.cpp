@@ -39,7 +39,7 @@ class ExtraFiles {
     return bytes;
   }
 
-  // What `convert` makes of a JSON file.
+  // Parses a JSON file and passes it to `convert`, whose JSON errors become InputError.
   template <typename Convert>
   auto read_as(const std::string& name, const Convert& convert) {
     const Json document = parse_json(read(name), name);
@@ -172,7 +172,7 @@ void check_readable(const fs::path& path) {
   if (!fs::is_regular_file(path)) throw InputError("it is not a regular file");
 }
 
-// What a file that is no TorchScript archive is, and what to do with it.
+// Describes a file that is not a TorchScript archive, and tells the user what to do instead.
 std::string_view what_it_is(const fs::path& path) {
   const std::string start = start_of_file(path, 64);
   if (start.starts_with("version https://git-lfs.")) {

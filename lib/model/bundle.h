@@ -14,7 +14,7 @@ namespace kvbench::model {
 
 constexpr int64_t kBundleFormatVersion = 1;
 
-// Names something that the model's files ask for and that kvbench does not do.
+// A warning that the model's files ask for something that kvbench does not do.
 struct ModelWarning {
   std::string text;
   int64_t beyond_positions = 0;  // it concerns only sequences that are longer than this
@@ -36,7 +36,7 @@ class Bundle {
   }
   [[nodiscard]] bool has_chat_template() const { return chat_format_.chat.has_value(); }
   [[nodiscard]] const LogitsProbe& logits_probe() const { return logits_probe_; }
-  // Those that concern a run whose longest sequence has this many positions.
+  // The warnings that apply to a run whose longest sequence has this many positions.
   [[nodiscard]] std::vector<std::string> warnings(int64_t positions, bool is_greedy = true) const;
 
  private:

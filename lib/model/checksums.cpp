@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A smaller file is read in a few hundredths of a second.
+// A smaller file is checked on every use, since that takes only hundredths of a second.
 constexpr size_t kLargeFile = 64 * kMiB;
 
 struct Member {
@@ -92,7 +92,7 @@ bool validate(const fs::path& path) {
   }
 }
 
-// The empty folder in the cache which says that a file in this state has passed.
+// The path of an empty folder in the cache. It exists if this version of the file has passed.
 fs::path stamp_of(const fs::path& path, const struct stat& status) {
   Hasher state;
   state.add(static_cast<uint64_t>(status.st_ino)).add(static_cast<uint64_t>(status.st_size));
@@ -113,7 +113,7 @@ bool has_valid_checksums(const fs::path& path) {
   } catch (const InputError&) {
     return validate(path);  // there is no cache
   }
-  std::error_code read_only;  // then the file is read each time
+  std::error_code read_only;  // with a read-only cache, the file is checked every time
   if (fs::exists(stamp, read_only)) return true;
   if (!validate(path)) return false;
   fs::create_directories(stamp, read_only);

@@ -4,9 +4,8 @@
 
 namespace kvbench::model {
 
-// Whether the file is a whole zip archive, as a bundle is, in which every member has its CRC.
-// A large file is read once, and then again only when its size, times or inode change. Throws
-// Interrupted.
+// Whether the file is a complete zip archive in which every member matches its CRC. A large file is
+// checked once, and again only when its size, times or inode change. Throws Interrupted.
 bool has_valid_checksums(const std::filesystem::path& path);
 
 }  // namespace kvbench::model

@@ -9,6 +9,8 @@
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
+#include <set>
+
 #include "kernels/cpu/packed_weight.h"
 
 namespace kvbench::model {
@@ -62,7 +64,7 @@ const jit::RegisterOperators kOperators({
     make_operator(kRmsNorm, "(Tensor input, Tensor weight, float epsilon)", run_rms_norm),
 });
 
-// The attribute of `self` that a chain of attribute reads ends in, or None for any other value.
+// Resolves a value such as self.mlp.weight to that attribute. Any other value gives None.
 c10::IValue resolve(const jit::Value* value, const jit::ObjectPtr& self) {
   if (value == value->owningGraph()->inputs()[0]) return self;
   if (value->node()->kind() != c10::prim::GetAttr) return {};
@@ -75,7 +77,7 @@ bool is_constant(const jit::Value* value, const c10::IValue& wanted) {
   return jit::toIValue(value) == wanted;
 }
 
-// The next node that computes, if it is of that kind and alone uses the first output of `node`.
+// Returns the next operator if it is of that kind and is the only user of `node`'s first output.
 jit::Node* sole_user(jit::Node* node, const char* kind) {
   if (node == nullptr || node->output(0)->uses().size() != 1) return nullptr;
   jit::Node* next = node->next();
@@ -143,7 +145,7 @@ void pack_weight(const jit::Node& linear, const jit::ObjectPtr& self, at::Scalar
       ->setAttr(read.s(c10::attr::name), c10::IValue::make_capsule(attribute));
 }
 
-// Layers of one class share a graph, so a node may already be ours while its weight is not packed.
+// Layers of one class share a graph, so a node may be rewritten before its weight is packed.
 void rewrite(jit::Block& block, const jit::ObjectPtr& self, at::ScalarType dtype) {
   static const auto kAtenNorm = c10::Symbol::aten("rms_norm");
   for (jit::Node* node = block.param_node()->next(); node != block.return_node();

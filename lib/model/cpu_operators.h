@@ -6,9 +6,9 @@
 
 namespace kvbench::model {
 
-// Rewrites the methods to use our kernels for linear layers, with what directly follows them, and
-// for RMS norms. Their weights are packed, and the originals freed. Call it before their first use,
-// while the weights are as they were stored. It does nothing where libtorch's own are better.
+// Rewrites the methods to use our kernels for RMS norms and for linear layers, fused with a gate or
+// residual that follows. The weights are packed and the originals freed. Call it before the methods
+// first run and before the weights are cast. It does nothing in a build without Highway.
 void use_cpu_operators(std::span<const torch::jit::Method> methods, at::ScalarType dtype);
 
 // The tensor that an attribute holds, or held before it was packed.

@@ -43,14 +43,14 @@ void check_device(
     return;
   }
   kernels::accelerator()->select(found);
-  // Ours come last, so that one which kills the context does not spoil the other results.
+  // Ours come last, so that one which breaks the CUDA context does not spoil the other results.
   const std::string place = " on " + kernels::name_of(found);
-  const kernels::Kernels& aten = kernels::accelerator()->kernels(kernels::KernelSide::kAten);
+  const kernels::Kernels& aten = kernels::accelerator()->kernels(kernels::Backend::kAten);
   show("ATen's kernels" + place, kernels::check_kernels(aten, found, rounds));
   show("CUDA graphs" + place,
        kernels::check_operation(kernels::Operation::kCudaGraphs, aten, found, rounds));
   show("own kernels" + place,
-       kernels::check_kernels(kernels::accelerator()->kernels(kernels::KernelSide::kOwn), found,
+       kernels::check_kernels(kernels::accelerator()->kernels(kernels::Backend::kOwn), found,
                               rounds));
 }
 

@@ -9,7 +9,7 @@
 
 namespace kvbench::model {
 
-// Pairs of a subject and what this build or machine has of it.
+// The lines that `kvbench doctor` prints about libtorch, the CPU and each GPU, as (name, text).
 std::vector<std::pair<std::string, std::string>> describe_machine();
 
 // Checks all kernels of a device, and calls `show` with a title and the results of each set: on a

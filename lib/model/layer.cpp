@@ -26,7 +26,7 @@ Tensor run_layer(const Model& model, int64_t layer, const Tensor& hidden, Rows& 
 
 kernels::Attention self_attention(const Projected& projected) {
   const kernels::Queries& queries = projected.queries;
-  const kernels::AttentionJob call{
+  const kernels::AttentionCall call{
       .cache = kernels::KeyValues::dense(projected.keys.transpose(0, 1),
                                          projected.raw.values.transpose(0, 1), queries.positions),
       .ranges = {{0, queries.positions.numel()}},

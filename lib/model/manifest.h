@@ -9,17 +9,17 @@
 
 namespace kvbench::model {
 
-// Channel c of the first 2 * frequencies.size() pairs with channel c + frequencies.size().
+// With n frequencies, RoPE rotates channel c together with channel c + n, for each c below n.
 struct RopeSpec {
   std::vector<float> frequencies;
   float amplitude = 1;
-  // LongRoPE: a pass that makes its sequence longer than `switch_length` uses these instead.
-  // Keys of earlier passes stay as they are. A context is one pass, however it is fed.
+  // LongRoPE uses these instead in a pass that makes its sequence longer than `switch_length`.
+  // Earlier keys stay as they are. A context counts as one pass, even if it is prefilled in chunks.
   std::vector<float> long_frequencies{};
   int64_t switch_length = 0;
 
   [[nodiscard]] bool switches() const { return !long_frequencies.empty(); }
-  // The RoPE, without a switch, of a pass that ends at that length.
+  // The plain RoPE that applies to a pass which ends at that length.
   [[nodiscard]] RopeSpec at_length(int64_t length) const {
     return {switches() && length > switch_length ? long_frequencies : frequencies, amplitude};
   }
@@ -31,7 +31,7 @@ struct LayerSpec {
   RopeSpec rope;
   float attention_scale = 1;
   int64_t sliding_window = 0;  // a query sees this many positions, its own included; 0 for all
-  bool pressed = true;         // if not, no press sees the layer, and it stands outside the ratio
+  bool pressed = true;         // if false, the layer is never compressed or counted in the ratio
 
   // The positions below this are out of the window of the next query, and of all later ones.
   [[nodiscard]] int64_t expired_before(int64_t next_position) const {
@@ -39,7 +39,7 @@ struct LayerSpec {
   }
 };
 
-// What a bundle says of its model.
+// The description of a model that its bundle stores in manifest.json.
 struct Manifest {
   std::string source;  // a hub name, or the name of a folder
   std::string revision;
@@ -58,7 +58,7 @@ struct Manifest {
 // What transformers computed in float32 after the last token of a short prompt.
 struct LogitsProbe {
   Tokens prompt;
-  Tokens ids;  // a sample of the vocabulary, the best ids among them
+  Tokens ids;  // a sample of the vocabulary that includes the most likely tokens
   std::vector<float> logits;
 };
 

@@ -7,7 +7,7 @@
 
 namespace kvbench::model {
 
-// What a layer makes of its input before RoPE and attention.
+// A layer's normalised input and its projections, before RoPE.
 struct Projection {
   Tensor normed;   // [rows, hidden_size]
   Tensor queries;  // [rows, query heads, head_dim]
@@ -15,13 +15,13 @@ struct Projection {
   Tensor values;   // the same
 };
 
-// A bundle's scripted module, called stage by stage. Rows are tokens of any number of sequences.
-// Calls take `chunk` rows at a time, which keeps the temporaries in the processor's cache.
+// A bundle's TorchScript module, called stage by stage. Rows are tokens of any number of sequences.
+// A stage runs on at most `chunk` rows at a time, which keeps its temporaries in the CPU's cache.
 class Model {
  public:
   Model(const Bundle& bundle, at::Device device, at::ScalarType dtype);
 
-  // Shares the weights. Its answers mean nothing, but its work is a share of the whole model's.
+  // The model cut off after `count` layers, for timing only. It shares this model's weights.
   [[nodiscard]] Model first_layers(int64_t count) const;
 
   [[nodiscard]] Tensor embed(const Tensor& tokens) const;

@@ -8,10 +8,10 @@
 
 namespace kvbench::model {
 
-// What RoPE does at some positions: cos and sin [positions, pairs], amplitude included.
+// RoPE's cos and sin [positions, pairs] at some positions, multiplied by its amplitude.
 struct Rotation {
-  // Angles are float32, as in transformers. `lengths` decide LongRoPE's switch for each position;
-  // by default the positions are one pass.
+  // Angles are float32, as in transformers. `lengths` gives the sequence length that picks
+  // LongRoPE's frequencies for each position. By default it is the last position + 1.
   Rotation(const RopeSpec& rope, const Tensor& positions, const Tensor& lengths = {}) {
     Tensor frequencies = to_tensor(rope.frequencies, positions.device());
     if (rope.switches() && positions.numel() > 0) {

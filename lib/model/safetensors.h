@@ -12,9 +12,9 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 constexpr size_t kLargestTensorFile = size_t{4} << 30U;
 
-// Floating-point tensors, as float32 on the CPU. Throws InputError "path: cause".
+// Reads floating-point tensors as float32 on the CPU. Throws InputError "path: cause".
 NamedTensors read_safetensors(const std::filesystem::path& path);
-// As float32.
+// Writes every tensor as float32.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
 
 }  // namespace kvbench::model

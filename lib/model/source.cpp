@@ -35,7 +35,7 @@ bool could_be_hub_name(std::string_view name) {
          name.find_first_of("./-") != 0 && !name.ends_with('/') && !name.ends_with(".pt");
 }
 
-// Changes whenever a file that the exporter could read does.
+// Hashes the name, size and time of every file that the exporter could read.
 void add_files(Hasher& hasher, const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -108,14 +108,14 @@ FileLock lock_entry(const ModelSource& source, const CacheEntry& entry) {
   return FileLock::acquire(entry.file("lock"));
 }
 
-// What another version of the exporter made of the same model files.
+// Finds a bundle that another version of the exporter made from the same model files.
 std::optional<Bundle> earlier_export(const CacheEntry& entry) {
   for (const fs::directory_entry& file : fs::directory_iterator(entry.folder)) {
     if (!file.path().native().starts_with(entry.file(entry.version + ".").native())) continue;
     try {
       return Bundle(file.path());
     } catch (const InputError&) {
-      continue;  // it is damaged, so it has nothing to offer
+      continue;  // a damaged bundle is ignored
     }
   }
   return std::nullopt;
@@ -137,8 +137,8 @@ void export_into(const CacheEntry& entry, const ModelSource& source, bool again)
   remove_others(entry);
 }
 
-// A hub model stays at the commit of its earlier bundle, although its branch may have moved. That
-// bundle serves if the exporter cannot run, but not if the exporter now refuses the model.
+// A hub model is exported at the commit of its earlier bundle, even if its branch has moved. That
+// bundle is used if the exporter cannot run, but not if the exporter now refuses the model.
 fs::path export_again(const CacheEntry& entry, const ModelSource& source, const Bundle& earlier) {
   fmt::print(stderr, "Exporting {:?} again, since the exporter has changed\n", source.name);
   try {
@@ -203,7 +203,7 @@ fs::path resolve_bundle(const ModelSource& source) {
 }
 
 Bundle export_bundle(const ModelSource& source, const fs::path& output, bool force) {
-  // A bad path is refused before the long work, and a kill during it leaves nothing there.
+  // The output is only tested here, so a bad path fails early and a killed export leaves no file.
   if (!force) check_replaceable(output, {"a bundle", starts_as_bundle});
   std::error_code ignored;
   if (!fs::is_fifo(output, ignored)) {

@@ -8,14 +8,14 @@
 namespace kvbench::model {
 
 // Runs the Python exporter on a folder or hub model, and waits. Throws as resolve_bundle does.
-// With `again`, the hub has given the model before, so its refusal is a RunError too.
+// `again` says that the model was downloaded before, so a refusal by the hub is a RunError too.
 void run_exporter(const ModelSource& source, const std::filesystem::path& output, bool again);
 
-// A hash of the exporter's code, so that a corrected exporter makes its bundles anew.
+// A hash of the exporter's code. Cached bundles are exported again when it changes.
 std::string exporter_version();
 
-// Has it write what a learned press needs as safetensors. `location` is a file, or a hub name or
-// an address, under which `member` lies. Throws in the same way.
+// Has the exporter convert a learned press's weights to safetensors. `location` is a file, or a hub
+// name or URL that holds the file `member`. Throws as resolve_bundle does.
 void convert_artefact(const std::string& location, const std::string& member,
                       const std::filesystem::path& output);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/utf8.h"
+#include "text/spelling.h"
 
 namespace kvbench::text {
 namespace {
@@ -12,19 +13,6 @@ namespace {
 // Unicode's White_Space, which lacks four separators that Python counts.
 bool is_blank(char32_t code_point) {
   return is_whitespace(code_point) && (code_point < 0x1c || code_point > 0x1f);
-}
-
-std::string_view without_leading_blanks(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_blank(pop_code_point(rest));) text = rest;
-  return text;
-}
-
-std::string_view without_trailing_blanks(std::string_view text) {
-  size_t end = 0;
-  for (std::string_view rest = text; !rest.empty();) {
-    if (!is_blank(pop_code_point(rest))) end = text.size() - rest.size();
-  }
-  return text.substr(0, end);
 }
 
 }  // namespace
@@ -55,9 +43,9 @@ const AddedToken* AddedTokenFinder::longest_at_start(std::string_view text) cons
   return longest;
 }
 
-std::vector<Stretch> AddedTokenFinder::split(std::string_view text) const {
-  std::vector<Stretch> stretches;
-  // Of the next stretch. As in Hugging Face's tokenizers, the search goes on in stripped blanks.
+std::vector<Segment> AddedTokenFinder::split(std::string_view text) const {
+  std::vector<Segment> segments;
+  // The next segment starts here. Like Hugging Face, we also search the stripped whitespace.
   size_t start = 0;
   for (size_t at = 0; at < text.size();) {
     const bool may_start = first_bytes_[static_cast<unsigned char>(text[at])];
@@ -67,14 +55,14 @@ std::vector<Stretch> AddedTokenFinder::split(std::string_view text) const {
       continue;
     }
     const std::string_view before = text.substr(start, at - std::min(at, start));
-    stretches.push_back({token->strips_left ? without_trailing_blanks(before) : before, token});
+    segments.push_back({token->strips_left ? trim_end(before, is_blank) : before, token});
     at += token->content.size();
     start = token->strips_right
-                ? text.size() - without_leading_blanks(text.substr(std::max(at, start))).size()
+                ? text.size() - trim_start(text.substr(std::max(at, start)), is_blank).size()
                 : at;
   }
-  stretches.push_back({text.substr(start)});
-  return stretches;
+  segments.push_back({text.substr(start)});
+  return segments;
 }
 
 }  // namespace kvbench::text

@@ -18,8 +18,8 @@ struct AddedToken {
   bool strips_right = false;  // and after it
 };
 
-// Text without added tokens, and the one that follows it, if any does.
-struct Stretch {
+// A piece of text without added tokens, and the added token that follows it, if any.
+struct Segment {
   std::string_view text;
   const AddedToken* next = nullptr;
 };
@@ -28,8 +28,8 @@ class AddedTokenFinder {
  public:
   explicit AddedTokenFinder(std::vector<AddedToken> tokens = {});
 
-  // Takes the leftmost token, and of those the longest. Stretches may be empty.
-  [[nodiscard]] std::vector<Stretch> split(std::string_view text) const;
+  // Splits at the leftmost token, and prefers the longest one there. Segments may be empty.
+  [[nodiscard]] std::vector<Segment> split(std::string_view text) const;
 
  private:
   [[nodiscard]] const AddedToken* longest_at_start(std::string_view text) const;

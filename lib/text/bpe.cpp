@@ -19,8 +19,8 @@ struct Symbol {
   Token merged;
 };
 
-// A queue of (rank, position), least first. A heap of a long word's candidates would outgrow the
-// CPU's caches, so they wait in a list for each rank, which is sorted when its turn comes.
+// A priority queue of (rank, position), smallest first. For a very long word a heap would outgrow
+// the CPU's caches, so candidates wait in one list per rank, which is sorted when it is reached.
 class Candidates {
  public:
   void start(size_t symbols, size_t ranks) {
@@ -61,7 +61,7 @@ class Candidates {
   std::vector<uint64_t> heap_;    // the others
 };
 
-// What an entry matches in a word. No word holds an entry that is not spelled in bytes.
+// The text that a vocabulary entry matches. In a byte-level one, some entries can match nothing.
 std::optional<std::string> text_of(const std::string& entry, bool byte_level) {
   return byte_level ? byte_level_bytes(entry) : entry;
 }
@@ -132,8 +132,8 @@ void Bpe::append_word(std::string_view word, Tokens& tokens) const {
   if (tokens.size() - start > 1) merge_from(start, tokens);
 }
 
-// As in Hugging Face's tokenizers, an unknown token goes after the fallback bytes that follow it,
-// and without one, what the vocabulary lacks is dropped.
+// As in Hugging Face's tokenizers, an unknown token is emitted after any fallback bytes that follow
+// it. If the vocabulary has no unknown token, characters that it lacks are dropped.
 void Bpe::append_symbols(std::string_view word, Tokens& tokens) const {
   const auto fallback = [this](char byte) {
     return fallback_ids_[static_cast<unsigned char>(byte)];
@@ -183,7 +183,7 @@ void Bpe::merge_from(size_t start, Tokens& tokens) const {
   while (const auto candidate = candidates.pop()) {
     const auto [rank, at] = *candidate;
     Symbol& symbol = symbols[at];
-    if (symbol.rank != rank) continue;  // one of the two was merged otherwise
+    if (symbol.rank != rank) continue;  // stale: one of the two symbols has been merged since
     Symbol& absorbed = symbols[symbol.next];
     absorbed.rank = kNoRank;
     symbol.id = symbol.merged;

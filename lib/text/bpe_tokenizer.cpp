@@ -42,9 +42,9 @@ class BpeTokenizer : public Tokenizer {
     Tokens tokens;
     const std::vector<WordSink> sinks = chain_steps(tokens);
     bool opens_text = true;
-    for (const Stretch& outer : raw_tokens_.split(text)) {
+    for (const Segment& outer : raw_tokens_.split(text)) {
       const std::string normalized = normalize(outer.text);
-      for (const Stretch& inner : normalized_tokens_.split(normalized)) {
+      for (const Segment& inner : normalized_tokens_.split(normalized)) {
         if (!inner.text.empty()) sinks.front()(inner.text, opens_text);
         if (inner.next != nullptr) tokens.push_back(inner.next->id);
         opens_text = false;

@@ -17,13 +17,13 @@ struct DecoderSpec {
   bool byte_level = false;
   std::string marker;  // if not empty, it is written as `unmarked`
   std::string unmarked;
-  bool drops_first_markers = false;  // those of the first token vanish instead
+  bool drops_first_markers = false;  // the first token's markers are removed instead
   bool byte_fallback = false;
   std::string stripped;  // up to `strip_count` of these are removed from the start of the text
   int64_t strip_count = 0;
 };
 
-// All that a tokenizer.json says.
+// The parsed content of a tokenizer.json.
 struct PipelineSpec {
   std::vector<AddedToken> added_tokens;
   std::vector<Normalizer> normalizers;

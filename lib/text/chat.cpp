@@ -8,6 +8,7 @@
 #include "base/suggest.h"
 #include "base/trace.h"
 #include "base/utf8.h"
+#include "text/spelling.h"
 
 namespace kvbench::text {
 namespace {
@@ -22,24 +23,17 @@ Enum parse_name(std::string_view kind, std::string_view name,
 
 // The text as the template leaves it at the start of a turn.
 std::string_view opening(const Framing& framing, std::string_view text) {
-  if (!framing.trims) return text;
-  for (auto rest = text; !rest.empty() && is_whitespace(pop_code_point(rest));) text = rest;
-  return text;
+  return framing.trims ? trim_start(text, is_whitespace) : text;
 }
 
 // The text as the template leaves it when it is the whole turn.
 std::string_view whole_turn(const Framing& framing, std::string_view text) {
   text = opening(framing, text);
-  if (!framing.trims_end) return text;
-  size_t end = 0;
-  for (auto rest = text; !rest.empty();) {
-    if (!is_whitespace(pop_code_point(rest))) end = text.size() - rest.size();
-  }
-  return text.substr(0, end);
+  return framing.trims_end ? trim_end(text, is_whitespace) : text;
 }
 
-// The ids that a script with transformers gives a whole prompt. A rendered chat is one text. Plain
-// text is encoded alone, and so starts a word, and the start token is then put before it.
+// Encodes a whole prompt as a script with transformers would. A rendered chat is encoded as one
+// text. Plain text is encoded by itself, so that it starts a word, and BOS is then put before it.
 Tokens encode_whole(const Tokenizer& tokenizer, const Framing& framing, const std::string& text) {
   Tokens tokens = tokenizer.encode(framing.head);
   const bool is_plain =
@@ -91,7 +85,7 @@ std::vector<int32_t> locate(const Tokenizer& tokenizer, const Tokens& head, cons
   return positions;
 }
 
-// Shortens prompt.context to the bound, sparing its last `spared` tokens.
+// Shortens prompt.context to max_context_tokens, and never cuts its last `spared` tokens.
 void truncate(Prompt& prompt, int64_t spared, const PromptOptions& options) {
   const int64_t limit = options.max_context_tokens;
   const int64_t length = std::ssize(prompt.context);

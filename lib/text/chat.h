@@ -17,7 +17,7 @@ struct Framing {
   std::string head;
   std::string tail;        // ends the turn and opens the answer
   bool trims = false;      // the template drops the whitespace that starts a turn
-  bool trims_end = false;  // and that which ends it
+  bool trims_end = false;  // the template drops the whitespace that ends a turn
 };
 
 // A model's framings, rendered when it was exported.
@@ -32,7 +32,7 @@ struct ChatFormat {
 
 // What is compressed along with the context: nothing, the question, or the rest of the prompt.
 enum class Protocol : uint8_t { kQuestionHidden, kQuestionVisible, kWholePrompt };
-// Which part of too long a context is cut, if any may be.
+// Which part of an overlong context is cut. With kError, such a context is refused.
 enum class Truncation : uint8_t { kEnd, kMiddle, kError };
 
 // The names that configs use, in the order of the enumerators. Parsing throws InputError.
@@ -54,12 +54,13 @@ struct Question {
 };
 
 struct Prompt {
-  Tokens context;                // prefilled and compressed; never empty
-  Tokens question;               // fed afterwards; empty under kWholePrompt, and only then
-  int64_t visible_question = 0;  // the last tokens of `context`, which follow the sample's own
+  Tokens context;   // prefilled and compressed; never empty
+  Tokens question;  // run after compression; empty exactly under kWholePrompt
+  int64_t visible_question =
+      0;  // how many tokens at the end of `context` are not the context's own
   int64_t tokens_cut = 0;
   bool has_special_text = false;  // the user's text spelled a special token, and got its id
-  bool in_trace = false;          // it ends inside a thinking trace, which the model goes on with
+  bool in_trace = false;          // the prompt ends inside an open thinking trace
   // Ascending positions in `context` of every occurrence of the evidence, less what was cut.
   std::vector<int32_t> evidence;
 };

@@ -19,8 +19,8 @@ struct Range {
   char32_t last;
 };
 
-// tokenizers has the tables of Unicode 9. It leaves alone all that lies in these ranges, which
-// hold the marks and compositions that were added up to Unicode 17.
+// Hugging Face's tokenizers uses Unicode 9, so it does not normalise the characters in these
+// ranges. They hold the combining marks and compositions that were added from then to Unicode 17.
 constexpr std::array<Range, 21> kNewer{{
     {0x7fd, 0x7fd},     {0x897, 0x8d3},     {0x9fe, 0x9fe},     {0xc3c, 0xc3c},
     {0xd3b, 0xd3c},     {0xeba, 0xeba},     {0x1715, 0x1715},   {0x1abf, 0x1aeb},

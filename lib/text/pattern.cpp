@@ -42,7 +42,7 @@ bool is_portable_escape(std::string_view item) {
          std::string_view("LMNPSZC").find(item[3]) != std::string_view::npos;
 }
 
-// The start of `text`, if the two dialects may disagree on it; otherwise empty.
+// Returns the start of `text` if Oniguruma and PCRE2 may read it differently, and otherwise "".
 std::string_view foreign_start(std::string_view text, bool in_class) {
   const auto starts = [&](std::string_view start) { return text.starts_with(start); };
   if (starts("\\")) return is_portable_escape(first_item(text)) ? "" : first_item(text);
@@ -87,7 +87,7 @@ Pattern::Pattern(std::string_view source, bool is_literal) {
   uint32_t matches_empty = 0;
   pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
   if (matches_empty != 0) throw InputError("a split pattern that matches \"\" is not supported");
-  // Where there is no JIT this fails, and the interpreter serves.
+  // On a platform without a JIT this fails, and PCRE2 uses its interpreter.
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
 }
 

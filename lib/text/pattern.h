@@ -16,7 +16,7 @@ class Pattern {
   static Pattern regex(std::string_view expression);
   static Pattern literal(std::string_view text);
 
-  // The bounds of the first match at or after `from`, or twice the end. `text` is valid UTF-8.
+  // The first match at or after `from`, or (size, size) if there is none. `text` is valid UTF-8.
   [[nodiscard]] std::pair<size_t, size_t> find(std::string_view text, size_t from) const;
 
  private:

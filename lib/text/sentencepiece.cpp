@@ -26,11 +26,11 @@ void check(const sentencepiece::util::Status& status) {
   if (!status.ok()) throw InputError("sentencepiece fails: {}", status.message());
 }
 
-// The library's BPE takes a text as one word, and is slow once that outgrows the CPU's caches.
-// This gives the same ids in parts, cut between two bytes that no piece has side by side.
-class PartEncoder {
+// sentencepiece's BPE treats a text as one word, and is slow once that outgrows the CPU's caches.
+// This gets the same ids from chunks, which are cut between two bytes that no piece joins.
+class ChunkEncoder {
  public:
-  explicit PartEncoder(std::string_view model) {
+  explicit ChunkEncoder(std::string_view model) {
     if (!processor_.LoadFromSerializedProto(std::string(model).append(kNoNormalizer)).ok()) {
       throw InputError("it is not a sentencepiece model");
     }
@@ -47,9 +47,9 @@ class PartEncoder {
   }
 
   void append(std::string_view normalized, Tokens& tokens) const {
-    constexpr size_t kLeastPart = 512;
+    constexpr size_t kLeastChunk = 512;
     while (!normalized.empty()) {
-      size_t end = is_bpe_ ? std::min(kLeastPart, normalized.size()) : normalized.size();
+      size_t end = is_bpe_ ? std::min(kLeastChunk, normalized.size()) : normalized.size();
       while (end < normalized.size() && !can_cut(normalized, end)) ++end;
       Tokens ids;
       check(processor_.Encode(normalized.substr(0, end), &ids));
@@ -96,11 +96,11 @@ class SentencePieceTokenizer : public Tokenizer {
     check_utf8(text, "the text to tokenise");
     Tokens tokens;
     const SentencePieceProcessor* processor = &opening_;
-    for (const Stretch& stretch : finder_.split(text)) {
+    for (const Segment& segment : finder_.split(text)) {
       std::string normalized;
-      check(processor->Normalize(stretch.text, &normalized));
+      check(processor->Normalize(segment.text, &normalized));
       encoder_.append(normalized, tokens);
-      if (stretch.next != nullptr) tokens.push_back(stretch.next->id);
+      if (segment.next != nullptr) tokens.push_back(segment.next->id);
       processor = &continuing_;
     }
     return tokens;
@@ -148,7 +148,7 @@ class SentencePieceTokenizer : public Tokenizer {
     return token >= 0 && token < opening_.GetPieceSize();
   }
 
-  PartEncoder encoder_;
+  ChunkEncoder encoder_;
   SentencePieceProcessor opening_;     // for the text before any added token
   SentencePieceProcessor continuing_;  // for the text after one
   std::unordered_map<Token, AddedToken> added_;

@@ -63,6 +63,19 @@ std::string repair_utf8(std::string_view bytes) {
   return text.append(bytes);
 }
 
+std::string_view trim_start(std::string_view text, bool (*is_space)(char32_t)) {
+  for (std::string_view rest = text; !rest.empty() && is_space(pop_code_point(rest));) text = rest;
+  return text;
+}
+
+std::string_view trim_end(std::string_view text, bool (*is_space)(char32_t)) {
+  size_t end = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    if (!is_space(pop_code_point(rest))) end = text.size() - rest.size();
+  }
+  return text.substr(0, end);
+}
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string replaced;
   for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {

@@ -17,7 +17,10 @@ std::optional<char> fallback_byte(std::string_view entry);
 // Replaces each maximal ill-formed subpart by U+FFFD, as Unicode recommends.
 std::string repair_utf8(std::string_view bytes);
 
-// `from` is not empty.
+std::string_view trim_start(std::string_view text, bool (*is_space)(char32_t));
+std::string_view trim_end(std::string_view text, bool (*is_space)(char32_t));
+
+// `from` must not be empty.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 }  // namespace kvbench::text

@@ -19,7 +19,8 @@ Normalizer replace_normalizer(std::string from, std::string to);
 using WordSink = std::function<void(std::string_view word, bool opens_text)>;
 using Splitter = std::function<void(std::string_view text, bool opens_text, const WordSink& sink)>;
 
-// What becomes a word. A gap lies between matches, and kGapsWithMatch joins it to the next.
+// Which spans become words. A gap is the text between matches. kGapsWithMatch appends each match to
+// the gap before it.
 enum class Words : uint8_t { kGapsAndMatches, kGaps, kMatches, kGapsWithMatch };
 
 Splitter pattern_splitter(Pattern pattern, Words words = Words::kGapsAndMatches);

@@ -15,7 +15,7 @@
 namespace kvbench::text {
 namespace {
 
-// Json keeps its keys in a list, which takes quadratic time over a vocabulary.
+// Our usual Json keeps its keys in a list, which would take quadratic time over a vocabulary.
 using Node = nlohmann::json;
 
 constexpr int64_t kMostIds = 1 << 22;
@@ -107,7 +107,7 @@ std::vector<AddedToken> read_added_tokens(const Node& root) {
 
 std::vector<Normalizer> read_normalizers(const std::vector<const Node*>& steps) {
   std::vector<Normalizer> normalizers;
-  size_t growth = 1;  // at most, of one character
+  size_t growth = 1;  // the most that one character can grow by
   for (const Node* step : steps) {
     const std::string& type = text(*step, "type");
     if (type == "NFC") {

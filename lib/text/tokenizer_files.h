@@ -5,8 +5,8 @@
 
 #include "text/tokenizer.h"
 
-// Tokenizers from the content of their files. A damaged file is an InputError that starts with the
-// file's usual name, and so is a feature that is not supported, which the message names.
+// These make tokenizers from the content of their files. A damaged file or an unsupported feature
+// throws InputError, which starts with the file's usual name.
 namespace kvbench::text {
 
 // Hugging Face's format, for BPE models.

@@ -1,4 +1,4 @@
-// The GPU's route against the CPU's. A CUDA build runs this on a real card, others on the stand-in.
+// Compares the GPU code with the CPU's, on a real GPU in a CUDA build and else on the stand-in.
 #include <cstdlib>
 
 #include "cuda/device_runs.h"
@@ -18,8 +18,8 @@ bool lacks_gpu() {
   return true;
 }
 
-// A card rounds otherwise than the CPU, so a near tie may part them on one context. A cell that
-// parts there must agree on two further contexts. The stand-in rounds as the CPU does.
+// A GPU rounds differently from the CPU, so a near tie may make a cell differ on one context. Such
+// a cell must agree on two further contexts. The stand-in rounds as the CPU does.
 void check_as_on_cpu(const engine::Request& request, int64_t tokens,
                      const engine::EngineOptions& options, const model::Model& model) {
   const std::vector<engine::Outcome> actual =
@@ -28,13 +28,13 @@ void check_as_on_cpu(const engine::Request& request, int64_t tokens,
   engine::Request one = request;
   for (size_t cell = 0; cell < request.cells.size(); ++cell) {
     one.cells = {request.cells[cell]};
-    const bool parts = actual[cell].kept_hash != expected[cell].kept_hash ||
-                       actual[cell].tokens != expected[cell].tokens;
-    if (!parts || !model.options().device().is_cuda()) {
+    const bool differs = actual[cell].kept_hash != expected[cell].kept_hash ||
+                         actual[cell].tokens != expected[cell].tokens;
+    if (!differs || !model.options().device().is_cuda()) {
       check_equal(one, {actual[cell]}, {expected[cell]});
       continue;
     }
-    MESSAGE(one.cells[0].press.spec, " parts from the CPU, and is tried on two more contexts");
+    MESSAGE(one.cells[0].press.spec, " differs from the CPU, and is tried on two more contexts");
     for (const Tokens& context : {random_tokens(4, tokens), random_tokens(5, tokens)}) {
       check_equal(one, answers(context, one, options, model), answers(context, one, options));
     }
@@ -57,7 +57,8 @@ TEST_CASE("every kernel matches its reference") {
   CHECK(counts == std::vector<size_t>{27, 1, 21});
 }
 
-TEST_CASE("every press keeps and answers what it does on the CPU, on each route, in both engines") {
+TEST_CASE(
+    "every press keeps and answers what it does on the CPU, on each backend, in both engines") {
   if (lacks_gpu()) return;
   const Scratch folder;
   const engine::Request request = every_press_request(folder, tiny_model().manifest());
@@ -71,7 +72,7 @@ TEST_CASE("every press keeps and answers what it does on the CPU, on each route,
   }
 }
 
-TEST_CASE("steps replayed from a graph, diagnostics and sampling give what the CPU does") {
+TEST_CASE("steps launched as a CUDA graph, diagnostics and sampling give what the CPU does") {
   if (lacks_gpu()) return;
   const engine::Request request{.question = random_tokens(2, 3),
                                 .cells = {cell_of("none", 0), cell_of("adakv(knorm)", 0.5)},
@@ -98,7 +99,7 @@ TEST_CASE("steps replayed from a graph, diagnostics and sampling give what the C
 }
 
 TEST_CASE(
-    "in bfloat16, each route's logits are those of masking in float32, in replayed steps too") {
+    "in bfloat16, each backend's logits are those of masking in float32, in CUDA graphs too") {
   if (lacks_gpu()) return;
   const Tokens context = random_tokens(1, 70);
   const engine::Request request{

@@ -1,4 +1,4 @@
-// Which of ATen's operators the route takes, and that it is right for all that the engine asks.
+// Checks which operators the ATen backend uses, and that it is right for all that the engine asks.
 #include <ATen/ops/_efficient_attention_forward.h>
 #include <ATen/ops/_flash_attention_forward.h>
 
@@ -11,27 +11,27 @@
 namespace kvbench::kernels {
 namespace {
 
-// Repeats each call on the CPU with the reference, which reads the positions and trusts no promise.
+// Repeats each call on the CPU with the reference, which reads the positions and ignores KeyOrder.
 struct Compared : aten::AtenKernels {
-  void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+  void attend(const Queries& queries, std::span<const AttentionCall> calls,
               Attention& state) const override {
     if (stand_in().is_capturing) {
-      AtenKernels::attend(queries, jobs, state);
+      AtenKernels::attend(queries, calls, state);
       return;
     }
     const Queries on_cpu{queries.vectors.cpu(), queries.positions.cpu(), queries.scale,
                          queries.window};
-    std::vector<AttentionJob> copies(jobs.begin(), jobs.end());
-    for (AttentionJob& job : copies) {
+    std::vector<AttentionCall> copies(calls.begin(), calls.end());
+    for (AttentionCall& call : copies) {
       for (Tensor* tensor :
-           {&job.cache.keys, &job.cache.values, &job.cache.positions, &job.column_sums}) {
+           {&call.cache.keys, &call.cache.values, &call.cache.positions, &call.column_sums}) {
         if (tensor->defined()) *tensor = tensor->cpu();
       }
-      for (QueryRange& reader : job.ranges) {
-        if (!reader.visible.defined()) continue;
-        const Tensor slots = at::arange(job.cache.keys.size(0));
-        const Tensor bytes = reader.visible.cpu().index_select(0, slots.bitwise_right_shift(3));
-        reader.visible = bytes.bitwise_right_shift(slots.bitwise_and(7)).bitwise_and(1).eq(1);
+      for (QueryRange& range : call.ranges) {
+        if (!range.visible.defined()) continue;
+        const Tensor slots = at::arange(call.cache.keys.size(0));
+        const Tensor bytes = range.visible.cpu().index_select(0, slots.bitwise_right_shift(3));
+        range.visible = bytes.bitwise_right_shift(slots.bitwise_and(7)).bitwise_and(1).eq(1);
       }
     }
     Attention expected(on_cpu, state.entropy.defined());
@@ -39,7 +39,7 @@ struct Compared : aten::AtenKernels {
     expected.log_sum_exp = state.log_sum_exp.cpu();
     Kernels().attend(on_cpu, copies, expected);
 
-    AtenKernels::attend(queries, jobs, state);
+    AtenKernels::attend(queries, calls, state);
     const double size = expected.output.abs().max().item<double>() + 1;
     output_error = std::max(output_error, largest_difference(state.output, expected.output) / size);
     const auto note = [&](const Tensor& actual, const Tensor& wanted) {
@@ -47,7 +47,7 @@ struct Compared : aten::AtenKernels {
     };
     note(state.log_sum_exp, expected.log_sum_exp);
     note(state.entropy, expected.entropy);
-    for (size_t i = 0; i < jobs.size(); ++i) note(jobs[i].column_sums, copies[i].column_sums);
+    for (size_t i = 0; i < calls.size(); ++i) note(calls[i].column_sums, copies[i].column_sums);
   }
 
   mutable double output_error = 0;
@@ -86,13 +86,13 @@ TEST_CASE("the stand-in has the traps of the real operators") {
 
 TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for every press") {
   const Scratch folder;
-  engine::Request query = every_press_request(folder, tiny_model().manifest());
+  engine::Request request = every_press_request(folder, tiny_model().manifest());
   const char* file = "tiny.pt";
   SUBCASE("with full attention") {}
   SUBCASE("with a sliding window") {
     file = "tiny_qwen2.pt";
-    query = every_kind_of_cell({0.6});
-    query.decoding.max_new_tokens = 4;
+    request = every_kind_of_cell({0.6});
+    request.decoding.max_new_tokens = 4;
   }
   const Compared kernels;
   const Setting<const Kernels*> swapped(stand_in().aten_kernels, &kernels);
@@ -100,7 +100,7 @@ TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for
   const StandIn before = stand_in();
   for (const bool share : {true, false}) {
     for (const engine::Outcome& outcome :
-         answers(random_tokens(1, 64), query, {.share = share}, *model)) {
+         answers(random_tokens(1, 64), request, {.share = share}, *model)) {
       CHECK(outcome.error == "");
     }
   }
@@ -112,15 +112,15 @@ TEST_CASE("in bfloat16, each call of ATen's attention matches the reference, for
   CHECK(stand_in().efficient_calls > before.efficient_calls);
 }
 
-TEST_CASE("a step of any number of views takes one call for the context and one for the tails") {
+TEST_CASE("a step of any number of views runs one operator on the context and one on the tails") {
   const auto model = load_on_gpu("tiny.pt", "bfloat16");
-  engine::Request query{.question = random_tokens(2, 3),
-                        .cells = prefill_cells({0.3, 0.6}),
-                        .decoding = {.ignore_eos = true}};
+  engine::Request request{.question = random_tokens(2, 3),
+                          .cells = prefill_cells({0.3, 0.6}),
+                          .decoding = {.ignore_eos = true}};
   for (const auto counter : {&StandIn::efficient_calls, &StandIn::ragged_flash_calls}) {
     const auto calls_for = [&](int64_t tokens) {
-      query.decoding.max_new_tokens = tokens;
-      return rise_of(counter, [&] { answers(random_tokens(1, 40), query, {}, *model); });
+      request.decoding.max_new_tokens = tokens;
+      return rise_of(counter, [&] { answers(random_tokens(1, 40), request, {}, *model); });
     };
     CHECK(calls_for(3) - calls_for(2) == model->layers());
   }
@@ -132,9 +132,9 @@ TEST_CASE("no cell moves the shared prefill off flash attention, or changes anot
     const auto model = load_on_gpu(file.c_str(), "bfloat16");
     // With no question, the first logits come from the prefill.
     const auto first_logits = [&](const char* other) {
-      const engine::Request query{.cells = {cell_of("none", 0), cell_of(other, 0.5)}};
+      const engine::Request request{.cells = {cell_of("none", 0), cell_of(other, 0.5)}};
       const std::vector<engine::Outcome> outcomes =
-          answers(random_tokens(1, 70), query, {}, *model);
+          answers(random_tokens(1, 70), request, {}, *model);
       CHECK(outcomes[1].error == "");
       return outcomes[0].first_logits;
     };
@@ -149,7 +149,7 @@ TEST_CASE("no cell moves the shared prefill off flash attention, or changes anot
 }
 
 TEST_CASE("ATen's attention takes heads of any width, and memory linear in the context") {
-  const Kernels& kernels = accelerator()->kernels(KernelSide::kAten);
+  const Kernels& kernels = accelerator()->kernels(Backend::kAten);
   const ProbeRun run{.device = find_device("cuda"), .column_sums = true, .entropy = true};
   Random random(5);
   const auto peak_for = [&](int64_t tokens, int64_t width, int64_t window) {

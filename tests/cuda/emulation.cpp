@@ -21,12 +21,12 @@ namespace {
 
 enum class State : uint8_t { kReady, kVoting, kShuffling, kAtBarrier, kFinished };
 
-// A thread's stack, and where it goes on.
+// An emulated thread: its stack, and the place at which it resumes.
 struct Fiber {
   std::vector<char> stack = std::vector<char>(size_t{1} << 16U);
   std::array<void*, 5> resume{};
   State state = State::kFinished;
-  float value = 0;  // what it brought to a barrier, and then what it takes away
+  float value = 0;  // its input to a barrier or shuffle, and then its result
   int partner = 0;
 };
 
@@ -68,8 +68,8 @@ float wait_as(State state, float value, int partner = 0) {
   if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&context);
 }
 
-// Lets a warp or a block go on if all its threads wait in `state`. On a GPU a thread that has
-// finished need not; the kernels do not rely on that, so here it is a fault.
+// Resumes a warp or a block if all its threads wait in `state`. A GPU lets a finished thread skip a
+// barrier. Our kernels do not rely on that, so here it is an error.
 bool release(std::span<Fiber> group, State state) {
   if (std::ranges::count(group, state, &Fiber::state) != std::ssize(group)) return false;
   std::array<float, kThreads> brought{};

@@ -14,7 +14,7 @@
 namespace kvbench::kernels {
 namespace {
 
-// Stands for our kernels, of which one fails. ATen's do the work, since the emulation is slow.
+// Imitates our kernels with one of them failing. ATen's do the work, since the emulation is slow.
 struct Faulty : aten::AtenKernels {
   enum class Kind : uint8_t { kWrong, kNeverLaunches, kFailsInStudy };
 
@@ -24,21 +24,21 @@ struct Faulty : aten::AtenKernels {
   Tensor after(Operation operation, const Tensor& result) const {
     if (operation != failing) return result;
     if (kind == Kind::kWrong) return result.add_(1);
-    // Only the study notes what ran, and it starts with RoPE.
+    // The log stays empty during the self-check, and fills once the study has run its first kernel.
     if (kind == Kind::kFailsInStudy && gpu_log().ran.empty()) return result;
     throw std::runtime_error("a CUDA kernel failed: too many resources requested for launch");
   }
 
-  void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+  void attend(const Queries& queries, std::span<const AttentionCall> calls,
               Attention& state) const override {
-    AtenKernels::attend(queries, jobs, state);
-    const bool weighs = jobs[0].column_sums.defined() && jobs[0].order != KeyOrder::kPrefill;
+    AtenKernels::attend(queries, calls, state);
+    const bool weighs = calls[0].column_sums.defined() && calls[0].order != KeyOrder::kPrefill;
     // The launch that adds the column sums is the last, so they are untouched when one fails.
     try {
       after(weighs ? Operation::kAttentionWeights : Operation::kAttention, state.output);
     } catch (const std::runtime_error&) {
-      for (const AttentionJob& job : jobs) {
-        if (job.column_sums.defined()) job.column_sums.zero_();
+      for (const AttentionCall& call : calls) {
+        if (call.column_sums.defined()) call.column_sums.zero_();
       }
       throw;
     }
@@ -147,7 +147,7 @@ TEST_CASE("the provenance says whose kernels ran, and still does after a run wit
       CHECK(study.run() == 0);
       const Json kernels = study.provenance().at("gpu_kernels");
       CHECK(kernels.size() == expected.size());
-      for (const auto& [name, sides] : expected.items()) CHECK(kernels.at(name) == sides);
+      for (const auto& [name, backends] : expected.items()) CHECK(kernels.at(name) == backends);
       gpu_log() = {};
     }
     CHECK(study.answers() == answers_on_cpu());
@@ -167,7 +167,7 @@ TEST_CASE("with each of our kernels failing in turn, a study finishes with the s
       CHECK(study.answers() == answers_on_cpu());
       const Json device = study.provenance();
       CHECK(device.at("gpu_kernels").at(name).at(0) == "aten");
-      // Our kernel for plain attention is not used, so nobody needs to hear of it.
+      // Under "auto" our kernel for plain attention is not used, so its failure gives no warning.
       REQUIRE(device.at("warnings").size() == (operation == Operation::kAttention ? 0 : 1));
       for (const Json& warning : device.at("warnings")) {
         CHECK(
@@ -224,7 +224,7 @@ TEST_CASE("steps that cannot be captured run eagerly") {
   SUBCASE("in the study") {}
   const auto model = load_on_gpu("tiny.pt", "float32");
   stand_in().before_operator = refuse;
-  CHECK(rise_of(&StandIn::replays, [&] {
+  CHECK(rise_of(&StandIn::graph_launches, [&] {
           check_equal(request, answers(context, request, {}, *model), answers(context, request));
         }) == 0);
   CHECK_FALSE(gpu_log().used_cuda_graphs);
@@ -253,7 +253,7 @@ TEST_CASE("every kind of shortage of device memory is tried again with fewer cel
   for (const Shortage& shortage : shortages) {
     CAPTURE(std::string(shortage.text));
     const engine::Request request = four_cells(shortage.press.c_str());
-    // The shortage comes once, in the first wave: after the prefill has met each layer's operators.
+    // Memory runs out once, in the first batch, after the prefill has run each layer's operators.
     int64_t calls = 0;
     const Setting<std::function<void(const std::string&)>> failing(
         stand_in().before_operator, [&](const std::string& name) {
@@ -268,7 +268,7 @@ TEST_CASE("every kind of shortage of device memory is tried again with fewer cel
   }
 }
 
-TEST_CASE("a dead context ends the study, and is recorded as no cell's error") {
+TEST_CASE("a broken CUDA context ends the study, and is no cell's error") {
   // These run in a press's scores, in the model, and in a quantised cache.
   for (const std::string operation : {"aten::isnan", "aten::silu", "aten::amin"}) {
     CAPTURE(operation);

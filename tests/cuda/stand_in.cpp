@@ -26,14 +26,14 @@ namespace {
 constexpr at::DeviceType kType = at::DeviceType::PrivateUse1;
 using Bytes = std::shared_ptr<char[]>;
 
-// A captured graph: its work, and its memory, which nothing else may reuse.
-struct Tape {
+// A captured CUDA graph: its work, and its memory, which nothing else may reuse.
+struct CapturedGraph {
   std::vector<std::function<void()>> steps;
   std::vector<Bytes> memory;
 };
-Tape* capturing = nullptr;
-bool in_operator =
-    false;  // whose copies to and from the CPU are only the stand-in's way of working
+CapturedGraph* capturing = nullptr;
+// Copies inside an operator are only how the stand-in works, so they do not count as waits.
+bool in_operator = false;
 
 void wait_for_device() {
   TORCH_CHECK(capturing == nullptr, "captured work must not wait for the device");
@@ -109,8 +109,8 @@ void run_now(Operator run, const c10::OperatorHandle& op, torch::jit::Stack& sta
   run(op, stack);
 }
 
-// A captured operator does nothing yet, and its inputs hold nothing. It is run only where that is
-// needed to learn the shapes of its results, and then with indices that are in range.
+// During a capture an operator must have no effect, and its inputs are not yet filled. It runs only
+// if the shapes of its results are needed, and then with zeros for indices, which are in range.
 void run_for_shapes(Operator run, const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   const std::vector<c10::Argument>& declared = op.schema().arguments();
   torch::jit::Stack written;
@@ -240,10 +240,10 @@ struct StandInAccelerator : Accelerator {
   }
 
   [[nodiscard]] at::DeviceType type() const override { return kType; }
-  [[nodiscard]] const Kernels& kernels(KernelSide side) const override {
+  [[nodiscard]] const Kernels& kernels(Backend backend) const override {
     static const cuda::CudaKernels kEmulated([] { return cuda::Stream(); });
     static const aten::AtenKernels kAten;
-    if (side == KernelSide::kAten) {
+    if (backend == Backend::kAten) {
       return stand_in().aten_kernels == nullptr ? kAten : *stand_in().aten_kernels;
     }
     return stand_in().own_kernels == nullptr ? kEmulated : *stand_in().own_kernels;
@@ -258,15 +258,15 @@ struct StandInAccelerator : Accelerator {
   [[nodiscard]] std::string fatal_error() const override { return stand_in().fatal_error; }
 
   std::function<void()> capture(const std::function<void()>& work) override {
-    const auto tape = std::make_shared<Tape>();
+    const auto graph = std::make_shared<CapturedGraph>();
     {
-      const Setting taping(capturing, tape.get());
+      const Setting active(capturing, graph.get());
       const Setting shown(stand_in().is_capturing, true);
       work();
     }
-    return [tape] {
-      ++stand_in().replays;
-      for (const auto& step : tape->steps) step();
+    return [graph] {
+      ++stand_in().graph_launches;
+      for (const auto& step : graph->steps) step();
     };
   }
 };

@@ -16,7 +16,7 @@ class Kernels;
 struct StandIn {
   int64_t devices = 1;
   int64_t capacity = std::numeric_limits<int64_t>::max();
-  const Kernels* own_kernels = nullptr;  // in place of the emulated ones
+  const Kernels* own_kernels = nullptr;  // if set, they replace the emulated ones
   const Kernels* aten_kernels = nullptr;
   // Called with the name of each of ATen's operators, so that a test can make it fail.
   std::function<void(const std::string&)> before_operator;
@@ -25,9 +25,9 @@ struct StandIn {
   bool is_capturing = false;
   int64_t held = 0;  // bytes
   int64_t most_held = 0;
-  int64_t refusals = 0;  // of memory
+  int64_t refusals = 0;  // allocations that failed
   int64_t waits = 0;     // times that the host would have had to wait for a GPU
-  int64_t replays = 0;
+  int64_t graph_launches = 0;
   int64_t dense_flash_calls = 0;
   int64_t ragged_flash_calls = 0;
   int64_t efficient_calls = 0;
@@ -43,7 +43,7 @@ inline int64_t rise_of(int64_t StandIn::* counter, const std::function<void()>& 
   return stand_in().*counter - before;
 }
 
-// Gives a setting of the stand-in back at the end of a test.
+// Changes a setting of the stand-in, and restores it at the end of the scope.
 template <typename T>
 class Setting {
  public:

@@ -1,4 +1,4 @@
-// What only the stand-in can show of the GPU's route: waits, memory, graphs and faults.
+// Tests what only the stand-in can observe: synchronisation, memory, CUDA graphs and faults.
 #include "cuda/stand_in.h"
 
 #include <sys/mman.h>
@@ -91,20 +91,21 @@ TEST_CASE("a decode step waits for the device only to learn its tokens") {
       }
     });
   };
-  // The best logits and their ids, for all cells and layers.
+  // Each further step reads back only the best logits and their ids, once for all cells.
   CHECK(waits_for(7) - waits_for(3) == 4 * 2);
 }
 
-TEST_CASE("steps are replayed until the batch changes or a cache must grow") {
+TEST_CASE("a CUDA graph is launched again until the batch changes or a cache must grow") {
   const auto loaded = load_on_gpu("tiny.pt", "float32");
   const model::Model& model = *loaded;
   const Tokens context = random_tokens(1, 30);
   engine::Request request{.question = random_tokens(2, 3),
                           .cells = {cell_of("knorm", 0.5)},
                           .decoding = {.max_new_tokens = 46, .ignore_eos = true}};
-  // The question leaves 32 slots: one step is recorded, 31 replayed. Of the other 13, one makes
-  // the cache grow and one is recorded.
-  CHECK(rise_of(&StandIn::replays, [&] { answers(context, request, {}, model); }) == 31 + 11);
+  // The question leaves 32 free slots, so one step is captured and 31 are launches. Of the other 13
+  // steps, one makes the cache grow, one is captured and 11 are launches.
+  CHECK(rise_of(&StandIn::graph_launches, [&] { answers(context, request, {}, model); }) ==
+        31 + 11);
 
   engine::Request brief = request;
   brief.decoding.max_new_tokens = 4;
@@ -130,7 +131,7 @@ TEST_CASE("float32 weights are cast before they go to the GPU, and tied ones sta
   CHECK_NOTHROW(model::Model(bundle, find_device("cuda"), at::kBFloat16));
 }
 
-TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error") {
+TEST_CASE("a batch that does not fit is halved, and what fits nowhere is an error") {
   const auto loaded = load_on_gpu("tiny.pt", "float32");
   const model::Model& model = *loaded;
   const Tokens context = random_tokens(1, 60);
@@ -151,7 +152,7 @@ TEST_CASE("a wave that does not fit is halved, and what fits nowhere is an error
 
   const Setting capacity(stand_in().capacity, weights + one_cell * 5 / 4);
   CHECK(refusals(int64_t{1} << 40) > 0);
-  CHECK(refusals(0) == 0);  // waves sized from the free memory
+  CHECK(refusals(0) == 0);  // batches are sized from the free memory
   const engine::Request greedy{
       .cells = {cell_of("expected_attention(n_future_positions=100000)", 0.5),
                 cell_of("knorm", 0.5)}};
@@ -181,7 +182,7 @@ TEST_CASE("a head may lie beyond 2^32 numbers") {
   const AttentionProbe probe{
       {random_tensor(random, {1, 2, kWidth}), at::zeros({1}, at::kInt)},
       {{{rows, rows, at::zeros({kSlots}, at::kInt), {{kStart, 40}}}, {{0, 1}}}}};
-  const Kernels& emulated = accelerator()->kernels(KernelSide::kOwn);
+  const Kernels& emulated = accelerator()->kernels(Backend::kOwn);
   const Tensor expected = run_probe(Kernels(), probe).attention.output;
   CHECK(expected.abs().max().item<double>() > 0.1);
   CHECK(largest_difference(run_probe(emulated, probe).attention.output, expected) < 1e-4);

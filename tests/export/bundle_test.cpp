@@ -12,7 +12,7 @@
 namespace kvbench::model {
 namespace {
 
-// What opening a copy of tiny.pt says, in whose names and members every `from` is `to`.
+// Copies tiny.pt with `from` replaced by `to` in all names and members, and returns the load error.
 std::string error_after(std::string_view from, std::string_view to) {
   const auto edited = [&](std::string text) {
     for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + 1)) {

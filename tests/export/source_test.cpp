@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 struct Cache : Scratch {
   Variable cache{"KVBENCH_CACHE", (path() / "cache").c_str()};
 
-  // All but the locks.
+  // Lists the files in the cache, except the locks.
   [[nodiscard]] std::vector<fs::path> cached() const {
     std::vector<fs::path> files;
     for (const fs::directory_entry& file : fs::directory_iterator(path() / "cache" / "models")) {

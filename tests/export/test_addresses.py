@@ -13,7 +13,7 @@ from kvbench_export.cli import main
 TABLE = [[0.25, 0.5]]
 np.save(NPY := io.BytesIO(), TABLE)
 NPY = NPY.getvalue()
-# By the exact request: the status, the headers and the body.
+# Maps each exact request to the status, headers and body of its response.
 ANSWERS = {
     "/curves.npy?download=true": (200, {}, NPY),
     "/my%20curves.npy?sig=a%2Fb/c&x=1": (200, {}, NPY),

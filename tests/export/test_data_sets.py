@@ -12,7 +12,7 @@ FETCHED = {Path(shard).name: shard for shard in SHARDS}
 
 @pytest.fixture
 def fetch(hub, on_hub, exporter, tmp_path):
-    """Gives the status, and the fetched files' texts by name or else the message."""
+    """Returns the exit status, and either the fetched texts by file name or the error."""
     paths = [*SHARDS, "other.jsonl", "old/data/test-0.jsonl", "data/test/deeper.jsonl"]
     hub.repositories["tables"] = {path: path.encode() for path in paths}
     script, folder = Path(exporter[1]).with_name("dataset.py"), tmp_path / "fetched"

@@ -83,7 +83,7 @@ def test_stages_and_probes_match_transformers(models):
         assert_matches_transformers(bundle.with_suffix(""), bundle)
 
 
-# As the families' published configs spell them, from before transformers 5.
+# The keys as published configs spell them, which were written before transformers 5.
 OLDER_KEYS = {
     "tiny_qwen2": {
         "rope_theta": 1e6,

@@ -26,7 +26,7 @@ def export(hub, on_hub, exporter, models, output):
 
 @pytest.fixture
 def download(export, on_hub, exporter):
-    """Only the download of team/llama, since an export takes seconds. `setup` is code."""
+    """Downloads team/llama without the slow export. `setup` is Python code to run first."""
 
     def run(setup="", **variables):
         code = (
@@ -103,7 +103,7 @@ def test_offline_mode_is_named(export):
 
 @pytest.fixture
 def snapshot(models, tmp_path):
-    """As transformers leaves it: the files, without the repository's listing."""
+    """Fills the hub's cache as transformers does, with the files but no listing of them."""
     cached = tmp_path / "hub/hub/models--team--llama"
     shutil.copytree(models / "tiny_llama3", cached / "snapshots" / COMMIT)
     (cached / "refs").mkdir()

@@ -46,7 +46,7 @@ TEST_CASE("attention gives the figures of an example worked by hand") {
     probe.queries.window = 2;
     CHECK(is_near(run_probe(*kernels, probe).attention.output.select(2, 0), {14, 48.0 / 7}));
 
-    probe.jobs[0].ranges[0].visible = at::arange(3).eq(2);
+    probe.calls[0].ranges[0].visible = at::arange(3).eq(2);
     const Attention last_only = run_probe(*kernels, probe).attention;
     CHECK(is_near(last_only.output.select(2, 0), {0, 0}));
     CHECK(is_near(last_only.log_sum_exp, {-kInfinity, std::log(4)}));
@@ -91,8 +91,8 @@ TEST_CASE("keys that are split among threads give the attention over all") {
     Random random(4);
     for (int trial = 0; trial < 40; ++trial) {
       const AttentionProbe probe = ragged_probe(random, 32, 1 + trial % 4);
-      const Attention actual = run_probe(tuned(), probe, {.calls = 2}).attention;
-      const Attention expected = run_probe(Kernels(), probe, {.calls = 2}).attention;
+      const Attention actual = run_probe(tuned(), probe, {.repeats = 2}).attention;
+      const Attention expected = run_probe(Kernels(), probe, {.repeats = 2}).attention;
       CHECK(largest_difference(actual.output, expected.output) < 5e-5);
       CHECK(largest_difference(actual.log_sum_exp, expected.log_sum_exp) < 1e-4);
     }
@@ -104,15 +104,15 @@ TEST_CASE("attention over two parts of the keys merges into that over all") {
   Random random(2);
   for (int trial = 0; trial < 20; ++trial) {
     AttentionProbe probe = ragged_probe(random, 32, 3);
-    probe.jobs.resize(1);
-    std::vector<QueryRange>& readers = probe.jobs[0].ranges;
-    for (QueryRange& reader : readers) reader.visible = Tensor();
+    probe.calls.resize(1);
+    std::vector<QueryRange>& ranges = probe.calls[0].ranges;
+    for (QueryRange& range : ranges) range.visible = Tensor();
     const Attention whole = run_probe(Kernels(), probe).attention;
-    const Tensor part = random_tensor(random, probe.jobs[0].cache.positions.sizes()).gt(0);
+    const Tensor part = random_tensor(random, probe.calls[0].cache.positions.sizes()).gt(0);
     Attention merged(probe.queries);
     for (const Tensor& visible : {part, part.logical_not()}) {
-      for (QueryRange& reader : readers) reader.visible = visible;
-      attend(probe.queries, probe.jobs, merged);
+      for (QueryRange& range : ranges) range.visible = visible;
+      attend(probe.queries, probe.calls, merged);
     }
     CHECK(largest_difference(merged.output, whole.output) < 2e-5);
     CHECK(largest_difference(merged.log_sum_exp, whole.log_sum_exp) < 5e-5);
@@ -125,7 +125,7 @@ TEST_CASE("logits far beyond the range of exp stay finite, and a NaN key shows")
     probe.queries.vectors = probe.queries.vectors.repeat({1, copies, 1}).mul(1e4);
     const auto output = [&] { return run_probe(tuned(), probe).attention.output; };
     for_each_target([&] { CHECK(is_near(output().select(1, 0).select(1, 0), {16, 0})); });
-    probe.jobs[0].cache.keys[2].fill_(NAN);
+    probe.calls[0].cache.keys[2].fill_(NAN);
     for_each_target([&] {
       CHECK(to_vector<int32_t>(output().isnan().flatten(1).all(1)) == std::vector{0, 1});
     });
@@ -134,12 +134,12 @@ TEST_CASE("logits far beyond the range of exp stay finite, and a NaN key shows")
 
 TEST_CASE("shapes that do not fit never reach a kernel") {
   AttentionProbe probe = worked_example();
-  AttentionJob& job = probe.jobs[0];
-  SUBCASE("a long head") { job.cache.heads[0].length = 4; }
-  SUBCASE("a short view") { job.ranges[0].visible = at::ones({2}, at::kBool); }
-  SUBCASE("a missing row") { job.ranges[0].rows = 3; }
+  AttentionCall& call = probe.calls[0];
+  SUBCASE("a long head") { call.cache.heads[0].length = 4; }
+  SUBCASE("a short mask") { call.ranges[0].visible = at::ones({2}, at::kBool); }
+  SUBCASE("a missing row") { call.ranges[0].rows = 3; }
   Attention state(probe.queries);
-  CHECK_THROWS_AS(attend(probe.queries, probe.jobs, state), c10::Error);
+  CHECK_THROWS_AS(attend(probe.queries, probe.calls, state), c10::Error);
 }
 
 }  // namespace kvbench::kernels

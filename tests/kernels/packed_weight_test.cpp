@@ -24,7 +24,7 @@ bool agrees(const Tensor& actual, const Tensor& exact, double roundings = 1) {
                                                 .item<bool>();
 }
 
-void check_random_product(Random& random) {
+void check_random_gemm(Random& random) {
   const auto one_of = [&](const auto& choices) {
     return choices.at(random.below(std::ssize(choices)));
   };
@@ -36,7 +36,7 @@ void check_random_product(Random& random) {
   const at::ScalarType stored = one_of(std::array{at::kFloat, at::kBFloat16, at::kHalf});
   const bool gated = is_on();
   INFO(rows, " by ", depth, " by ", columns, ", ", dtype, " from ", stored, ", gated ", gated);
-  // Sums of about 1, since a gate and its value multiply each other's errors.
+  // The sums are kept near 1, since a gate and its value multiply each other's errors.
   const Tensor weight = random_tensor(random, {gated ? 2 * columns : columns, depth})
                             .div(std::sqrt(depth))
                             .to(stored);
@@ -56,14 +56,14 @@ void check_random_product(Random& random) {
   const Tensor output = packed.multiply(input, bias, residual);
   CHECK(agrees(output, exact));
   CHECK(packed.unpacked().equal(weight.to(dtype)));
-  // So a cell's logits owe nothing to the cells beside it.
+  // A row's result must not depend on the other rows, or cells in a batch would affect each other.
   const Tensor last_residual = residual.defined() ? residual.slice(0, -1) : residual;
   CHECK(packed.multiply(input.slice(0, -1), bias, last_residual).equal(output.slice(0, -1)));
 }
 
 }  // namespace
 
-TEST_CASE("a packed weight gives the products of examples worked by hand") {
+TEST_CASE("a packed weight gives the results of examples worked by hand") {
   for_each_target([] {
     const Tensor weight = matrix({1, 2, 3, 4}, 2);
     const PackedWeight plain(weight, at::kFloat, /*gated=*/false);
@@ -79,10 +79,10 @@ TEST_CASE("a packed weight gives the products of examples worked by hand") {
   });
 }
 
-TEST_CASE("packed products match float64 on every instruction set, for awkward shapes") {
+TEST_CASE("packed GEMMs match float64 on every instruction set, for awkward shapes") {
   for_each_target([] {
     Random random(5);
-    for (int trial = 0; trial < 150; ++trial) check_random_product(random);
+    for (int trial = 0; trial < 150; ++trial) check_random_gemm(random);
   });
 }
 

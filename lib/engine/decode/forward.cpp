@@ -116,7 +116,7 @@ Tensor Forward::run_graph(std::span<const BatchInput> inputs, PassTensors pass) 
     captured_.positions.copy_(pass.positions);
     captured_.lengths.copy_(pass.lengths);
     captured_.step.add_(1);
-    graph_->replay();
+    graph_->launch();
   } else {
     pass.step = pass.outputs.new_zeros({1});
     captured_ = std::move(pass);

@@ -17,7 +17,7 @@ KeptLayer::KeptLayer(const Tensor& kept, const model::LayerSpec& spec)
     visible_flags_.slice(1, 0, expired).fill_(false);
     visible_entries_ = visible_flags_.count_nonzero().item<int64_t>();
   }
-  if (visible_entries_ < flags_.numel()) mask_ = kernels::make_view(visible_flags_, kept.device());
+  if (visible_entries_ < flags_.numel()) mask_ = kernels::make_mask(visible_flags_, kept.device());
 }
 
 int64_t KeptLayer::entries() const { return std::reduce(counts_.begin(), counts_.end()); }

@@ -17,14 +17,14 @@ class BatchAttention {
   [[nodiscard]] const kernels::Queries& queries() const { return queries_; }
   // Sequences that read the same context are served together, so its keys are loaded once.
   void read_context(const cache::RaggedCache& context, kernels::QueryRange range);
-  void read_own(kernels::AttentionJob call) { own_calls_.push_back(std::move(call)); }
+  void read_own(kernels::AttentionCall call) { own_calls_.push_back(std::move(call)); }
   [[nodiscard]] kernels::Attention run() const;
 
  private:
   const kernels::Queries& queries_;
   std::vector<const cache::RaggedCache*> contexts_;
-  std::vector<kernels::AttentionJob> context_calls_;
-  std::vector<kernels::AttentionJob> own_calls_;
+  std::vector<kernels::AttentionCall> context_calls_;
+  std::vector<kernels::AttentionCall> own_calls_;
 };
 
 // What one layer of one sequence remembers. A pass goes through admit, attend and update.

@@ -16,11 +16,11 @@ ViewMemory::ViewMemory(const model::LayerSpec& spec, Context context, cache::Rag
 void ViewMemory::attend(presses::Pass& pass, BatchAttention& attention) const {
   const cache::NewEntries& rows = pass.entries;
   attention.read_context(*context_.entries, {rows.first_row, rows.count, context_.mask});
-  kernels::AttentionJob tail{.cache = own_.read(),
-                             .ranges = {{rows.first_row, rows.count}},
-                             .order = kernels::KeyOrder::kLatest,
-                             .spare = rows.step.defined() ? own_.room() : 0,
-                             .step = rows.step};
+  kernels::AttentionCall tail{.cache = own_.read(),
+                              .ranges = {{rows.first_row, rows.count}},
+                              .order = kernels::KeyOrder::kLatest,
+                              .spare = rows.step.defined() ? own_.room() : 0,
+                              .step = rows.step};
   // A CUDA graph must cover the slots that its later steps will fill.
   for (kernels::HeadSpan& head : tail.cache.heads) head.length += tail.spare;
   attention.read_own(std::move(tail));

@@ -40,7 +40,7 @@ presses::LayerTensors tensors_of(const model::Projected& rows, std::span<const T
 Tensor attend_last_token(kernels::Queries queries, const kernels::KeyValues& entries) {
   queries.vectors = queries.vectors.slice(0, -1);
   queries.positions = queries.positions.slice(0, -1);
-  const kernels::AttentionJob call{
+  const kernels::AttentionCall call{
       .cache = entries, .ranges = {{0, 1}}, .order = kernels::KeyOrder::kLatest};
   kernels::Attention attention(queries);
   kernels::attend(queries, {&call, 1}, attention);

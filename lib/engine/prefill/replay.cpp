@@ -28,7 +28,7 @@ void PrefillReplay::run_next_layer(Progress& progress) const {
                      .hidden = projected.raw.normed};
     if (projected.layer + 1 == model_.layers()) return Tensor();
     kernels::Attention attention = model::self_attention(projected);
-    const kernels::AttentionJob earlier{
+    const kernels::AttentionCall earlier{
         .cache = context->read(), .ranges = {{0, count}}, .order = kernels::KeyOrder::kEarlier};
     kernels::attend(projected.queries, {&earlier, 1}, attention);
     return attention.output;

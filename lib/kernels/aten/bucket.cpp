@@ -3,62 +3,64 @@
 namespace kvbench::kernels::aten {
 namespace {
 
-// Caches that share a call are first copied into one buffer, and may be padded to the largest.
-// Beyond this many slots, the copy costs more than a call for each.
+// Caches that share a bucket are copied into one buffer, and may be padded to the largest. Beyond
+// this many slots, the copy costs more than running the operator once for each cache.
 constexpr int64_t kMostJoinedSlots = 65536;
 
 int64_t longest_of(const std::vector<HeadSpan>& heads) {
   return std::ranges::max(heads, {}, &HeadSpan::length).length;
 }
 
-bool can_share_cache(const Queries& queries, const Batch& batch, bool wants_entropy) {
-  const AttentionJob& job = batch.job();
-  if (batch.jobs.size() > 1 || wants_entropy || job.column_sums.defined()) return false;
-  const int64_t rows = batch.ranges[0]->rows;
-  const int64_t bias_rows =
-      rows > 1 && ignores_positions(queries, job) ? batch.heads() : rows * queries.vectors.size(1);
-  return (std::ssize(batch.ranges) + 1) * bias_rows * batch.longest_head() <= kMostLogits;
+bool can_share_cache(const Queries& queries, const Bucket& bucket, bool wants_entropy) {
+  const AttentionCall& call = bucket.call();
+  if (bucket.calls.size() > 1 || wants_entropy || call.column_sums.defined()) return false;
+  const int64_t rows = bucket.ranges[0]->rows;
+  const int64_t bias_rows = rows > 1 && ignores_positions(queries, call)
+                                ? bucket.heads()
+                                : rows * queries.vectors.size(1);
+  return (std::ssize(bucket.ranges) + 1) * bias_rows * bucket.longest_head() <= kMostLogits;
 }
 
-bool can_join_caches(const Batch& batch, const AttentionJob& job) {
-  const auto kind = [](const AttentionJob& one) {
+bool can_join_caches(const Bucket& bucket, const AttentionCall& call) {
+  const auto kind = [](const AttentionCall& one) {
     return std::tuple(one.ranges.size() == 1 && !one.ranges[0].visible.defined(), one.order,
                       one.cache.heads.size(), one.cache.keys.scalar_type(),
                       one.column_sums.defined(), one.step.unsafeGetTensorImpl());
   };
-  int64_t slots = job.cache.keys.size(0);
-  for (const AttentionJob* other : batch.jobs) slots = std::max(slots, other->cache.keys.size(0));
-  return std::get<0>(kind(job)) && kind(job) == kind(batch.job()) &&
-         job.order != KeyOrder::kPrefill &&
-         slots * (std::ssize(batch.jobs) + 1) <= kMostJoinedSlots;
+  int64_t slots = call.cache.keys.size(0);
+  for (const AttentionCall* other : bucket.calls)
+    slots = std::max(slots, other->cache.keys.size(0));
+  return std::get<0>(kind(call)) && kind(call) == kind(bucket.call()) &&
+         call.order != KeyOrder::kPrefill &&
+         slots * (std::ssize(bucket.calls) + 1) <= kMostJoinedSlots;
 }
 
 }  // namespace
 
-bool Batch::has_views() const {
+bool Bucket::has_masks() const {
   return std::ranges::any_of(ranges, [](const QueryRange* one) { return one->visible.defined(); });
 }
 
-std::vector<HeadSpan> Batch::spans() const {
+std::vector<HeadSpan> Bucket::spans() const {
   std::vector<HeadSpan> all;
   int64_t offset = 0;
-  for (const AttentionJob* one : jobs) {
+  for (const AttentionCall* one : calls) {
     for (const HeadSpan& head : one->cache.heads) all.push_back({offset + head.start, head.length});
     offset += one->cache.keys.size(0);
   }
   return all;
 }
 
-int64_t Batch::longest_head() const { return longest_of(spans()); }
+int64_t Bucket::longest_head() const { return longest_of(spans()); }
 
-Tensor Batch::joined(Tensor KeyValues::* part) const {
+Tensor Bucket::joined(Tensor KeyValues::* part) const {
   std::vector<Tensor> parts;
-  parts.reserve(jobs.size());
-  for (const AttentionJob* one : jobs) parts.push_back(one->cache.*part);
+  parts.reserve(calls.size());
+  for (const AttentionCall* one : calls) parts.push_back(one->cache.*part);
   return parts.size() == 1 ? parts[0] : at::cat(parts);
 }
 
-Tensor Batch::rows_of(const Tensor& by_row) const {
+Tensor Bucket::rows_of(const Tensor& by_row) const {
   const int64_t count = std::ssize(ranges);
   return by_row.narrow(0, ranges[0]->first_row, count * ranges[0]->rows)
       .unflatten(1, {heads(), -1})
@@ -66,27 +68,27 @@ Tensor Batch::rows_of(const Tensor& by_row) const {
       .transpose(1, 2);
 }
 
-std::vector<Batch> make_batches(const Queries& queries, std::span<const AttentionJob> jobs,
-                                bool wants_entropy) {
-  std::vector<Batch> batches;
-  const auto fits_last = [&](const AttentionJob& job, const QueryRange& reader) {
-    const Batch& batch = batches.back();
-    const QueryRange& last = *batch.ranges.back();
-    if (reader.rows != last.rows || reader.first_row != last.first_row + last.rows) return false;
-    return batch.jobs.back() == &job ? can_share_cache(queries, batch, wants_entropy)
-                                     : can_join_caches(batch, job);
+std::vector<Bucket> make_buckets(const Queries& queries, std::span<const AttentionCall> calls,
+                                 bool wants_entropy) {
+  std::vector<Bucket> buckets;
+  const auto fits_last = [&](const AttentionCall& call, const QueryRange& range) {
+    const Bucket& bucket = buckets.back();
+    const QueryRange& last = *bucket.ranges.back();
+    if (range.rows != last.rows || range.first_row != last.first_row + last.rows) return false;
+    return bucket.calls.back() == &call ? can_share_cache(queries, bucket, wants_entropy)
+                                        : can_join_caches(bucket, call);
   };
-  for (const AttentionJob& job : jobs) {
-    if (longest_of(job.cache.heads) == 0) continue;
-    for (const QueryRange& reader : job.ranges) {
-      if (reader.rows == 0) continue;
-      Batch& batch =
-          !batches.empty() && fits_last(job, reader) ? batches.back() : batches.emplace_back();
-      if (batch.jobs.empty() || batch.jobs.back() != &job) batch.jobs.push_back(&job);
-      batch.ranges.push_back(&reader);
+  for (const AttentionCall& call : calls) {
+    if (longest_of(call.cache.heads) == 0) continue;
+    for (const QueryRange& range : call.ranges) {
+      if (range.rows == 0) continue;
+      Bucket& bucket =
+          !buckets.empty() && fits_last(call, range) ? buckets.back() : buckets.emplace_back();
+      if (bucket.calls.empty() || bucket.calls.back() != &call) bucket.calls.push_back(&call);
+      bucket.ranges.push_back(&range);
     }
   }
-  return batches;
+  return buckets;
 }
 
 }  // namespace kvbench::kernels::aten

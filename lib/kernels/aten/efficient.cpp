@@ -9,21 +9,21 @@ namespace {
 // The bias of a masked key. With -infinity, a row that sees nothing would get a log-sum-exp of 0,
 // which could not be told from a real one.
 constexpr double kMasked = -0x1p22;
-// The operator gives each block of 64 rows and each head to one multiprocessor. Few rows would
-// leave most of the card idle, so their keys are split, in multiples of kSplitKeys.
+// The operator gives each block of 64 rows of a head to one multiprocessor. A few rows would leave
+// most of the GPU idle, so their keys are split in multiples of kSplitKeys, as in flash decoding.
 constexpr int64_t kMostSplitRows = 1024;
 constexpr int64_t kSplitKeys = 512;
 constexpr int64_t kMostSplits = 64;
 
-// Pads the last dimension with zeros, if it needs them.
+// Pads the last dimension with zeros to a multiple of kAlignment.
 Tensor aligned(const Tensor& tensor) {
   const int64_t missing = (kAlignment - tensor.size(-1) % kAlignment) % kAlignment;
   return missing == 0 ? tensor : at::constant_pad_nd(tensor, {0, missing});
 }
 
 // All are [batch or 1, heads, rows or keys, ...], as are the results.
-Partial call(const Tensor& rows, const Tensor& keys, const Tensor& values, const Tensor& bias,
-             double scale) {
+Partial run_operator(const Tensor& rows, const Tensor& keys, const Tensor& values,
+                     const Tensor& bias, double scale) {
   const int64_t batch = std::max(rows.size(0), keys.size(0));
   const auto by_token = [&](const Tensor& by_head) {
     return by_head.expand({batch, -1, -1, -1}).transpose(1, 2);
@@ -36,18 +36,18 @@ Partial call(const Tensor& rows, const Tensor& keys, const Tensor& values, const
   return {std::get<0>(result).transpose(1, 2), std::get<1>(result).narrow(2, 0, rows.size(2))};
 }
 
-// The same for a batch of 1, with the splits of its keys in the place of the batch.
-Partial call_split(const Tensor& rows, const Tensor& keys, const Tensor& values, const Tensor& bias,
-                   double scale) {
+// The same for a batch size of 1. It splits the keys over the batch dimension and merges the parts.
+Partial run_split(const Tensor& rows, const Tensor& keys, const Tensor& values, const Tensor& bias,
+                  double scale) {
   const int64_t size = kSplitKeys * (1 + (keys.size(2) - 1) / (kSplitKeys * kMostSplits));
   const int64_t whole = keys.size(2) / size * size;
   const auto split = [&](const Tensor& tensor, int64_t dim) {
     return tensor.narrow(dim, 0, whole).unflatten(dim, {-1, size}).movedim(dim, 0).squeeze(1);
   };
-  Partial parts = call(rows, split(keys, 2), split(values, 2), split(bias, 3), scale);
+  Partial parts = run_operator(rows, split(keys, 2), split(values, 2), split(bias, 3), scale);
   if (whole < keys.size(2)) {
-    const Partial rest =
-        call(rows, keys.slice(2, whole), values.slice(2, whole), bias.slice(3, whole), scale);
+    const Partial rest = run_operator(rows, keys.slice(2, whole), values.slice(2, whole),
+                                      bias.slice(3, whole), scale);
     parts = {at::cat({parts.output, rest.output}), at::cat({parts.log_sum_exp, rest.log_sum_exp})};
   }
   return {parts.output.mul(parts.log_sum_exp.softmax(0).unsqueeze(3)).sum(0, /*keepdim=*/true),
@@ -57,29 +57,29 @@ Partial call_split(const Tensor& rows, const Tensor& keys, const Tensor& values,
 }  // namespace
 
 Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Tensor& values,
-                            const Tensor& mask, double scale) {
-  // Readers that have one row each and share their keys become the rows of one reader.
+                            const Tensor& excluded, double scale) {
+  // Ranges of one row each that share their keys are treated as the rows of a single range.
   if (vectors.size(2) == 1 && keys.size(0) < vectors.size(0)) {
     const auto [output, log_sum_exp] =
-        efficient_attention(vectors.transpose(0, 2), keys, values, mask.transpose(0, 2), scale);
+        efficient_attention(vectors.transpose(0, 2), keys, values, excluded.transpose(0, 2), scale);
     return {output.transpose(0, 2), log_sum_exp.transpose(0, 2)};
   }
-  // The operator refuses grouped heads, so the query heads of a group become rows too.
+  // The operator has no grouped-query attention, so the query heads of a group become rows too.
   const int64_t group = vectors.size(3);
   const Tensor rows =
       aligned(vectors.to(keys.scalar_type(), false, /*copy=*/true, at::MemoryFormat::Contiguous)
                   .flatten(2, 3));
   // Each row of the bias must start at an aligned address.
-  const int64_t length = mask.size(3);
+  const int64_t length = excluded.size(3);
   const Tensor bias =
-      rows.new_zeros({mask.size(0), mask.size(1), mask.size(2) == 1 ? 1 : rows.size(2),
+      rows.new_zeros({excluded.size(0), excluded.size(1), excluded.size(2) == 1 ? 1 : rows.size(2),
                       (length + kAlignment - 1) / kAlignment * kAlignment})
           .narrow(3, 0, length);
-  bias.unflatten(2, {mask.size(2), -1}).masked_fill_(mask.unsqueeze(3), kMasked);
+  bias.unflatten(2, {excluded.size(2), -1}).masked_fill_(excluded.unsqueeze(3), kMasked);
   const bool splits =
       rows.size(0) == 1 && rows.size(2) <= kMostSplitRows && length >= 2 * kSplitKeys;
   const auto [output, log_sum_exp] =
-      (splits ? call_split : call)(rows, aligned(keys), aligned(values), bias, scale);
+      (splits ? run_split : run_operator)(rows, aligned(keys), aligned(values), bias, scale);
   return {
       output.narrow(3, 0, vectors.size(4)).unflatten(2, {-1, group}),
       log_sum_exp.masked_fill(log_sum_exp.lt(kMasked / 2), -kInfinity).unflatten(2, {-1, group})};

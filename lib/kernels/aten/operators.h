@@ -5,17 +5,17 @@
 // ATen's fused attention operators, in kvbench's terms.
 namespace kvbench::kernels::aten {
 
-// Flash attention takes only bfloat16, and masks only by index.
-bool suits_flash(const Queries& queries, const Batch& batch);
-Partial flash_attention(const Queries& queries, const Batch& batch);
+// Flash attention takes only bfloat16, and no mask but a causal one or a sliding window.
+bool suits_flash(const Queries& queries, const Bucket& bucket);
+Partial flash_attention(const Queries& queries, const Bucket& bucket);
 
-// For a prefill, a second call gives the column sums.
-bool suits_flash_sums(const Queries& queries, const Batch& batch);
-void add_flash_sums(const Queries& queries, const Batch& batch, const Partial& attention);
+// For a prefill, a second run of flash attention gives the column sums.
+bool suits_flash_sums(const Queries& queries, const Bucket& bucket);
+void add_flash_sums(const Queries& queries, const Bucket& bucket, const Partial& attention);
 
-// Efficient attention takes any mask, and float32 too. `vectors` are a block of Batch::rows_of,
-// `keys` and `values` one of PaddedBatch::by_head, and `mask` is PaddedBatch::mask.
+// Memory-efficient attention takes any mask, and float32 too. `vectors` is a block of
+// Bucket::rows_of, and the other tensors come from PaddedBucket.
 Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Tensor& values,
-                            const Tensor& mask, double scale);
+                            const Tensor& excluded, double scale);
 
 }  // namespace kvbench::kernels::aten

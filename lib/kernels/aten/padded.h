@@ -4,7 +4,7 @@
 
 namespace kvbench::kernels::aten {
 
-// Some rows of each reader, and the range of each head's keys that they can see.
+// Some rows of each query range, and the span of each head's keys that those rows can see.
 struct Block {
   int64_t first_row = 0;
   int64_t rows = 0;
@@ -15,32 +15,32 @@ struct Block {
   [[nodiscard]] Tensor keys_of(const Tensor& all) const { return all.narrow(2, first_key, keys); }
 };
 
-// A batch whose heads are padded to one length, for operators that take a mask. One cache with
-// evenly spaced heads of equal length is only viewed, and any other is copied.
-class PaddedBatch {
+// A bucket whose heads are padded to one length, for operators that take a mask. A single cache
+// with evenly spaced heads of equal length is used in place. Any other is copied.
+class PaddedBucket {
  public:
-  PaddedBatch(const Queries& queries, const Batch& batch);
+  PaddedBucket(const Queries& queries, const Bucket& bucket);
 
-  // [slots of all jobs, ...] -> [jobs, heads, longest head, ...]
+  // [slots of all caches, ...] -> [caches, heads, longest head, ...]
   [[nodiscard]] Tensor by_head(const Tensor& by_slot) const;
-  // Adds [jobs, heads, longest head, group], which is 0 in the padding, to the jobs' column sums.
+  // Adds [caches, heads, longest head, group], which is 0 in the padding, to the column sums.
   void add_column_sums(const Tensor& sums) const;
 
-  // They cover all rows, and the size of each is at most linear in the keys.
+  // Divides the rows into blocks whose logits take memory at most linear in the keys.
   [[nodiscard]] std::vector<Block> blocks() const;
-  // Marks the keys that a row must not see: bool [readers, heads, rows, keys]. Where all readers or
+  // Marks the keys that a row must not see: bool [ranges, heads, rows, keys]. Where all ranges or
   // all rows are alike, that dimension has size 1.
-  [[nodiscard]] Tensor mask(const Block& block) const;
+  [[nodiscard]] Tensor excluded(const Block& block) const;
 
  private:
   const Queries& queries_;
-  const Batch& batch_;
+  const Bucket& bucket_;
   int64_t length_;
   HeadSpan first_;
   int64_t pitch_ = 0;  // from one head's start to the next
-  Tensor slots_;       // int64 [jobs, heads, longest head], if the heads are copied
-  Tensor masked_;      // by views and padding: bool [readers or 1, heads, longest head]
-  Tensor positions_;   // [jobs, heads, longest head], if they decide what a row sees
+  Tensor slots_;       // int64 [caches, heads, longest head], if the heads are copied
+  Tensor excluded_;    // by masks and padding: bool [ranges or 1, heads, longest head]
+  Tensor positions_;   // [caches, heads, longest head], if they decide what a row sees
 };
 
 }  // namespace kvbench::kernels::aten

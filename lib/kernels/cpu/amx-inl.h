@@ -1,4 +1,4 @@
-// Products of bfloat16 on Intel's matrix units (AMX), whose eight registers hold 16 by 16 words.
+// bfloat16 GEMM on Intel's AMX, whose eight registers each hold 16 by 16 words of 32 bits.
 #if defined(KVBENCH_MATRICES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KVBENCH_MATRICES_INL_H
 #undef KVBENCH_MATRICES_INL_H
@@ -13,13 +13,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
-// targets.cpp rules this target out where the units cannot be used.
-constexpr bool kMultipliesMatrices = HWY_TARGET == HWY_AVX3_SPR;
-constexpr int64_t kMatrixSide = 16;
+// targets.cpp disables this target where AMX cannot be used.
+constexpr bool kHasAmx = HWY_TARGET == HWY_AVX3_SPR;
+constexpr int64_t kAmxSide = 16;
 
-// sums [rows][columns] = left [rows][words] * right [words][columns], where a word is a pair.
-// Strides are in words. `rows` is rounded up to a multiple of kMatrixSide, and the others are one.
-struct MatrixProduct {
+// sums [rows][columns] = left [rows][words] * right [words][columns]. A word is two bfloat16, and
+// strides are in words. `rows` is rounded up to a multiple of 16, which the other sizes must be.
+struct AmxGemm {
   const float* left;
   int64_t left_stride;
   const float* right;
@@ -27,28 +27,29 @@ struct MatrixProduct {
   float* sums;
   int64_t rows;
   int64_t words;
-  bool adds = false;    // to what `sums` holds
-  const char* ahead{};  // fetched from here on,
-  int64_t lines = 0;    // this many for every 16 words of a block
+  bool adds = false;    // whether to accumulate into `sums`
+  const char* ahead{};  // the next address to prefetch
+  int64_t lines = 0;    // cache lines to prefetch for every 16 words of a block
 };
 
-// Holds the registers, which libtorch sets up in its own way between our kernels. It is written in
-// assembly because GCC's intrinsics take no computed register, and hide what memory they touch.
-class MatrixUnit {
+// Configures the AMX registers for its lifetime, since libtorch sets them up differently between
+// our kernels. GCC's intrinsics take no computed register and hide the memory that they touch, so
+// this uses inline assembly.
+class Amx {
  public:
-  MatrixUnit() {
+  Amx() {
     static constexpr Shapes kShapes;
     asm volatile("ldtilecfg %0" : : "m"(kShapes));
   }
-  MatrixUnit(const MatrixUnit&) = delete;
-  MatrixUnit& operator=(const MatrixUnit&) = delete;
-  ~MatrixUnit() { asm volatile("tilerelease"); }
+  Amx(const Amx&) = delete;
+  Amx& operator=(const Amx&) = delete;
+  ~Amx() { asm volatile("tilerelease"); }
 
-  // Four registers hold a block of sums: two by two, or one by four for the last 16 rows.
-  HWY_INLINE void multiply(MatrixProduct& product) const {
+  // Four registers hold the sums, as a block of 2 by 2, or of 1 by 4 for the last 16 rows.
+  HWY_INLINE void multiply(AmxGemm& gemm) const {
     int64_t row = 0;
-    for (; row + kMatrixSide < product.rows; row += 2 * kMatrixSide) across<2, 2>(product, row, 0);
-    if (row < product.rows) across<1, 4>(product, row, 0);
+    for (; row + kAmxSide < gemm.rows; row += 2 * kAmxSide) across<2, 2>(gemm, row, 0);
+    if (row < gemm.rows) across<1, 4>(gemm, row, 0);
   }
 
  private:
@@ -84,54 +85,54 @@ class MatrixUnit {
   }
 
   template <int kDown, int kAcross>
-  static HWY_INLINE void across(MatrixProduct& product, int64_t row, int64_t column) {
-    for (; column + kAcross * kMatrixSide <= product.columns; column += kAcross * kMatrixSide) {
-      block<kAcross>(product, row, column, std::make_integer_sequence<int, kDown * kAcross>());
+  static HWY_INLINE void across(AmxGemm& gemm, int64_t row, int64_t column) {
+    for (; column + kAcross * kAmxSide <= gemm.columns; column += kAcross * kAmxSide) {
+      block<kAcross>(gemm, row, column, std::make_integer_sequence<int, kDown * kAcross>());
     }
-    if constexpr (kAcross > 1) across<kDown, kAcross / 2>(product, row, column);
+    if constexpr (kAcross > 1) across<kDown, kAcross / 2>(gemm, row, column);
   }
 
   template <int kRegister>
-  static HWY_INLINE void start(const MatrixProduct& product, const float* sums) {
-    if (product.adds) {
-      read<kRegister>(sums, product.columns);
+  static HWY_INLINE void start(const AmxGemm& gemm, const float* sums) {
+    if (gemm.adds) {
+      read<kRegister>(sums, gemm.columns);
     } else {
       asm volatile("tilezero %%tmm%c0" : : "i"(kRegister));
     }
   }
 
   template <int kAcross, int kSums>
-  static HWY_INLINE void step(const MatrixProduct& product, const float* left, const float* right) {
+  static HWY_INLINE void step(const AmxGemm& gemm, const float* left, const float* right) {
     constexpr int kRow = kSums / kAcross;
     constexpr int kColumn = kSums % kAcross;
     if constexpr (kColumn == 0) {
-      read<kLeft + kRow>(left + kRow * kMatrixSide * product.left_stride, product.left_stride);
+      read<kLeft + kRow>(left + kRow * kAmxSide * gemm.left_stride, gemm.left_stride);
     }
     if constexpr (kRow == 0) {
-      read<kRight + kColumn % 2>(right + kColumn * kMatrixSide, product.columns);
+      read<kRight + kColumn % 2>(right + kColumn * kAmxSide, gemm.columns);
     }
     add_product<kSums, kLeft + kRow, kRight + kColumn % 2>();
   }
 
   template <int kAcross, int... kSums>
-  static HWY_NOINLINE void block(MatrixProduct& whole, int64_t row, int64_t column,
+  static HWY_NOINLINE void block(AmxGemm& whole, int64_t row, int64_t column,
                                  std::integer_sequence<int, kSums...> /*registers*/) {
-    MatrixProduct product = whole;  // a copy can stay in registers
+    AmxGemm gemm = whole;  // a copy can stay in registers
     const auto sums = [&](int64_t i) {
-      return product.sums + (row + i / kAcross * kMatrixSide) * product.columns + column +
-             i % kAcross * kMatrixSide;
+      return gemm.sums + (row + i / kAcross * kAmxSide) * gemm.columns + column +
+             i % kAcross * kAmxSide;
     };
-    (start<kSums>(product, sums(kSums)), ...);
-    for (int64_t word = 0; word < product.words; word += kMatrixSide) {
-      for (int64_t line = 0; line < product.lines; ++line, product.ahead += kCacheLine) {
-        prefetch<false>(product.ahead);
+    (start<kSums>(gemm, sums(kSums)), ...);
+    for (int64_t word = 0; word < gemm.words; word += kAmxSide) {
+      for (int64_t line = 0; line < gemm.lines; ++line, gemm.ahead += kCacheLine) {
+        prefetch<false>(gemm.ahead);
       }
-      const float* left = product.left + row * product.left_stride + word;
-      const float* right = product.right + word * product.columns + column;
-      (step<kAcross, kSums>(product, left, right), ...);
+      const float* left = gemm.left + row * gemm.left_stride + word;
+      const float* right = gemm.right + word * gemm.columns + column;
+      (step<kAcross, kSums>(gemm, left, right), ...);
     }
-    (write<kSums>(sums(kSums), product.columns), ...);
-    whole.ahead = product.ahead;
+    (write<kSums>(sums(kSums), gemm.columns), ...);
+    whole.ahead = gemm.ahead;
   }
 };
 

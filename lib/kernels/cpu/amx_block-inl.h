@@ -1,5 +1,5 @@
-// A wide tile's two products for a block of keys, on matrix units. These read only evenly spaced
-// rows, so the listed keys are first gathered, and the values transposed.
+// A wide tile's two GEMMs for one block of keys, on AMX. AMX loads only evenly spaced rows, so the
+// visible keys are first gathered, and the values transposed.
 #if defined(KVBENCH_AMX_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KVBENCH_AMX_BLOCK_INL_H
 #undef KVBENCH_AMX_BLOCK_INL_H
@@ -13,24 +13,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
-class MatrixBlock {
+class AmxBlock {
  public:
-  static constexpr int64_t kMultiple = 2 * kMatrixSide;  // of the head's width, and a block's keys
+  static constexpr int64_t kMultiple = 2 * kAmxSide;  // divides head_dim and a block's key count
 
-  // `rows` is the width of all matrices but keys and values. `room` holds a block of either.
-  HWY_INLINE MatrixBlock(const Tile& tile, const KeyList& list, int64_t rows, float* room)
-      : tile_(tile), list_(list), rows_(rows), words_(tile.head_dim / 2), room_(room) {}
+  // `rows` is the tile's padded number of queries. `buffer` has room for a block of keys or values.
+  HWY_INLINE AmxBlock(const Tile& tile, const KeyList& list, int64_t rows, float* buffer)
+      : tile_(tile), list_(list), rows_(rows), words_(tile.head_dim / 2), buffer_(buffer) {}
 
   // logits [key][row] = scale * keys * queries [word][row]
   HWY_INLINE void compute_logits(int64_t first, int64_t count, const float* queries, float scale,
                                  float* logits) const {
     for (int64_t i = 0; i < count; ++i) {
-      list_.fetch<1, false>(tile_.values, first + i);
+      list_.prefetch_rows<1, false>(tile_.values, first + i);
       const auto* key = list_.row_of<float>(tile_.keys, first + i);
-      for (int64_t w = 0; w < words_; w += kLanes) store(load(key + w), room_ + i * words_ + w);
+      for (int64_t w = 0; w < words_; w += kLanes) store(load(key + w), buffer_ + i * words_ + w);
     }
-    MatrixProduct product{room_, words_, queries, rows_, logits, count, words_};
-    unit_.multiply(product);
+    AmxGemm gemm{buffer_, words_, queries, rows_, logits, count, words_};
+    amx_.multiply(gemm);
     const Vector factor = hn::Set(kFloats, scale);
     for (int64_t i = 0; i < count * rows_; i += kLanes) {
       store(hn::Mul(load(logits + i), factor), logits + i);
@@ -48,16 +48,16 @@ class MatrixBlock {
       }
     }
     for (int64_t key = 0; key < count; key += kMultiple) {
-      list_.fetch<kMultiple, false>(tile_.keys, first + kBlockKeys + key);
+      list_.prefetch_rows<kMultiple, false>(tile_.keys, first + kBlockKeys + key);
       for (int64_t w = 0; w < words_; w += kLanes) {
-        float* const target = room_ + 2 * w * kPairsOfBlock + key / 2;
+        float* const target = buffer_ + 2 * w * kPairsOfBlock + key / 2;
         transpose_values<false>(first + key, w, target);
         transpose_values<true>(first + key, w, target + kPairsOfBlock);
       }
     }
-    MatrixProduct product{room_, kPairsOfBlock, weights, rows_, outputs, tile_.head_dim, count / 2};
-    product.adds = true;
-    unit_.multiply(product);
+    AmxGemm gemm{buffer_, kPairsOfBlock, weights, rows_, outputs, tile_.head_dim, count / 2};
+    gemm.adds = true;
+    amx_.multiply(gemm);
   }
 
  private:
@@ -82,8 +82,8 @@ class MatrixBlock {
   const KeyList& list_;
   int64_t rows_;
   int64_t words_;
-  float* room_;
-  MatrixUnit unit_;
+  float* buffer_;
+  Amx amx_;
 };
 
 }  // namespace kvbench::kernels::cpu::HWY_NAMESPACE

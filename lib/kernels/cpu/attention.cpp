@@ -1,4 +1,6 @@
-// Cuts attention jobs into tiles and spreads them over the threads.
+// Cuts attention calls into tiles and spreads them over the threads.
+#include <ATen/ceil_div.h>
+
 #include <deque>
 
 #include "kernels/cpu/kernels.h"
@@ -14,14 +16,14 @@ constexpr int64_t kLeastKeysOfPart = 128;
 
 class TilePlan {
  public:
-  TilePlan(const Queries& queries, std::span<const AttentionJob> jobs, const Attention& state)
+  TilePlan(const Queries& queries, std::span<const AttentionCall> calls, const Attention& state)
       : queries_(queries), state_(state) {
     int64_t tokens = 0;
-    for (const AttentionJob& job : jobs) {
-      for (const QueryRange& reader : job.ranges) tokens += reader.rows;
+    for (const AttentionCall& call : calls) {
+      for (const QueryRange& range : call.ranges) tokens += range.rows;
     }
     rows_.reserve(tokens * queries.vectors.size(1));  // tiles point into it
-    for (const AttentionJob& job : jobs) add_job(job);
+    for (const AttentionCall& call : calls) add_call(call);
   }
 
   void run() {
@@ -30,7 +32,7 @@ class TilePlan {
     if (partial_sums_.empty()) {
       share_among_threads(count, [&](int64_t i) { attend_tile(work_[i].tile); });
     } else {
-      // A fixed share for each worker keeps the order of the sums, and so their bits.
+      // Each worker takes a fixed share, so the sums are added in the same order in every run.
       share_among_threads(threads_, [&](int64_t worker) {
         for (int64_t i = worker; i < count; i += threads_) {
           Tile tile = work_[i].tile;
@@ -93,33 +95,33 @@ class TilePlan {
     }
   }
 
-  void add_job(const AttentionJob& job) {
-    const int64_t group = queries_.vectors.size(1) / std::ssize(job.cache.heads);
-    Tensor sums = job.column_sums;
+  void add_call(const AttentionCall& call) {
+    const int64_t group = queries_.vectors.size(1) / std::ssize(call.cache.heads);
+    Tensor sums = call.column_sums;
     int64_t worker_stride = 0;
-    // Several tiles of a head would add to the same sums at once.
+    // If a head has several tiles, each thread gets its own copy of the sums to avoid a race.
     if (sums.defined() &&
-        (job.ranges.size() > 1 || job.ranges.at(0).rows * group > shape_.most_rows)) {
+        (call.ranges.size() > 1 || call.ranges.at(0).rows * group > shape_.most_rows)) {
       worker_stride = sums.numel();
       sums = sums.new_zeros({threads_, sums.size(0), group});
-      partial_sums_.emplace_back(job.column_sums, sums);
+      partial_sums_.emplace_back(call.column_sums, sums);
     }
-    for (int64_t head = 0; head < std::ssize(job.cache.heads); ++head) {
-      if (job.cache.heads[head].length == 0) continue;
-      const Work work{tile_of(job.cache, head, group, sums), worker_stride,
-                      job.order == KeyOrder::kPrefill};
-      // A reader that fills vectors gets tiles of its own, which skip what it does not see.
-      // Smaller ones share tiles, so that each key is loaded once for all of them.
-      const auto is_large = [&](const QueryRange& reader) {
-        return reader.rows * group >= 2 * shape_.lanes;
+    for (int64_t head = 0; head < std::ssize(call.cache.heads); ++head) {
+      if (call.cache.heads[head].length == 0) continue;
+      const Work work{tile_of(call.cache, head, group, sums), worker_stride,
+                      call.order == KeyOrder::kPrefill};
+      // A range with enough rows to fill two vectors gets its own tiles, which skip the keys that
+      // it does not see. Smaller ranges share tiles, so that each key is loaded only once.
+      const auto is_large = [&](const QueryRange& range) {
+        return range.rows * group >= 2 * shape_.lanes;
       };
-      for (const QueryRange& reader : job.ranges) {
-        if (!is_large(reader)) continue;
-        add_rows(reader, job.cache.heads[head], head, group);
+      for (const QueryRange& range : call.ranges) {
+        if (!is_large(range)) continue;
+        add_rows(range, call.cache.heads[head], head, group);
         cut_tiles(work);
       }
-      for (const QueryRange& reader : job.ranges) {
-        if (!is_large(reader)) add_rows(reader, job.cache.heads[head], head, group);
+      for (const QueryRange& range : call.ranges) {
+        if (!is_large(range)) add_rows(range, call.cache.heads[head], head, group);
       }
       cut_tiles(work);
     }
@@ -146,7 +148,7 @@ class TilePlan {
             .group = group};
   }
 
-  void add_rows(const QueryRange& reader, HeadSpan span, int64_t head, int64_t group) {
+  void add_rows(const QueryRange& range, HeadSpan span, int64_t head, int64_t group) {
     const int64_t query_heads = queries_.vectors.size(1);
     const int64_t head_dim = queries_.vectors.size(2);
     const float* vectors = queries_.vectors.data_ptr<float>();
@@ -155,9 +157,9 @@ class TilePlan {
     float* log_sum_exp = state_.log_sum_exp.data_ptr<float>();
     float* entropy = state_.entropy.defined() ? state_.entropy.data_ptr<float>() : nullptr;
     const bool* visible =
-        reader.visible.defined() ? reader.visible.data_ptr<bool>() + span.start : nullptr;
+        range.visible.defined() ? range.visible.data_ptr<bool>() + span.start : nullptr;
     for (int32_t member = 0; member < group; ++member) {
-      for (int64_t row = reader.first_row; row < reader.first_row + reader.rows; ++row) {
+      for (int64_t row = range.first_row; row < range.first_row + range.rows; ++row) {
         const int64_t index = row * query_heads + head * group + member;
         rows_.push_back({vectors + index * head_dim, output + index * head_dim, log_sum_exp + index,
                          entropy == nullptr ? nullptr : entropy + index, visible, positions[row],
@@ -166,13 +168,12 @@ class TilePlan {
     }
   }
 
-  // Divides the rows added since the last cut evenly, in whole vectors.
+  // Divides the rows added since the last cut into even tiles, each a multiple of the vector width.
   void cut_tiles(Work work) {
     const std::span<const int32_t> positions(work.tile.positions, work.tile.end);
-    const auto ceil_divide = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
     for (int64_t left = std::ssize(rows_) - cut_; left > 0; left = std::ssize(rows_) - cut_) {
-      const int64_t tiles = ceil_divide(left, shape_.most_rows);
-      const int64_t rows = std::min(left, ceil_divide(left, tiles * shape_.lanes) * shape_.lanes);
+      const int64_t tiles = at::ceil_div(left, shape_.most_rows);
+      const int64_t rows = std::min(left, at::ceil_div(left, tiles * shape_.lanes) * shape_.lanes);
       work.tile.rows = std::span(rows_).subspan(cut_, rows);
       if (work.is_prefill) {
         const int32_t last = std::ranges::max(work.tile.rows, {}, &TileRow::position).position;
@@ -196,13 +197,13 @@ class TilePlan {
 
 }  // namespace
 
-void CpuKernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
+void CpuKernels::attend(const Queries& queries, std::span<const AttentionCall> calls,
                         Attention& state) const {
   if (queries.vectors.size(2) % kHeadDimMultiple != 0) {
-    Kernels::attend(queries, jobs, state);
+    Kernels::attend(queries, calls, state);
     return;
   }
-  TilePlan(queries, jobs, state).run();
+  TilePlan(queries, calls, state).run();
 }
 
 }  // namespace kvbench::kernels::cpu

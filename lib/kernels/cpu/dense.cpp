@@ -16,26 +16,26 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
-// The sums of a block, and their operands, fill the registers.
+// A block's accumulators and operands just fill the vector registers.
 constexpr int kBlockRows = 6;
 constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
-// How far ahead of its use a weight is fetched, if it is used only once.
+// A weight that is used only once is prefetched this far ahead.
 constexpr int64_t kLeadBytes = 4096;
-// With narrow vectors a step is so short that fetching in each would slow it.
-constexpr int64_t kStepsOfFetch = kLanes < 16 ? 8 : 1;
+// With narrow vectors an iteration is so short that prefetching in each one would slow it down.
+constexpr int64_t kStepsPerPrefetch = kLanes < 16 ? 8 : 1;
 
 enum class Operands : uint8_t { kFloats, kFloatsByPairs, kPairs };
 
-// A few rows by one panel. A step takes one float, or pair, of each of the panel's columns.
+// The GEMM of a few rows with one panel. Each step takes one float, or pair, of every column.
 struct Block {
   const void* input;
   int64_t row_words;
   const float* panel;
   int64_t steps;
-  const char* ahead;  // fetched from here on,
-  int64_t lines;      // this many in each step
+  const char* ahead;  // the next address to prefetch
+  int64_t lines;      // cache lines to prefetch in each step
   float* sums;        // [rows][kPanelWidth]
 };
 
@@ -57,9 +57,9 @@ HWY_NOINLINE void multiply_block(const Block& block, int64_t rows) {
   };
   const char* ahead = block.ahead;
   for (int64_t step = 0; step < block.steps;) {
-    const int64_t end = std::min(step + kStepsOfFetch, block.steps);
+    const int64_t end = std::min(step + kStepsPerPrefetch, block.steps);
     HWY_UNROLL(1)
-    for (int64_t line = 0; line < block.lines * kStepsOfFetch; ++line, ahead += kCacheLine) {
+    for (int64_t line = 0; line < block.lines * kStepsPerPrefetch; ++line, ahead += kCacheLine) {
       prefetch<false>(ahead);
     }
     HWY_UNROLL(1)
@@ -91,15 +91,14 @@ HWY_INLINE Vector silu(Vector x) {
 }
 
 template <typename T>
-HWY_NOINLINE void write_rows(const Product& product, const float* block_sums, Range rows,
-                             int64_t panel) {
-  const bool gated = product.weights.gated;
-  const int64_t columns = product.columns;
+HWY_NOINLINE void write_rows(const Gemm& gemm, const float* block_sums, Range rows, int64_t panel) {
+  const bool gated = gemm.weights.gated;
+  const int64_t columns = gemm.columns;
   const int64_t width = gated ? kPanelWidth / 2 : kPanelWidth;
   const int64_t end = std::min(columns, (panel + 1) * width);
-  const auto* const bias = static_cast<const T*>(product.bias);
-  const auto* const residual = static_cast<const T*>(product.residual);
-  auto* const output = static_cast<T*>(product.output);
+  const auto* const bias = static_cast<const T*>(gemm.bias);
+  const auto* const residual = static_cast<const T*>(gemm.residual);
+  auto* const output = static_cast<T*>(gemm.output);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* sums = block_sums + (row - rows.begin) * kPanelWidth;
     for (int64_t column = panel * width; column < end; column += kLanes, sums += kLanes) {
@@ -121,13 +120,13 @@ const float* start_of(const Panels& weights, int64_t panel) {
   return static_cast<const float*>(weights.data) + panel * steps * kPanelWidth;
 }
 
-// A panel that one block of rows passes is fetched just ahead of its use. With more, the next is.
-const char* first_to_fetch(const Panels& weights, int64_t panel, int64_t blocks) {
+// With one block of rows, prefetch within this panel. With more, there is time to load the next.
+const char* first_to_prefetch(const Panels& weights, int64_t panel, int64_t blocks) {
   return blocks == 1 ? reinterpret_cast<const char*>(start_of(weights, panel)) + kLeadBytes
                      : reinterpret_cast<const char*>(start_of(weights, panel + 1));
 }
 
-// A panel of pairs as one of floats.
+// Converts a panel of bfloat16 pairs to float32, in a scratch buffer.
 const float* widened(const Panels& weights, int64_t panel) {
   const float* pairs = start_of(weights, panel);
   float* const floats = scratch<float, Panels>(weights.depth * kPanelWidth);
@@ -140,115 +139,115 @@ const float* widened(const Panels& weights, int64_t panel) {
   return floats;
 }
 
-// The panel stays in the cache while the rows pass it, and meanwhile the next is fetched, so that
-// a few dozen rows never wait for memory.
+// The panel stays in the CPU's cache while all rows are multiplied by it. The next panel is
+// prefetched meanwhile, so that with a few dozen rows the kernel never waits for memory.
 template <Operands kOperands>
-void multiply_rows(const Product& product, Range rows, int64_t panel) {
-  const bool widens = kOperands == Operands::kFloats && product.weights.bfloat16;
-  const int64_t depth = product.weights.depth;
+void multiply_rows(const Gemm& gemm, Range rows, int64_t panel) {
+  const bool widens = kOperands == Operands::kFloats && gemm.weights.bfloat16;
+  const int64_t depth = gemm.weights.depth;
   const int64_t steps = kOperands == Operands::kFloats ? depth : depth / 2;
   constexpr int64_t kLinesOfStep = std::max<int64_t>(1, kPanelWidth * sizeof(float) / kCacheLine);
   const int64_t blocks = (rows.end - rows.begin + kBlockRows - 1) / kBlockRows;
   const int64_t lines = (kLinesOfStep + blocks - 1) / blocks;
   HWY_ALIGN std::array<float, kBlockRows * kPanelWidth> sums;
   Block block{.row_words = kOperands == Operands::kPairs ? steps : depth,
-              .panel = (widens ? widened : start_of)(product.weights, panel),
+              .panel = (widens ? widened : start_of)(gemm.weights, panel),
               .steps = steps,
               .sums = sums.data()};
-  block.ahead = first_to_fetch(product.weights, panel, blocks);
+  block.ahead = first_to_prefetch(gemm.weights, panel, blocks);
   for (int64_t index = 0; index < blocks; ++index) {
     const int64_t first = rows.begin + index * kBlockRows;
     const int64_t count = std::min<int64_t>(kBlockRows, rows.end - first);
-    block.input = static_cast<const float*>(product.input) + first * block.row_words;
+    block.input = static_cast<const float*>(gemm.input) + first * block.row_words;
     block.lines = index * lines < kLinesOfStep ? lines : 0;
     multiply_block<kOperands>(block, count);
     block.ahead += block.lines * steps * kCacheLine;
-    (product.bfloat16 ? write_rows<Half> : write_rows<float>)(product, sums.data(),
-                                                              {first, first + count}, panel);
+    (gemm.bfloat16 ? write_rows<Half> : write_rows<float>)(gemm, sums.data(),
+                                                           {first, first + count}, panel);
   }
 }
 
-void cut_on_target(const void* input, void* output, const Parts& parts, Range rows) {
-  const int64_t depth = parts.depth;
+void split_on_target(const void* input, void* output, const AmxLayout& layout, Range rows) {
+  const int64_t depth = layout.depth;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    Half* const target = static_cast<Half*>(output) + row * parts.count * parts.stride();
-    if (parts.count == 1) {
+    Half* const target = static_cast<Half*>(output) + row * layout.terms * layout.stride();
+    if (layout.terms == 1) {
       std::copy_n(static_cast<const Half*>(input) + row * depth, depth, target);
       continue;
     }
     for (int64_t c = 0; c < depth; c += kLanes) {
       Vector rest = load(static_cast<const float*>(input) + row * depth + c);
-      for (int64_t part = 0; part < kPartsOfFloat; ++part) {
+      for (int64_t term = 0; term < kTermsOfFloat; ++term) {
         const Vector leading_bits = second_of(rest);
-        store(leading_bits, target + part * parts.stride() + c);
+        store(leading_bits, target + term * layout.stride() + c);
         rest = hn::Sub(rest, leading_bits);
       }
     }
   }
 }
 
-// From [rows][parts][kPanelWidth] to [rows][kPanelWidth], the smallest part first.
-HWY_INLINE void add_up_parts(float* sums, int64_t rows) {
+// Sums [rows][terms][kPanelWidth] into [rows][kPanelWidth], starting with the smallest term.
+HWY_INLINE void add_up_terms(float* sums, int64_t rows) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
       Vector sum = hn::Zero(kFloats);
-      for (int64_t part = kPartsOfFloat - 1; part >= 0; --part) {
-        sum = hn::Add(sum, load(sums + (row * kPartsOfFloat + part) * kPanelWidth + c));
+      for (int64_t term = kTermsOfFloat - 1; term >= 0; --term) {
+        sum = hn::Add(sum, load(sums + (row * kTermsOfFloat + term) * kPanelWidth + c));
       }
       store(sum, sums + row * kPanelWidth + c);
     }
   }
 }
 
-constexpr int64_t kMatrixRows = 2 * kMatrixSide;
+constexpr int64_t kAmxRows = 2 * kAmxSide;
 
-HWY_INLINE void multiply_parts(const Product& product, Range rows, int64_t panel) {
-  const Parts& parts = *product.parts;
-  HWY_ALIGN std::array<float, kMatrixRows * kPartsOfFloat * kPanelWidth> sums;
-  MatrixProduct block{.left_stride = parts.stride() / 2,
-                      .right = start_of(product.weights, panel),
-                      .columns = kPanelWidth,
-                      .sums = sums.data(),
-                      .words = parts.depth / 2};
-  // Each 16 rows make one block of the unit.
-  constexpr int64_t kLinesOfStep = kMatrixSide * kPanelWidth * sizeof(float) / kCacheLine;
-  const int64_t blocks = ((rows.end - rows.begin) * parts.count + kMatrixSide - 1) / kMatrixSide;
+HWY_INLINE void multiply_on_amx(const Gemm& gemm, Range rows, int64_t panel) {
+  const AmxLayout& layout = *gemm.layout;
+  HWY_ALIGN std::array<float, kAmxRows * kTermsOfFloat * kPanelWidth> sums;
+  AmxGemm block{.left_stride = layout.stride() / 2,
+                .right = start_of(gemm.weights, panel),
+                .columns = kPanelWidth,
+                .sums = sums.data(),
+                .words = layout.depth / 2};
+  // AMX works on blocks of 16 rows, which share the prefetching.
+  constexpr int64_t kLinesOfStep = kAmxSide * kPanelWidth * sizeof(float) / kCacheLine;
+  const int64_t blocks = ((rows.end - rows.begin) * layout.terms + kAmxSide - 1) / kAmxSide;
   block.lines = (kLinesOfStep + blocks - 1) / blocks;
-  block.ahead = first_to_fetch(product.weights, panel, blocks);
-  const MatrixUnit unit;
-  for (int64_t first = rows.begin; first < rows.end; first += kMatrixRows) {
-    const Range some{first, std::min(first + kMatrixRows, rows.end)};
-    block.left = static_cast<const float*>(product.input) + first * parts.count * block.left_stride;
-    block.rows = (some.end - some.begin) * parts.count;
-    unit.multiply(block);
-    if (product.bfloat16) {
-      write_rows<Half>(product, sums.data(), some, panel);
+  block.ahead = first_to_prefetch(gemm.weights, panel, blocks);
+  const Amx amx;
+  for (int64_t first = rows.begin; first < rows.end; first += kAmxRows) {
+    const Range some{first, std::min(first + kAmxRows, rows.end)};
+    block.left = static_cast<const float*>(gemm.input) + first * layout.terms * block.left_stride;
+    block.rows = (some.end - some.begin) * layout.terms;
+    amx.multiply(block);
+    if (gemm.bfloat16) {
+      write_rows<Half>(gemm, sums.data(), some, panel);
     } else {
-      add_up_parts(sums.data(), some.end - some.begin);
-      write_rows<float>(product, sums.data(), some, panel);
+      add_up_terms(sums.data(), some.end - some.begin);
+      write_rows<float>(gemm, sums.data(), some, panel);
     }
   }
 }
 
-void multiply_on_target(const Product& product, Range rows, int64_t panel) {
-  if constexpr (kMultipliesMatrices) {
-    if (product.parts != nullptr) {
-      multiply_parts(product, rows, panel);
+void multiply_on_target(const Gemm& gemm, Range rows, int64_t panel) {
+  if constexpr (kHasAmx) {
+    if (gemm.layout != nullptr) {
+      multiply_on_amx(gemm, rows, panel);
       return;
     }
   }
 #if HWY_NATIVE_DOT_BF16
-  if (product.bfloat16 && product.weights.bfloat16) {
-    multiply_rows<Operands::kPairs>(product, rows, panel);
+  if (gemm.bfloat16 && gemm.weights.bfloat16) {
+    multiply_rows<Operands::kPairs>(gemm, rows, panel);
     return;
   }
 #endif
-  // Widening as it goes takes registers, and with 16 of them a block's sums would spill.
+  // Converting weights inside the loop takes registers, and with only 16 the sums would spill.
   const bool widens_first = HWY_REGISTERS < 32 && rows.end - rows.begin > 2 * kBlockRows;
-  if (product.weights.bfloat16 && !widens_first) {
-    multiply_rows<Operands::kFloatsByPairs>(product, rows, panel);
+  if (gemm.weights.bfloat16 && !widens_first) {
+    multiply_rows<Operands::kFloatsByPairs>(gemm, rows, panel);
   } else {
-    multiply_rows<Operands::kFloats>(product, rows, panel);
+    multiply_rows<Operands::kFloats>(gemm, rows, panel);
   }
 }
 
@@ -280,8 +279,7 @@ void normalize_on_target(const RmsNorm& norm, Range rows) {
 }
 
 PanelShape panels_of_target() {
-  return {kPanelWidth, kMultipliesMatrices ? kMatrixRows : kBlockRows, kMultipliesPairs,
-          kMultipliesMatrices};
+  return {kPanelWidth, kHasAmx ? kAmxRows : kBlockRows, kMultipliesPairs, kHasAmx};
 }
 
 }  // namespace kvbench::kernels::cpu::HWY_NAMESPACE
@@ -291,18 +289,18 @@ HWY_AFTER_NAMESPACE();
 namespace kvbench::kernels::cpu {
 
 HWY_EXPORT(panels_of_target);
-HWY_EXPORT(cut_on_target);
+HWY_EXPORT(split_on_target);
 HWY_EXPORT(multiply_on_target);
 HWY_EXPORT(normalize_on_target);
 
 PanelShape panel_shape() { return HWY_DYNAMIC_DISPATCH(panels_of_target)(); }
 
-void cut_rows(const void* input, void* output, const Parts& parts, Range rows) {
-  HWY_DYNAMIC_DISPATCH(cut_on_target)(input, output, parts, rows);
+void split_rows(const void* input, void* output, const AmxLayout& layout, Range rows) {
+  HWY_DYNAMIC_DISPATCH(split_on_target)(input, output, layout, rows);
 }
 
-void multiply_panel(const Product& product, Range rows, int64_t panel) {
-  HWY_DYNAMIC_DISPATCH(multiply_on_target)(product, rows, panel);
+void multiply_panel(const Gemm& gemm, Range rows, int64_t panel) {
+  HWY_DYNAMIC_DISPATCH(multiply_on_target)(gemm, rows, panel);
 }
 
 void normalize_rows(const RmsNorm& norm, Range rows) {

@@ -2,53 +2,51 @@
 
 #include <cstdint>
 
-// The model's arithmetic outside attention, on raw pointers. Rows are contiguous, and all of one
-// call are float32 or all bfloat16.
+// GEMM and RMS norm on raw pointers. Rows are contiguous, and are all float32 or all bfloat16.
 namespace kvbench::kernels::cpu {
 
-// A weight [columns, depth] in panels [panel][depth][width], so that a product reads it in order.
-// bfloat16 weights lie in pairs: [panel][depth / 2][width][2].
+// A weight [columns, depth], packed as [panel][depth][width] so that a GEMM reads it sequentially.
+// bfloat16 weights are packed in pairs along the depth: [panel][depth / 2][width][2].
 struct Panels {
   const void* data;
   int64_t depth;
   bool bfloat16;
-  // A panel's first half is gates and its second their values. The output is silu(gate) * value.
+  // If set, each panel holds gate columns and then up columns, and the output is silu(gate) * up.
   bool gated;
 };
 
-// What suits the instructions chosen for this processor.
+// The blocking that suits the instruction set chosen for this processor.
 struct PanelShape {
   int64_t width;
-  int64_t rows;  // that pass a panel together
+  int64_t rows;  // the rows that are multiplied by a panel at once
   bool takes_bfloat16;
-  bool takes_parts;  // if the weights are bfloat16, and their depth is a multiple of kPartMultiple
+  bool has_amx;  // AMX needs bfloat16 weights whose depth is a multiple of kAmxDepthMultiple
 };
 PanelShape panel_shape();
 
-constexpr int64_t kPartMultiple = 32;
+constexpr int64_t kAmxDepthMultiple = 32;
 
-// Matrix units multiply only bfloat16. A float is the exact sum of this many.
-constexpr int64_t kPartsOfFloat = 3;
+// AMX multiplies only bfloat16, so each float32 input is split exactly into three bfloat16 terms.
+constexpr int64_t kTermsOfFloat = 3;
 
-// How an input lies for matrix units: bfloat16 [rows][count][stride], with room for a multiple of
-// PanelShape::rows.
-struct Parts {
+// An input for AMX: bfloat16 [rows][terms][stride], padded to a multiple of PanelShape::rows.
+struct AmxLayout {
   int64_t depth;
-  int64_t count;  // kPartsOfFloat, or 1 of bfloat16
+  int64_t terms;  // kTermsOfFloat for a float32 input, and 1 for bfloat16
 
-  // The gap spreads the rows over the cache's sets.
-  [[nodiscard]] int64_t stride() const { return depth + kPartMultiple; }
+  // The padding keeps the rows from mapping to the same sets of the CPU's cache.
+  [[nodiscard]] int64_t stride() const { return depth + kAmxDepthMultiple; }
 };
 
-// output = input * weights + bias, gated, + residual
-struct Product {
+// output = input * weights + bias, which is then gated if the weights are, and added to `residual`.
+struct Gemm {
   Panels weights;
-  // [rows, depth]; float32 unless the shape takes bfloat16 and the weights are too
+  // [rows, depth]. It is float32 unless the processor multiplies bfloat16 and the weights are that.
   const void* input;
-  const Parts* parts;    // if not null, the input lies so instead
-  const void* bias;      // [columns], or those of the gates and then of the values; may be null
-  const void* residual;  // like the output; may be null
-  void* output;          // [rows, columns]
+  const AmxLayout* layout;  // if not null, the input has this layout instead
+  const void* bias;         // [columns], or the gate's and then the up columns'; may be null
+  const void* residual;     // like the output; may be null
+  void* output;             // [rows, columns]
   int64_t columns;
   bool bfloat16;
 };
@@ -58,10 +56,10 @@ struct Range {
   int64_t end;
 };
 
-void cut_rows(const void* input, void* output, const Parts& parts, Range rows);
+void split_rows(const void* input, void* output, const AmxLayout& layout, Range rows);
 
 // A row's result does not depend on the other rows.
-void multiply_panel(const Product& product, Range rows, int64_t panel);
+void multiply_panel(const Gemm& gemm, Range rows, int64_t panel);
 
 // output = input / sqrt(mean(input^2) + epsilon) * weight
 struct RmsNorm {

@@ -7,7 +7,7 @@ namespace kvbench::kernels::cpu {
 class CpuKernels : public Kernels {
  public:
 #ifdef KVBENCH_HIGHWAY
-  void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+  void attend(const Queries& queries, std::span<const AttentionCall> calls,
               Attention& state) const override;
 #endif
   void move_rows(std::span<const RowCopy> copies) const override;

@@ -1,5 +1,5 @@
 // Attention for the few rows of one decoding sequence, with channels in the vector lanes. It is
-// bound by memory: keys are read once for all rows, and then values.
+// bound by memory bandwidth, so the keys, and then the values, are read once for all rows.
 #if defined(KVBENCH_NARROW_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KVBENCH_NARROW_TILE_INL_H
 #undef KVBENCH_NARROW_TILE_INL_H
@@ -51,12 +51,12 @@ class NarrowTile {
   }
 
  private:
-  // Of as many keys as there are lanes.
+  // Computes the logits of kLanes keys, from `first` on.
   HWY_INLINE void compute_logits(int64_t first) {
     VectorGrid<kRows, kLanes> products;
     HWY_UNROLL(1)
     for (int64_t i = 0; i < kLanes; i += kKeysTogether) {
-      list_.fetch<kKeysTogether, true>(tile_.keys, first + i + kKeysAhead);
+      list_.prefetch_rows<kKeysTogether, true>(tile_.keys, first + i + kKeysAhead);
       auto sums = zeros<kRows, kKeysTogether>();
       for (int64_t c = 0; c < tile_.head_dim; c += kLanes) {
         add_outer_product<false>(
@@ -110,7 +110,7 @@ class NarrowTile {
     }
     const int64_t end = std::min(first + kBlockKeys, list_.size());
     for (int64_t index = first; index < end; ++index) {
-      if (channel == 0) list_.fetch<1, true>(tile_.values, index + kKeysAhead);
+      if (channel == 0) list_.prefetch_rows<1, true>(tile_.values, index + kKeysAhead);
       const T* value = list_.row_of<T>(tile_.values, index) + channel;
       add_outer_product<false>(
           [&](int64_t row) { return broadcast(weights_, row * stride_ + index); },

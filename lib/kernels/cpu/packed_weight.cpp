@@ -1,18 +1,18 @@
 #include "kernels/cpu/packed_weight.h"
 
+#include <ATen/ceil_div.h>
+
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/threads.h"
 
 namespace kvbench::kernels::cpu {
 namespace {
 
-// The rows that pass all panels together stay in the second level of the cache.
+// The input is taken in chunks of rows that stay in the L2 cache while all panels are applied.
 constexpr int64_t kInputBytes = 256 << 10;
-constexpr int64_t kPartBytes = 1 << 20;  // it is larger beside matrix units
+constexpr int64_t kAmxInputBytes = 1 << 20;  // processors with AMX have a larger L2 cache
 constexpr int64_t kLeastRows = 48;
 constexpr int64_t kGrainElements = 16384;
-
-int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 const void* data_of(const Tensor& tensor) {
   return tensor.defined() ? tensor.const_data_ptr() : nullptr;
@@ -26,14 +26,13 @@ Tensor checked(const Tensor& tensor, at::IntArrayRef shape, at::ScalarType dtype
   return tensor.contiguous();
 }
 
-// The input in parts. The spare rows are multiplied too, but never read back.
-Tensor cut(const Tensor& input, const Parts& parts, int64_t row_multiple) {
-  const int64_t count = input.numel() / parts.depth;
-  Tensor storage =
-      at::empty({ceil_divide(count, row_multiple) * row_multiple, parts.count * parts.stride()},
-                input.options().dtype(at::kBFloat16));
-  at::parallel_for(0, count, kGrainElements / parts.depth, [&](int64_t begin, int64_t end) {
-    cut_rows(input.const_data_ptr(), storage.data_ptr(), parts, {begin, end});
+// Lays the input out for AMX. The padding rows are multiplied too, but never read back.
+Tensor split_for_amx(const Tensor& input, const AmxLayout& layout, int64_t row_multiple) {
+  const int64_t count = input.numel() / layout.depth;
+  Tensor storage = at::empty({at::round_up(count, row_multiple), layout.terms * layout.stride()},
+                             input.options().dtype(at::kBFloat16));
+  at::parallel_for(0, count, kGrainElements / layout.depth, [&](int64_t begin, int64_t end) {
+    split_rows(input.const_data_ptr(), storage.data_ptr(), layout, {begin, end});
   });
   return storage;
 }
@@ -52,7 +51,7 @@ PackedWeight::PackedWeight(const Tensor& weight, at::ScalarType dtype, bool gate
   const Tensor source =
       (in_pairs ? weight.to(at::kBFloat16) : weight.to(dtype).to(at::kFloat)).contiguous();
   const int64_t words = source.size(1) / (in_pairs ? 2 : 1);
-  const int64_t panels = ceil_divide(columns_, gated ? width_ / 2 : width_);
+  const int64_t panels = at::ceil_div(columns_, gated ? width_ / 2 : width_);
   panels_ = source.new_empty({panels, words, width_, in_pairs ? 2 : 1});
   panels_[-1].zero_();
   const auto* const from = static_cast<const uint32_t*>(source.const_data_ptr());
@@ -60,7 +59,7 @@ PackedWeight::PackedWeight(const Tensor& weight, at::ScalarType dtype, bool gate
   // Eight columns at a time, so that the writes fill half a cache line.
   constexpr int64_t kTogether = 8;
   const int64_t count = source.size(0);
-  at::parallel_for(0, ceil_divide(count, kTogether), 8, [&](int64_t begin, int64_t end) {
+  at::parallel_for(0, at::ceil_div(count, kTogether), 8, [&](int64_t begin, int64_t end) {
     std::array<const uint32_t*, kTogether> rows{};
     std::array<uint32_t*, kTogether> targets{};
     for (int64_t first = begin * kTogether; first < end * kTogether; first += kTogether) {
@@ -103,33 +102,33 @@ Tensor PackedWeight::multiply(const Tensor& input, const Tensor& bias,
   sizes.back() = depth;
   Tensor rows = checked(input, sizes, dtype_);
   const bool in_pairs = panels_.size(3) == 2;
-  const bool in_parts = in_pairs && shape.takes_parts && depth % kPartMultiple == 0;
-  if (!in_parts && !(in_pairs && shape.takes_bfloat16)) rows = rows.to(at::kFloat);
+  const bool uses_amx = in_pairs && shape.has_amx && depth % kAmxDepthMultiple == 0;
+  if (!uses_amx && !(in_pairs && shape.takes_bfloat16)) rows = rows.to(at::kFloat);
   const int64_t count = rows.numel() / depth;
-  const Parts parts{depth, dtype_ == at::kBFloat16 ? 1 : kPartsOfFloat};
-  if (in_parts) rows = cut(rows, parts, shape.rows);
+  const AmxLayout layout{depth, dtype_ == at::kBFloat16 ? 1 : kTermsOfFloat};
+  if (uses_amx) rows = split_for_amx(rows, layout, shape.rows);
   sizes.back() = columns_;
   Tensor output = at::empty(sizes, input.options());
   const Tensor added =
       checked(residual.defined() ? residual.to(dtype_).expand(sizes) : residual, sizes, dtype_);
   const Tensor offsets = checked(bias, {gated_ ? 2 * columns_ : columns_}, dtype_);
-  const Product product{{panels_.const_data_ptr(), depth, in_pairs, gated_},
-                        data_of(rows),
-                        in_parts ? &parts : nullptr,
-                        data_of(offsets),
-                        data_of(added),
-                        output.data_ptr(),
-                        columns_,
-                        dtype_ == at::kBFloat16};
+  const Gemm gemm{{panels_.const_data_ptr(), depth, in_pairs, gated_},
+                  data_of(rows),
+                  uses_amx ? &layout : nullptr,
+                  data_of(offsets),
+                  data_of(added),
+                  output.data_ptr(),
+                  columns_,
+                  dtype_ == at::kBFloat16};
 
   if (count == 0) return output;
   const int64_t row_bytes = rows.size(-1) * rows.element_size();
-  const int64_t most = std::max(kLeastRows, (in_parts ? kPartBytes : kInputBytes) / row_bytes);
-  const int64_t together = ceil_divide(count, ceil_divide(count, most) * shape.rows) * shape.rows;
+  const int64_t most = std::max(kLeastRows, (uses_amx ? kAmxInputBytes : kInputBytes) / row_bytes);
+  const int64_t together = at::ceil_div(count, at::ceil_div(count, most) * shape.rows) * shape.rows;
   const int64_t panels = panels_.size(0);
-  share_among_threads(ceil_divide(count, together) * panels, [&](int64_t i) {
+  share_among_threads(at::ceil_div(count, together) * panels, [&](int64_t i) {
     const int64_t first = i / panels * together;
-    multiply_panel(product, {first, std::min(count, first + together)}, i % panels);
+    multiply_panel(gemm, {first, std::min(count, first + together)}, i % panels);
   });
   return output;
 }

@@ -2,12 +2,11 @@
 
 #include "kernels/tensor.h"
 
-// What a model computes on a CPU besides attention. These exist only in a build with Highway.
+// The CPU kernels for linear layers and norms. They exist only in a build with Highway.
 namespace kvbench::kernels::cpu {
 
-// The weight of a linear layer, laid out for products with any number of rows. One that is stored
-// as bfloat16 stays so in a float32 model, and is widened in registers: the same numbers for half
-// the memory and traffic.
+// The weight of a linear layer, packed for GEMMs with any number of rows. A bfloat16 weight stays
+// bfloat16 in a float32 model and is converted in registers, which halves memory and traffic.
 class PackedWeight {
  public:
   // weight [columns, depth], for inputs of `dtype`. If `gated`, the first half of its columns goes
@@ -21,7 +20,7 @@ class PackedWeight {
   [[nodiscard]] Tensor unpacked() const;
 
  private:
-  // Where a column of the weight lies: its panel times their width, plus its place there.
+  // Returns the column's panel * the panel width + its index within that panel.
   [[nodiscard]] int64_t place_of(int64_t column) const;
 
   at::ScalarType dtype_;
@@ -31,7 +30,7 @@ class PackedWeight {
   Tensor panels_;  // [panel][depth or half of it][width][1 or 2]
 };
 
-// Over the last dimension, as at::rms_norm followed by a product with the weight.
+// Equals at::rms_norm over the last dimension, multiplied by the weight.
 Tensor rms_norm(const Tensor& input, const Tensor& weight, double epsilon);
 
 }  // namespace kvbench::kernels::cpu

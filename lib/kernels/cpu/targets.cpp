@@ -11,7 +11,7 @@ int64_t unusable_targets() {
   const std::string capability = at::get_cpu_capability();
   if (capability == "AVX2") return HWY_AVX2 - 1;
   if (capability == "DEFAULT" || capability == "NO AVX") return 2 * HWY_AVX2 - 1;
-  // The system must lend a process the matrix units, and a virtual machine may hide them.
+  // The operating system must grant a process the use of AMX, and a virtual machine may hide it.
   return at::cpu::init_amx() ? 0 : HWY_AVX3_SPR;
 }
 

@@ -8,9 +8,8 @@
 
 namespace kvbench::kernels::cpu {
 
-// Calls work(i) for each i below `count`. A thread takes a run of neighbours, whose data lie
-// together, and then helps with the others' runs, since cores differ in speed from moment to
-// moment.
+// Calls work(i) for each i below `count`. Each thread starts with a contiguous run, whose data lie
+// together, and then steals from the other runs, since the speed of cores varies over time.
 template <typename Work>
 void share_among_threads(int64_t count, const Work& work) {
   struct alignas(64) Run {

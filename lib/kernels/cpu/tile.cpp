@@ -16,7 +16,7 @@ namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
 TileShape shape_of_target() { return {kLanes, kLanes * kMostVectors}; }
 
-// Queries are floats, but those of a bfloat16 model have no more bits than that.
+// Queries are stored as float32. Those of a bfloat16 model have zeros in their lower 16 bits.
 HWY_INLINE bool is_all_bfloat16(const Tile& tile) {
   if (!tile.bfloat16) return false;
   Vector bits = hn::Zero(kFloats);
@@ -36,9 +36,9 @@ void attend_wide(const Tile& tile, const KeyList& list) {
   }
 #if HWY_NATIVE_DOT_BF16
   if (is_all_bfloat16(tile)) {
-    if constexpr (kMultipliesMatrices) {
-      if (tile.head_dim % MatrixBlock::kMultiple == 0) {
-        WideTile<kVectors, Multiplier::kMatrices>(tile, list).run();
+    if constexpr (kHasAmx) {
+      if (tile.head_dim % AmxBlock::kMultiple == 0) {
+        WideTile<kVectors, Multiplier::kAmx>(tile, list).run();
         return;
       }
     }

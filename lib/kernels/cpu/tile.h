@@ -14,12 +14,12 @@ struct TileRow {
   float* output;
   float* log_sum_exp;
   float* entropy;       // may be null
-  const bool* visible;  // by key of the head; null for all
+  const bool* visible;  // one flag for each key of the head; null if all are visible
   int32_t position;
   int32_t member;  // which query head of its group
 };
 
-// Merges attention over further keys into a row: `factor` times `values` is their output.
+// Merges attention over further keys, whose output is `factor` * `values`, into a row's result.
 inline void merge_into(const TileRow& row, float log_sum_exp, const float* values, int64_t stride,
                        float factor, int64_t head_dim) {
   const float larger = std::max(log_sum_exp, *row.log_sum_exp);
@@ -51,7 +51,7 @@ struct Tile {
 
 constexpr int64_t kHeadDimMultiple = 16;
 
-// What suits the vector instructions chosen for this processor.
+// The tile size that suits the instruction set chosen for this processor.
 struct TileShape {
   int64_t lanes;
   int64_t most_rows;

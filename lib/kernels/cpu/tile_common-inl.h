@@ -25,8 +25,8 @@ constexpr int64_t kBlockKeys = 64;
 // Logits are in base 2. A finite stand-in for -infinity keeps differences from being NaN.
 constexpr float kNoLogit = -1e30F;
 
-// The keys that some row of a tile sees, each with one bit for every row that does. The list is
-// followed by two blocks of its last key, which no row sees, so that readers need not check.
+// The keys that any row of a tile sees, each with one bit for every row that sees it. The list is
+// padded with two blocks of its last key, seen by no row, so that loops need no bounds checks.
 class KeyList {
  public:
   HWY_NOINLINE explicit KeyList(const Tile& tile)
@@ -49,15 +49,15 @@ class KeyList {
   [[nodiscard]] uint64_t seen_by(int64_t index) const { return seen_by_[index]; }
   [[nodiscard]] uint64_t all_rows() const { return all_rows_; }
 
-  // The listed row of the keys or values.
+  // The key or value at an index of this list.
   template <typename T>
   [[nodiscard]] HWY_INLINE const T* row_of(const void* matrix, int64_t index) const {
     return reinterpret_cast<const T*>(static_cast<const char*>(matrix) + key(index) * row_bytes_);
   }
 
-  // Asks for such rows ahead of their use.
+  // Prefetches kCount keys or values, from the index `first` on.
   template <int kCount, bool kSoon>
-  HWY_INLINE void fetch(const void* matrix, int64_t first) const {
+  HWY_INLINE void prefetch_rows(const void* matrix, int64_t first) const {
     for (int64_t offset = 0; offset < row_bytes_; offset += kCacheLine) {
       for (int i = 0; i < kCount; ++i) prefetch<kSoon>(row_of<char>(matrix, first + i) + offset);
     }
@@ -76,13 +76,13 @@ class KeyList {
     const int64_t end = tile_.end;
     std::fill(seen_by + begin, seen_by + end, unrestricted);
     for (size_t row = 0; row < tile_.rows.size();) {
-      const bool* view = tile_.rows[row].visible;
+      const bool* mask = tile_.rows[row].visible;
       uint64_t run = 0;
-      for (; row < tile_.rows.size() && tile_.rows[row].visible == view; ++row) {
+      for (; row < tile_.rows.size() && tile_.rows[row].visible == mask; ++row) {
         run |= uint64_t{1} << row;
       }
-      if (view == nullptr) continue;
-      const auto* HWY_RESTRICT flags = reinterpret_cast<const uint8_t*>(view);
+      if (mask == nullptr) continue;
+      const auto* HWY_RESTRICT flags = reinterpret_cast<const uint8_t*>(mask);
       for (int64_t key = begin; key < end; ++key) seen_by[key] |= run & -uint64_t{flags[key]};
     }
   }

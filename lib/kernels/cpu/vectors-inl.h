@@ -29,7 +29,7 @@ constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 constexpr int64_t kCacheLine = 64;
 
 // A pair is two bfloat16 in the 32 bits of a float, the first in the lower half. Some processors
-// multiply and add both at the cost of one float.
+// can multiply and add a pair as fast as one float.
 constexpr bool kMultipliesPairs = HWY_NATIVE_DOT_BF16 != 0;
 
 template <int kOuter, int kInner>
@@ -56,7 +56,7 @@ HWY_INLINE Vector sum_each(const Vector* vectors) {
   }
 }
 
-// A thread's reusable buffer, one for each Use.
+// Returns a thread-local buffer. Each tag type `Use` has its own.
 template <typename T, typename Use>
 T* scratch(int64_t size) {
   thread_local hwy::AlignedVector<T> buffer;
@@ -64,7 +64,7 @@ T* scratch(int64_t size) {
   return buffer.data();
 }
 
-// Into the first level of the cache, or if it is for much later, the second.
+// Prefetches into the L1 cache, or into L2 if the data is not needed soon.
 template <bool kSoon = true>
 HWY_INLINE void prefetch(const void* line) {
   __builtin_prefetch(line, 0, kSoon ? 3 : 2);
@@ -102,7 +102,7 @@ HWY_INLINE void store(Vector values, T* target, int64_t count) {
   std::memcpy(target, padded.data(), count * sizeof(T));
 }
 
-// The float, or the pair, of that index in every lane.
+// Copies the float or pair at that index into every lane.
 HWY_INLINE Vector broadcast(const void* words, int64_t index) {
   float word = 0;
   std::memcpy(&word, static_cast<const char*>(words) + index * sizeof word, sizeof word);
@@ -117,7 +117,7 @@ HWY_INLINE Vector second_of(Vector pairs) {
   return hn::BitCast(kFloats, hn::And(hn::BitCast(kWords, pairs), hn::Set(kWords, 0xFFFF0000U)));
 }
 
-// From floats, of which it drops all but the upper 16 bits.
+// Makes pairs from floats by truncating each to its upper 16 bits.
 HWY_INLINE Vector pair_up(Vector first, Vector second) {
   return hn::Or(hn::BitCast(kFloats, hn::ShiftRight<16>(hn::BitCast(kWords, first))),
                 second_of(second));
@@ -149,7 +149,7 @@ HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
   return hn::MulAdd(a, b, sum);
 }
 
-// sums[i][v] += factor(i) * vector(v): the step of every matrix product here.
+// sums[i][v] += factor(i) * vector(v), which is the inner step of every GEMM here.
 template <bool kPairs, size_t kOuter, size_t kInner>
 HWY_INLINE void add_outer_product(auto factor, auto vector,
                                   std::array<std::array<Vector, kInner>, kOuter>& sums) {
@@ -163,14 +163,14 @@ HWY_INLINE void add_outer_product(auto factor, auto vector,
   }
 }
 
-// 2^x for x <= 0, to 2e-7 relatively. Below 2^-100 it is 0, which avoids slow subnormals. A NaN
-// stays one.
+// Computes 2^x for x <= 0, with a relative error of 2e-7. Results below 2^-100 become 0, which
+// avoids slow subnormals. NaN is preserved.
 HWY_INLINE Vector power_of_two(Vector x) {
   // Adding 1.5 * 2^23 + 127 leaves the nearest integer's biased exponent in the lowest bits.
   const Vector rounder = hn::Set(kFloats, 12583039.0F);
   const Vector rounded = hn::Add(x, rounder);
   const Vector fraction = hn::Sub(x, hn::Sub(rounded, rounder));
-  // The quintic of least relative error on [-1/2, 1/2] that is 1 at 0.
+  // This is the minimax polynomial of degree 5 for 2^x on [-1/2, 1/2] that is exact at 0.
   Vector series = hn::Set(kFloats, 0.00132647273F);
   for (const float term : {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F}) {
     series = hn::MulAdd(series, fraction, hn::Set(kFloats, term));

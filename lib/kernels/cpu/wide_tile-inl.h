@@ -1,6 +1,6 @@
 // Attention for many rows, with one row in each vector lane. Keys and values are then only
 // broadcast, so they need no packing and may be any subset of the cache, and the softmax needs no
-// sums across lanes. A key's bytes are loaded once for up to 64 rows: 2 bytes a cycle at peak.
+// sums across lanes. Each key is loaded once for up to 64 rows.
 #if defined(KVBENCH_WIDE_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KVBENCH_WIDE_TILE_INL_H
 #undef KVBENCH_WIDE_TILE_INL_H
@@ -14,13 +14,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvbench::kernels::cpu::HWY_NAMESPACE {
 
-// kStep by kMostVectors sums, and their operands, fill the registers.
+// kStep * kMostVectors accumulators and their operands just fill the vector registers.
 constexpr int kStep = 4;
 constexpr int kMostVectors = HWY_REGISTERS >= 32 ? 4 : 3;
 
-// On pairs and matrices, both products multiply bfloat16. That is exact for the logits, and rounds
-// the weights of the values, as flash attention does.
-enum class Multiplier : uint8_t { kFloats, kPairs, kMatrices };
+// With kPairs and kAmx, both GEMMs multiply bfloat16. That is exact for the logits, and rounds the
+// attention weights before they multiply the values, as flash attention does.
+enum class Multiplier : uint8_t { kFloats, kPairs, kAmx };
 
 template <int kVectors, Multiplier kMultiplier>
 class WideTile {
@@ -48,8 +48,8 @@ class WideTile {
   }
 
   void run() {
-    if constexpr (kMultiplier == Multiplier::kMatrices) {
-      run_on_matrices();
+    if constexpr (kMultiplier == Multiplier::kAmx) {
+      run_on_amx();
     } else {
       run_on_vectors();
     }
@@ -63,7 +63,7 @@ class WideTile {
 
  private:
   static constexpr int64_t kRows = kVectors * kLanes;
-  // A block's weights [key][row] are followed by the peak that they are relative to.
+  // A block's weights [key][row] are followed by each row's peak, its largest logit so far.
   static constexpr int64_t kBlockFloats = (kBlockKeys + 1) * kRows;
   using PerRow = std::array<float, kRows>;
   using Sums = VectorGrid<kStep, kVectors>;
@@ -77,35 +77,35 @@ class WideTile {
       const int64_t count = begin_block(first, kStep);
       point_at_keys(first, count, block);
       for (int64_t key = 0; key < count; key += kStep) {
-        list_.fetch<kStep, false>(tile_.values, first + key);
+        list_.prefetch_rows<kStep, false>(tile_.values, first + key);
         compute_logits(&block[key], logits_ + key * kRows);
       }
-      weigh(first, count);
+      compute_weights(first, count);
       point_at_values(first, count, block);
       for (int64_t c = 0; c < tile_.head_dim; c += kStep) {
-        if (c < kBlockKeys) list_.fetch<kStep, false>(tile_.keys, first + kBlockKeys + c);
+        if (c < kBlockKeys) list_.prefetch_rows<kStep, false>(tile_.keys, first + kBlockKeys + c);
         add_values(block, count / kPerWord, c);
       }
     }
   }
 
-  HWY_INLINE void run_on_matrices() {
-    const MatrixBlock block(tile_, list_, kRows, converted_);
+  HWY_INLINE void run_on_amx() {
+    const AmxBlock block(tile_, list_, kRows, converted_);
     for (int64_t first = 0; first < list_.size(); first += kBlockKeys) {
-      const int64_t count = begin_block(first, MatrixBlock::kMultiple);
+      const int64_t count = begin_block(first, AmxBlock::kMultiple);
       block.compute_logits(first, count, queries_, scale(), logits_);
-      weigh(first, count);
+      compute_weights(first, count);
       block.add_values(first, count, logits_, decay_.data(), outputs_);
     }
   }
 
-  // Gives the number of its keys, rounded up.
+  // Returns the number of keys in the block, rounded up to `multiple`.
   [[nodiscard]] HWY_INLINE int64_t begin_block(int64_t first, int64_t multiple) const {
-    if (first + kBlockKeys >= list_.size()) fetch_outputs();
+    if (first + kBlockKeys >= list_.size()) prefetch_outputs();
     return (std::min(kBlockKeys, list_.size() - first) + multiple - 1) / multiple * multiple;
   }
 
-  HWY_INLINE void weigh(int64_t first, int64_t count) {
+  HWY_INLINE void compute_weights(int64_t first, int64_t count) {
     hide_unseen(first, count);
     float* weights = weights_ + first / kBlockKeys * block_stride_;
     if (tile_.rows[0].entropy == nullptr) {
@@ -117,7 +117,7 @@ class WideTile {
 
   [[nodiscard]] float scale() const { return tile_.scale * std::numbers::log2e_v<float>; }
 
-  void fetch_outputs() const {
+  void prefetch_outputs() const {
     for (const TileRow& row : tile_.rows) {
       for (int64_t c = 0; c < tile_.head_dim; c += kHeadDimMultiple)
         prefetch<false>(row.output + c);
@@ -138,7 +138,7 @@ class WideTile {
     }
   }
 
-  // A key's pairs are neighbouring channels, as they lie in the cache.
+  // A pair of a key is two neighbouring channels, so keys are read in place.
   HWY_INLINE void point_at_keys(int64_t first, int64_t count, Block& block) const {
     if constexpr (kPairs) {
       for (int64_t i = 0; i < count; ++i) block[i] = list_.row_of<Half>(tile_.keys, first + i);
@@ -147,7 +147,7 @@ class WideTile {
     }
   }
 
-  // The values' pairs are one channel of two tokens.
+  // A pair of the values is one channel of two tokens, so values are interleaved into a buffer.
   HWY_INLINE void point_at_values(int64_t first, int64_t count, Block& block) const {
     if constexpr (kPairs) {
       const int64_t width = tile_.head_dim;
@@ -174,7 +174,7 @@ class WideTile {
     for (int64_t word = 0; word < tile_.head_dim / kPerWord; ++word) {
       add_rows(queries_ + word * kRows, [&](int64_t i) { return broadcast(keys[i], word); }, sums);
     }
-    const Vector factor = hn::Set(kFloats, scale());  // float queries have it already
+    const Vector factor = hn::Set(kFloats, scale());  // float32 queries are already scaled
     for (int i = 0; i < kStep; ++i) {
       for (int v = 0; v < kVectors; ++v) {
         store(kPairs ? hn::Mul(sums[i][v], factor) : sums[i][v], logits + i * kRows + v * kLanes);
@@ -300,7 +300,7 @@ class WideTile {
   PerRow peak_{};
   PerRow total_{};
   PerRow weighted_log_{};
-  PerRow decay_{};  // what the last block's new peak did to earlier weights
+  PerRow decay_{};  // the factor by which the latest peak rescales earlier weights
 };
 
 }  // namespace kvbench::kernels::cpu::HWY_NAMESPACE

@@ -1,12 +1,12 @@
-// Attention over ragged caches. A key is loaded once for up to 32 rows, which may belong to
-// different cells, each with its own bit for that key. No kernel uses atomics, so runs repeat.
+// Attention over ragged caches. A key is loaded once for up to 32 rows, which may belong to cells
+// with different masks. No kernel uses atomics, so results are deterministic.
 #include "kernels/cuda/attention_tile.cuh"
 
 namespace kvbench::kernels::cuda {
 namespace {
 
-// A row's peak is raised only when a logit passes it by this much, which saves most shuffles.
-// Weights then stay below 2^8.
+// A row's peak is the running maximum of its online softmax. It is updated only when a logit
+// exceeds it by this much, which saves most warp shuffles. Weights then stay below 2^8.
 constexpr float kPeakSlack = 8;
 
 __device__ inline float* partial_of(const AttentionLaunch& launch, int64_t tile, int split,
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kThreads, kWidth <= kWidestForThreeBlocks ? 3 
   const bool has_rows = shared.rows[own].index >= 0;
 
   RunningSoftmax<kOwn, kWidth / kLanes> softmax;
-  // Splits take chunks in turn, so that a causal mask leaves each as much work.
+  // The splits take interleaved chunks, so that a causal mask leaves each the same work.
   for (int64_t first = split * kChunkKeys; first < head.length;
        first += launch.splits * kChunkKeys) {
     const unsigned seen = shared.rows_that_see(head, first, launch.window);
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, kWidth <= kWidestForThreeBlocks ? 3 
   }
 }
 
-// One warp for each row: joins its splits, and merges them into what the row had seen before.
+// One warp for each row merges the row's splits, and then merges that into its earlier result.
 __global__ void __launch_bounds__(kThreads) merge_splits(AttentionLaunch launch) {
   const int64_t tile = global_warp() / launch.tile_rows;
   const int row = static_cast<int>(global_warp() % launch.tile_rows);
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kThreads) merge_splits(AttentionLaunch launch)
   if (launch.entropy != nullptr) launch.entropy[index] = logf(total) - kLn2 * weighted_log / total;
 }
 
-// One block for each chunk of keys, which alone writes their sums.
+// One block for each chunk of keys. No other block writes the column sums of those keys.
 template <int kWidth, int kRows>
 __global__ void __launch_bounds__(kThreads, 3) sum_columns(AttentionLaunch launch) {
   using Shared = SharedTile<kWidth, kRows>;

@@ -1,4 +1,4 @@
-// Packs any number of caches and their readers into the tables of one launch.
+// Packs any number of caches and their query ranges into the tables of one launch.
 #include "kernels/cuda/kernels.h"
 
 namespace kvbench::kernels::cuda {
@@ -14,21 +14,21 @@ struct Tables {
   std::vector<BlockEntry> tiles;
   std::vector<BlockEntry> chunks;
 
-  void add(const AttentionJob& job, int64_t query_heads) {
+  void add(const AttentionCall& call, int64_t query_heads) {
     const int64_t first_token = std::ssize(tokens);
-    for (const QueryRange& reader : job.ranges) {
-      const uint8_t* bits = reader.visible.defined() ? reader.visible.data_ptr<uint8_t>() : nullptr;
-      for (int64_t row = 0; row < reader.rows; ++row)
-        tokens.push_back({reader.first_row + row, bits});
+    for (const QueryRange& range : call.ranges) {
+      const uint8_t* bits = range.visible.defined() ? range.visible.data_ptr<uint8_t>() : nullptr;
+      for (int64_t row = 0; row < range.rows; ++row)
+        tokens.push_back({range.first_row + row, bits});
     }
-    const KeyValues& cache = job.cache;
+    const KeyValues& cache = call.cache;
     const bool bfloat16 = cache.keys.scalar_type() == at::kBFloat16;
     TORCH_CHECK(bfloat16 || cache.keys.scalar_type() == at::kFloat, "unsupported type of keys");
     HeadEntry head{
         .keys = cache.keys.const_data_ptr(),
         .values = cache.values.const_data_ptr(),
         .positions = cache.positions.data_ptr<int32_t>(),
-        .column_sums = job.column_sums.defined() ? job.column_sums.data_ptr<float>() : nullptr,
+        .column_sums = call.column_sums.defined() ? call.column_sums.data_ptr<float>() : nullptr,
         .first_token = first_token,
         .group = static_cast<int32_t>(query_heads / std::ssize(cache.heads)),
         .bfloat16 = bfloat16 ? 1 : 0};
@@ -50,7 +50,7 @@ struct Tables {
     }
   }
 
-  // All four in one copy.
+  // Uploads all four tables in one copy.
   Tensor upload_for(AttentionLaunch& launch, at::Device device) const {
     std::vector<std::byte> bytes;
     const auto append = [&](const auto& table) {
@@ -72,14 +72,14 @@ struct Tables {
 
 }  // namespace
 
-void CudaKernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
+void CudaKernels::attend(const Queries& queries, std::span<const AttentionCall> calls,
                          Attention& state) const {
   const int64_t head_dim = queries.vectors.size(2);
   TORCH_CHECK(head_dim <= kWidestHead && head_dim % kHeadDimMultiple == 0,
               "our attention kernel takes heads at most ", kWidestHead, " wide in multiples of ",
               kHeadDimMultiple, ", not ", head_dim);
   Tables tables;
-  for (const AttentionJob& job : jobs) tables.add(job, queries.vectors.size(1));
+  for (const AttentionCall& call : calls) tables.add(call, queries.vectors.size(1));
   if (tables.heads.empty()) return;
   const bool is_narrow =
       std::ranges::max(tables.heads, {}, &HeadEntry::rows).rows <= kNarrowTileRows;

@@ -30,7 +30,7 @@ struct SharedTile {
   static constexpr int kQuads = kWidth / 4;
 
   float4 queries[kRows][kQuads];
-  float4 matrix[kChunkKeys][kQuads + 1];  // the spare quad puts the lanes in different banks
+  float4 matrix[kChunkKeys][kQuads + 1];  // padded by one float4 to avoid bank conflicts
   float4 weights[kRows][kChunkKeys / 4];
   QueryRow rows[kRows];
 
@@ -86,7 +86,7 @@ struct SharedTile {
     return seen;
   }
 
-  // This lane's key against this warp's rows. A hidden key ends well below kNoLogit.
+  // Computes the logits of this lane's key for this warp's rows. A masked key gets 2 * kNoLogit.
   __device__ void compute_logits(unsigned seen, float (&logits)[kOwn]) const {
     for (float& logit : logits) logit = 0;
 #pragma unroll 4

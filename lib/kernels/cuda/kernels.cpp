@@ -26,10 +26,6 @@ void convert(void (*launch)(const CodesLaunch&, Stream), const Tensor& values, c
 
 }  // namespace
 
-Tensor CudaKernels::make_view(const Tensor& flags, at::Device device) const {
-  return to_tensor(pack_flags(flags), device);
-}
-
 void CudaKernels::move_rows(std::span<const RowCopy> copies) const {
   const std::vector<RowMove> moves = addresses_of(copies);
   const Tensor table = to_bytes(std::span(moves), copies[0].target.device());

@@ -11,9 +11,8 @@ class CudaKernels : public Kernels {
  public:
   explicit CudaKernels(Stream (*current_stream)()) : stream_(current_stream) {}
 
-  void attend(const Queries& queries, std::span<const AttentionJob> jobs,
+  void attend(const Queries& queries, std::span<const AttentionCall> calls,
               Attention& state) const override;
-  [[nodiscard]] Tensor make_view(const Tensor& flags, at::Device device) const override;
   void move_rows(std::span<const RowCopy> copies) const override;
   [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
                               const Tensor& sin) const override;

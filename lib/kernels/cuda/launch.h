@@ -4,7 +4,7 @@
 
 #include "kernels/row_move.h"
 
-// The CUDA kernels as the host starts them. Pointers are the device's, and nothing here waits.
+// The host's interface to the CUDA kernels. All pointers are device pointers, and no launch waits.
 namespace kvbench::kernels::cuda {
 
 using Stream = void*;
@@ -14,7 +14,7 @@ constexpr int kWideTileRows = 32;
 constexpr int kNarrowTileRows = 8;
 constexpr int kWidestHead = 256;
 constexpr int kHeadDimMultiple = 4;
-// A partial result is a row's unnormalised output, then its peak, total and weighted logarithm.
+// A partial result holds a row's unnormalised output, and then its peak, total and weighted_log.
 constexpr int kPartialExtras = 3;
 
 struct TokenEntry {
@@ -22,7 +22,7 @@ struct TokenEntry {
   const uint8_t* visible;  // one bit for each slot; null for all
 };
 
-// One head of one cache, and its readers. Row r is query head r % group of token r / group.
+// One head of one cache, and its queries. Row r is query head r % group of token r / group.
 struct HeadEntry {
   const void* keys;  // this and the next three start at slot 0
   const void* values;

@@ -1,4 +1,4 @@
-// Kernels that move, turn, quantise and restore rows.
+// Kernels that copy, rotate, quantise and dequantise rows.
 #include "kernels/cuda/device.cuh"
 
 namespace kvbench::kernels::cuda {

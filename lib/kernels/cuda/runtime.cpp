@@ -31,8 +31,8 @@ cudaStreamCaptureStatus capture_status() {
 class CudaRuntime : public Accelerator {
  public:
   [[nodiscard]] at::DeviceType type() const override { return at::kCUDA; }
-  [[nodiscard]] const Kernels& kernels(KernelSide side) const override {
-    return side == KernelSide::kOwn ? static_cast<const Kernels&>(own_) : aten_;
+  [[nodiscard]] const Kernels& kernels(Backend backend) const override {
+    return backend == Backend::kOwn ? static_cast<const Kernels&>(own_) : aten_;
   }
   [[nodiscard]] int64_t device_count() const override { return c10::cuda::device_count(); }
 
@@ -47,7 +47,7 @@ class CudaRuntime : public Accelerator {
       throw InputError("device {} ({}): kvbench needs compute capability 8.0 or later; use cpu",
                        device.str(), describe(device));
     }
-    // This also starts libtorch's allocator, which streams and statistics take for granted.
+    // This allocation initialises libtorch's allocator, which streams and memory statistics need.
     const c10::InferenceMode writable_in_any_mode(false);
     marker_ = at::empty({1}, at::device(device));
     c10::cuda::set_device(device.index());
@@ -68,7 +68,7 @@ class CudaRuntime : public Accelerator {
 
   [[nodiscard]] std::string fatal_error() const override {
     if (!marker_.defined()) return "";
-    // An error that has killed the context comes back from every later call. Others do not.
+    // An error that broke the CUDA context is sticky: every later call returns it again.
     cudaGetLastError();
     const cudaError_t status = cudaStreamSynchronize(c10::cuda::getCurrentCUDAStream());
     cudaGetLastError();
@@ -78,8 +78,8 @@ class CudaRuntime : public Accelerator {
   }
 
   std::function<void()> capture(const std::function<void()>& work) override {
-    // A capture cannot reclaim what the allocator has cached. Releasing that is slow, so it is
-    // left alone while the card has plenty besides.
+    // A capture cannot use the allocator's cached blocks. Freeing them is slow, so it is done only
+    // when less than a quarter of the GPU's memory is free.
     size_t free = 0;
     size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
@@ -100,9 +100,9 @@ class CudaRuntime : public Accelerator {
   }
 
  private:
-  // Ends a capture that failed, and throws nothing that would hide its cause. Unless capture_end
-  // succeeds, libtorch leaves its allocators and its generator capturing. So the stream's own
-  // capture, which may be invalid, is first replaced by a sound one.
+  // Ends a failed capture without throwing, which would hide the cause. Unless capture_end
+  // succeeds, libtorch leaves its allocators and its generator in capture mode. So the stream's
+  // capture, which may be invalid, is first replaced by a trivial valid one.
   void abandon(at::cuda::CUDAGraph& graph) const {
     cudaStream_t stream = c10::cuda::getCurrentCUDAStream();
     cudaGraph_t unwanted = nullptr;
@@ -113,14 +113,14 @@ class CudaRuntime : public Accelerator {
       marker_.fill_(1);
       graph.capture_end();
     } catch (const c10::Error&) {
-      cudaGetLastError();  // The context is dead, which fatal_error will tell.
+      cudaGetLastError();  // The CUDA context is broken, which fatal_error will report.
     }
   }
 
   CudaKernels own_{current_stream};
   aten::AtenKernels aten_;
   Tensor marker_;  // on the selected device
-  // Kept for its memory pool, which all later graphs reuse, or dead pools would pile up.
+  // The first graph is kept so that all later ones reuse its memory pool, and no pools pile up.
   std::shared_ptr<at::cuda::CUDAGraph> first_;
 };
 

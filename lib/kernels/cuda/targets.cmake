@@ -1,4 +1,4 @@
-# The host's side needs no CUDA. A build for the CPU makes it only for the tests' emulation.
+# The host code needs no CUDA. A build for the CPU compiles it only for the tests' emulation.
 add_library(kvbench_cuda_host STATIC EXCLUDE_FROM_ALL
   kernels/aten/bucket.cpp kernels/aten/efficient.cpp kernels/aten/flash.cpp kernels/aten/kernels.cpp
   kernels/aten/padded.cpp kernels/cuda/attention_tables.cpp kernels/cuda/kernels.cpp)

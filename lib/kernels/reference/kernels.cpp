@@ -1,5 +1,3 @@
-#include "kernels/reference/kernels.h"
-
 #include "kernels/kernels.h"
 
 namespace kvbench::kernels {
@@ -12,11 +10,11 @@ Tensor exp_relative(const Tensor& exponent, const Tensor& base) {
   return exponent.sub(base).exp().masked_fill(exponent.isneginf(), 0);
 }
 
-void attend_block(const Queries& queries, const AttentionJob& job, const QueryRange& block,
+void attend_block(const Queries& queries, const AttentionCall& call, const QueryRange& block,
                   int64_t head, Attention& state) {
-  const HeadSpan span = job.cache.heads[head];
+  const HeadSpan span = call.cache.heads[head];
   if (span.length == 0) return;
-  const int64_t group = queries.vectors.size(1) / std::ssize(job.cache.heads);
+  const int64_t group = queries.vectors.size(1) / std::ssize(call.cache.heads);
   const auto slots_of = [&](const Tensor& all) { return all.narrow(0, span.start, span.length); };
   const auto rows_of = [&](const Tensor& all) {
     return all.narrow(0, block.first_row, block.rows).narrow(1, head * group, group);
@@ -24,28 +22,28 @@ void attend_block(const Queries& queries, const AttentionJob& job, const QueryRa
 
   const Tensor distance = queries.positions.narrow(0, block.first_row, block.rows)
                               .view({-1, 1, 1})
-                              .sub(slots_of(job.cache.positions));
+                              .sub(slots_of(call.cache.positions));
   Tensor seen = distance.ge(0);
   if (queries.window > 0) seen = seen.logical_and(distance.lt(queries.window));
   if (block.visible.defined()) seen = seen.logical_and(slots_of(block.visible.flatten()));
 
   // [rows, group, keys]
   const Tensor logits = rows_of(queries.vectors)
-                            .matmul(slots_of(job.cache.keys).to(at::kFloat).t())
+                            .matmul(slots_of(call.cache.keys).to(at::kFloat).t())
                             .mul(queries.scale)
                             .masked_fill(seen.logical_not(), -kInfinity);
   const Tensor log_sum_exp = logits.logsumexp(-1);
   const Tensor weights = exp_relative(logits, log_sum_exp.unsqueeze(-1));
-  if (job.column_sums.defined()) slots_of(job.column_sums).add_(weights.sum(0).t());
+  if (call.column_sums.defined()) slots_of(call.column_sums).add_(weights.sum(0).t());
   if (state.entropy.defined()) rows_of(state.entropy).copy_(weights.xlogy(weights).sum(-1).neg());
 
-  const Tensor output = weights.matmul(slots_of(job.cache.values).to(at::kFloat));
-  reference::merge(rows_of(state.output), rows_of(state.log_sum_exp), output, log_sum_exp);
+  const Tensor output = weights.matmul(slots_of(call.cache.values).to(at::kFloat));
+  merge_attention(rows_of(state.output), rows_of(state.log_sum_exp), output, log_sum_exp);
 }
 
 // The lowest value and the step of each row's parts: [rows, parts, 1] twice.
 std::pair<Tensor, Tensor> lows_and_steps(const CodeRanges& ranges) {
-  // A first range of zeros serves every negative id.
+  // A range of zeros is put first, and every negative id is mapped to it.
   const Tensor table =
       at::cat({ranges.table.new_zeros({1, 2, ranges.table.size(2)}), ranges.table});
   const Tensor ids = upload(ranges.ids.clamp_min(-1).add(1), table.device());
@@ -55,31 +53,27 @@ std::pair<Tensor, Tensor> lows_and_steps(const CodeRanges& ranges) {
 
 }  // namespace
 
-void reference::merge(const Tensor& output, const Tensor& log_sum_exp, const Tensor& added_output,
-                      const Tensor& added_log_sum_exp) {
+void merge_attention(const Tensor& output, const Tensor& log_sum_exp, const Tensor& added_output,
+                     const Tensor& added_log_sum_exp) {
   const Tensor merged = log_sum_exp.logaddexp(added_log_sum_exp);
   output.mul_(exp_relative(log_sum_exp, merged).unsqueeze(-1))
       .add_(added_output.mul(exp_relative(added_log_sum_exp, merged).unsqueeze(-1)));
   log_sum_exp.copy_(merged);
 }
 
-void Kernels::attend(const Queries& queries, std::span<const AttentionJob> jobs,
+void Kernels::attend(const Queries& queries, std::span<const AttentionCall> calls,
                      Attention& state) const {
-  for (const AttentionJob& job : jobs) {
-    for (const QueryRange& reader : job.ranges) {
-      for (int64_t done = 0; done < reader.rows; done += kBlockRows) {
-        const QueryRange block{reader.first_row + done, std::min(kBlockRows, reader.rows - done),
-                               reader.visible};
-        for (int64_t head = 0; head < std::ssize(job.cache.heads); ++head) {
-          attend_block(queries, job, block, head, state);
+  for (const AttentionCall& call : calls) {
+    for (const QueryRange& range : call.ranges) {
+      for (int64_t done = 0; done < range.rows; done += kBlockRows) {
+        const QueryRange block{range.first_row + done, std::min(kBlockRows, range.rows - done),
+                               range.visible};
+        for (int64_t head = 0; head < std::ssize(call.cache.heads); ++head) {
+          attend_block(queries, call, block, head, state);
         }
       }
     }
   }
-}
-
-Tensor Kernels::make_view(const Tensor& flags, at::Device device) const {
-  return flags.to(device).contiguous();
 }
 
 void Kernels::move_rows(std::span<const RowCopy> copies) const {

@@ -133,7 +133,7 @@ kernels::Queries LayerView::observers(int64_t window) const {
           window};
 }
 
-kernels::AttentionJob LayerView::whole_layer() const {
+kernels::AttentionCall LayerView::whole_layer() const {
   return {.cache = kernels::KeyValues::dense(tensors_.keys, tensors_.values, tensors_.positions),
           .ranges = {{0, tensors_.observing}}};
 }
@@ -141,15 +141,15 @@ kernels::AttentionJob LayerView::whole_layer() const {
 const kernels::Attention& LayerView::attention() {
   if (attention_) return *attention_;
   const kernels::Queries queries = observers(place_.spec->sliding_window);
-  kernels::AttentionJob job = whole_layer();
+  kernels::AttentionCall call = whole_layer();
   if (tensors_.observing == tokens_ && next_position() == tokens_)
-    job.order = kernels::KeyOrder::kPrefill;
+    call.order = kernels::KeyOrder::kPrefill;
   if (wanted_.column_sums) {
     column_sums_ = queries.vectors.new_zeros({heads_ * tokens_, queries.vectors.size(1) / heads_});
-    job.column_sums = column_sums_;
+    call.column_sums = column_sums_;
   }
   kernels::Attention attention(queries, wanted_.entropy);
-  kernels::attend(queries, {&job, 1}, attention);
+  kernels::attend(queries, {&call, 1}, attention);
   return attention_.emplace(std::move(attention));
 }
 
@@ -174,10 +174,10 @@ Tensor LayerView::mass_within(const Tensor& marked, int64_t window) {
   const int64_t own_window = place_.spec->sliding_window;
   const kernels::Queries queries =
       observers(own_window > 0 ? std::min(window, own_window) : window);
-  kernels::AttentionJob job = whole_layer();
-  job.ranges[0].visible = kernels::make_view(marked, device());
+  kernels::AttentionCall call = whole_layer();
+  call.ranges[0].visible = kernels::make_mask(marked, device());
   kernels::Attention part(queries);
-  kernels::attend(queries, {&job, 1}, part);
+  kernels::attend(queries, {&call, 1}, part);
   return by_group(part.log_sum_exp).sub(log_sum_exp()).exp();
 }
 

@@ -156,7 +156,7 @@ class LayerView {
   [[nodiscard]] Tensor by_group(const Tensor& by_row) const;
   [[nodiscard]] Tensor query_positions(int64_t rows) const;
   [[nodiscard]] kernels::Queries observers(int64_t window) const;
-  [[nodiscard]] kernels::AttentionJob whole_layer() const;
+  [[nodiscard]] kernels::AttentionCall whole_layer() const;
 
   LayerPlace place_;
   LayerTensors tensors_;

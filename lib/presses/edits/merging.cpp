@@ -1,4 +1,4 @@
-#include "kernels/add_rows.h"
+#include "kernels/rows.h"
 #include "presses/core/statistics.h"
 #include "presses/core/subsets.h"
 #include "presses/registry/registry.h"
