@@ -1,5 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(indicators REQUIRED)
 find_package(simdjson REQUIRED)
@@ -29,7 +30,7 @@ kvbench_find_library(sentencepiece sentencepiece_processor.h)
 kvbench_find_library(pcre2-8 pcre2.h)
 kvbench_find_library(utf8proc utf8proc.h)
 
-# Only Boost.Math's headers are used, and some packages of them lack Boost's CMake files.
+# Only the headers of Boost.Math and Boost.Scope are used, and some packages lack Boost's CMake files.
 find_path(Boost_INCLUDE_DIR boost/math/distributions/students_t.hpp REQUIRED)
-add_library(kvbench::boost_math INTERFACE IMPORTED)
-target_include_directories(kvbench::boost_math INTERFACE ${Boost_INCLUDE_DIR})
+add_library(kvbench::boost INTERFACE IMPORTED)
+target_include_directories(kvbench::boost INTERFACE ${Boost_INCLUDE_DIR})

@@ -17,7 +17,8 @@ function(kvbench_module name)
 endfunction()
 
 kvbench_module(base
-  PACKAGES fmt::fmt nlohmann_json::nlohmann_json kvbench::utf8proc ${CMAKE_DL_LIBS})
+  PACKAGES fmt::fmt nlohmann_json::nlohmann_json kvbench::utf8proc kvbench::boost Iconv::Iconv
+           ${CMAKE_DL_LIBS})
 set_source_files_properties(base/io/paths.cpp PROPERTIES
   COMPILE_DEFINITIONS KVBENCH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 kvbench_module(kernels USES base PACKAGES torch OpenMP::OpenMP_CXX)
@@ -29,8 +30,7 @@ kvbench_module(cache USES kernels)
 kvbench_module(presses USES cache model)
 kvbench_module(engine USES presses)
 kvbench_module(tasks USES text)
-kvbench_module(results USES base
-  PACKAGES simdjson::simdjson yaml-cpp::yaml-cpp kvbench::boost_math)
+kvbench_module(results USES base PACKAGES simdjson::simdjson yaml-cpp::yaml-cpp)
 kvbench_module(run USES engine tasks results PACKAGES indicators::indicators)
 kvbench_module(api USES run)
 target_include_directories(kvbench_api_objects PUBLIC ${PROJECT_SOURCE_DIR}/include)

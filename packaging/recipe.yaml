@@ -31,6 +31,7 @@ requirements:
     - indicators 2.3.*
     - libboost-headers 1.91.0.*
     - libhwy 1.4.0.*
+    - libiconv 1.*
     - libsentencepiece 0.2.1.*
     - libutf8proc 2.11.3.*
     - nlohmann_json 3.12.0.*

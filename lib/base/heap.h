@@ -1,12 +1,13 @@
 #pragma once
 
-// What the allocator does with freed memory. Both do nothing without glibc.
+// These tune what glibc's allocator does with freed memory. Without glibc they do nothing.
 namespace kvbench {
 
-// By default glibc maps each large temporary afresh, and its page faults outweigh the arithmetic.
+// Keeps freed blocks for reuse. By default glibc maps each large temporary tensor anew, and the
+// page faults then cost more than the arithmetic.
 void reuse_freed_memory();
 
-// To the system.
+// Gives freed memory back to the operating system.
 void return_freed_memory();
 
 }  // namespace kvbench

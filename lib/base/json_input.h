@@ -9,6 +9,8 @@
 namespace kvbench {
 
 constexpr int kDeepestJson = 64;
+// An object that keeps the order of its keys takes quadratic time to build.
+constexpr size_t kMostJsonKeys = 100'000;
 
 struct JsonOptions {
   bool allow_comments = false;  // both // and /* */
@@ -16,10 +18,10 @@ struct JsonOptions {
 };
 
 // Parses JSON that a user wrote. Faults are InputErrors "source:line:column: cause". Duplicate
-// keys, invalid UTF-8, lone surrogates and nesting beyond kDeepestJson are faults too.
+// keys, invalid UTF-8, lone surrogates and exceeding the two limits above are faults too.
 Json parse_json(std::string_view text, std::string_view source, JsonOptions options = {});
 
-// The same for a file, decoded as by read_text.
+// Parses a file, which is decoded as by read_text.
 Json read_json(const std::filesystem::path& path, JsonOptions options = {});
 
 }  // namespace kvbench

@@ -6,7 +6,7 @@ namespace kvbench {
 
 class Stopwatch {
  public:
-  // Since it was made.
+  // The time since it was constructed.
   [[nodiscard]] double seconds() const {
     return std::chrono::duration<double>(Clock::now() - start_).count();
   }

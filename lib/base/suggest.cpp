@@ -37,7 +37,7 @@ std::string plain_spelling(std::string_view name) {
   return plain;
 }
 
-// A very short text lies in too many others to say anything.
+// A very short name is a substring of too many others to be a useful hint.
 bool one_holds_the_other(const std::string& given, const std::string& known) {
   return (given.size() >= 3 && known.find(given) != std::string::npos) ||
          (known.size() >= 5 && given.find(known) != std::string::npos);

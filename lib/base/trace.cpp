@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-// The indentation of the first line with a text stays, since code is scored with it.
+// The first line that is not blank keeps its indentation, which counts when code is scored.
 void skip_blank_lines(std::string_view& text) {
   const size_t last = text.substr(0, text.find_first_not_of(" \t\r\n")).rfind('\n');
   if (last != kNowhere) take(text, last + 1);

@@ -9,8 +9,10 @@
 
 namespace kvbench {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 // The offset of the first byte that is not well-formed UTF-8, if there is one. Encoded surrogates
-// and overlong forms are not.
+// and overlong forms count as malformed.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 
 // Throws InputError "source:line:column: ..." unless the text is UTF-8.
@@ -24,7 +26,7 @@ std::string place_in(std::string_view source, std::string_view text, size_t offs
 char32_t pop_code_point(std::string_view& text);
 void append_code_point(std::string& text, char32_t code_point);
 
-// The rest agree with Python's str methods, which the benchmarks' own scorers use.
+// The functions below agree with Python's str methods, which the benchmarks' own scorers use.
 
 bool is_whitespace(char32_t code_point);
 // A letter, a number or an underscore: what \w matches.
@@ -32,10 +34,10 @@ bool is_word_character(char32_t code_point);
 // What \d matches: a decimal digit of any script.
 bool is_digit(char32_t code_point);
 std::string to_lower(std::string_view text);
-// Letter for letter, but that a sharp s becomes SS. Python expands ligatures too.
+// Maps each letter to one letter, except that a sharp s becomes SS. Python also expands ligatures.
 std::string to_upper(std::string_view text);
 std::string_view trim(std::string_view text);
-// What lies between runs of whitespace.
+// Splits at runs of whitespace.
 std::vector<std::string_view> split_words(std::string_view text);
 
 }  // namespace kvbench

@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "base/params.h"
 #include "base/scan.h"
-#include "base/table/csv.h"
 #include "base/utf8.h"
 #include "tasks/options.h"
 
@@ -21,7 +20,7 @@ std::vector<std::string> texts_of(const Json& list) {
   std::vector<std::string> texts;
   for (const Json& item : list) {
     texts.push_back(cell_text(item));
-    // It would be found in any prediction and any context.
+    // A blank text would be found in any prediction and any context.
     if (trim(texts.back()).empty()) throw InputError("must not be or hold a blank text");
   }
   return texts;
@@ -87,8 +86,8 @@ std::optional<Json> squad_texts(const Json& value) {
   return texts;
 }
 
-// A data frame writes 42 as 42.0 if its column has a gap. The context may show that it is a
-// version.
+// pandas writes 42 as 42.0 if its column has a missing value. But if the context spells the same
+// text, as in "Python 3.0", the ".0" is meant.
 bool is_padded_integer(std::string_view text, std::string_view context) {
   if (!text.ends_with(".0") || contains(context, text)) return false;
   skip(text, "-");
@@ -105,7 +104,7 @@ Json answers_in(const Row& row, const std::string& column, std::string_view cont
   return is_squad ? squad_texts(row.value(column)).value_or(answers) : answers;
 }
 
-// The field's type says how the cell is read, since those of a CSV file have none.
+// The field's type says how the cell is read, since the cells of a CSV file have no type.
 Json cell_for(const Params::Entry& field, const Row& row, const std::string& column) {
   const Json kind = field.get();
   if (kind.is_string()) return row.text(column);
@@ -159,7 +158,7 @@ Sample row_to_sample(const Row& row, const ColumnMap& renamed, bool trims_answer
       throw InputError(R"({}; name yours with "columns": {{"{}": NAME}})",
                        row.describe_lack(column), field.name);
     }
-    // A column that stands for another does not stand for itself too.
+    // If "columns" maps question to the column task, that column is not also read as task.
     const bool is_taken = !is_renamed && std::ranges::any_of(renamed, [&](const auto& pair) {
       return column_key(pair.second) == column;
     });

@@ -26,6 +26,13 @@ std::string utf16(std::u16string_view text, bool big_endian) {
   return bytes;
 }
 
+std::string lines_in(const fs::path& path) {
+  std::string text;
+  LineReader reader(path);
+  for (std::string line; reader.next(line);) text += line + '\n';
+  return text;
+}
+
 int64_t count_files(const fs::path& folder) {
   return std::distance(fs::directory_iterator(folder), {});
 }
@@ -40,6 +47,7 @@ TEST_CASE("text reads the same however it was saved") {
                                    utf16(u"\ufeff" + wide, false), utf16(u"\ufeff" + wide, true)}) {
     const fs::path path = scratch.write("text", bytes);
     CHECK(read_text(path) == clean);
+    CHECK(lines_in(path) == clean);
     CHECK(read_bytes(path) == bytes);
   }
   CHECK(read_text(scratch.write("text", "no end")) == "no end");
@@ -51,7 +59,7 @@ TEST_CASE("a CRLF is one line end wherever the read buffer ends") {
   const Scratch scratch;
   for (const size_t length : {65534, 65535, 65536}) {
     const std::string line(length, 'x');
-    CHECK(read_text(scratch.write("text", line + "\r\ny")) == line + "\ny");
+    CHECK(lines_in(scratch.write("text", line + "\r\ny")) == line + "\ny\n");
   }
 }
 
@@ -61,9 +69,9 @@ TEST_CASE("what is not text is refused with its place") {
     return scratch.error_in([&] { read_text(scratch.write("f", bytes)); });
   };
   CHECK(refusal("ok\r\né caf\xe9!") == "f:2:6: invalid UTF-8 (byte 0xE9); save the text as UTF-8");
-  CHECK(refusal(utf16(u"\ufeffa\nbc\xd83dz", false)) == "f:2:3: invalid UTF-16 (a lone surrogate)");
-  CHECK(refusal(utf16(u"\ufeff\xde00", true)) == "f:1:1: invalid UTF-16 (a lone surrogate)");
-  CHECK(refusal(utf16(u"\ufeffab", false) + "c") == "f:1:3: invalid UTF-16 (half a character)");
+  CHECK(refusal(utf16(u"\ufeffa\nbc\xd83dz", false)) == "f:2:3: invalid UTF-16");
+  CHECK(refusal(utf16(u"\ufeff\xde00", true)) == "f:1:1: invalid UTF-16");
+  CHECK(refusal(utf16(u"\ufeffab", false) + "c") == "f:1:3: invalid UTF-16");
   CHECK(refusal("\xff\xfe\0\0x\0\0\0"s) == "f: the file is UTF-32; save it as UTF-8");
   CHECK(refusal("\x1f\x8b\x08") == "f: the file is compressed, not text; unpack it first");
 }
@@ -92,14 +100,14 @@ TEST_CASE("a line reader passes a bad line, and returns to an earlier one") {
   LineReader reader(scratch.write("f", "\xef\xbb\xbfone\r\n\xff\nlast"));
   std::string line;
   REQUIRE(reader.next(line));
-  CHECK(reader.line_offset() == 3);
+  CHECK(line == "one");
   CHECK_THROWS_AS(reader.next(line), InputError);
   REQUIRE(reader.next(line));
   CHECK(line == "last");
   CHECK(reader.line_number() == 3);
   CHECK(reader.line_offset() == 10);
   CHECK_FALSE(reader.next(line));
-  reader.seek(3, 1);
+  reader.seek(0, 1);
   REQUIRE(reader.next(line));
   CHECK(line == "one");
   CHECK(reader.line_number() == 1);

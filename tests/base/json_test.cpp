@@ -4,7 +4,6 @@
 
 #include "base/json_input.h"
 #include "base/params.h"
-#include "base/random.h"
 #include "support/scratch.h"
 
 namespace kvbench {
@@ -25,68 +24,44 @@ TEST_CASE("JSON keeps its values and the order of its keys") {
   CHECK(dump_json(read_json(scratch.write("f", "\xef\xbb\xbf[1,\r\n2]"))) == "[1,2]");
 }
 
-TEST_CASE("faults in JSON are named in plain words, with line and column") {
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"{\"é\": 1,\n \"é\": 2}", R"(f:2:2: the key "\u00e9" appears twice)"},
-      {R"({"a": 1 "b\"": 2})", "f:1:9: expected a comma or }"},
-      {"[1 234]", "f:1:4: expected a comma or ]"},
-      {"[1,\n]", "f:1:3: remove this comma before the closing ]"},
-      {R"({"a": 1, })", "f:1:8: remove this comma before the closing }"},
-      {R"({"a" 1})", "f:1:6: expected a colon after the key"},
-      {R"({"a": })", "f:1:7: expected a value"},
-      {"{1: 2}", "f:1:2: expected a key in double quotes"},
-      {"{name: 2}", R"(f:1:2: unexpected "name"; keys and texts need double quotes)"},
-      {"{'a': 1}", "f:1:2: keys and texts need straight double quotes (\")"},
-      {"[“a”]", "f:1:2: keys and texts need straight double quotes (\")"},
-      {"[True]", "f:1:2: write true for True"},
-      {"[None]", "f:1:2: write null for None"},
-      {"[NaN]", "f:1:2: JSON has no NaN"},
-      {"[\u00a01]", "f:1:2: unexpected character U+00A0"},
-      {"\uff5b}", "f:1:1: unexpected character U+FF5B"},
-      {"[1.]", "f:1:2: invalid number"},
-      {"[1e999]", "f:1:2: the number is too large"},
-      {"[1] // a", "f:1:5: such a comment is not allowed here"},
-      {"{} {}", "f:1:4: more follows the JSON value"},
-      {"[[1]", "f:1:5: the JSON ends too early; is a } or ] missing?"},
-      {"", "f:1:1: there is no JSON here"},
-      {"[\"ab\n\"]", R"(f:1:2: this text is not closed on its line; write \n for a new line)"},
-      {"\"a\tb\"", R"(f:1:3: a tab or control character in a text must be written \u0009)"},
-      {R"("C:\data")", R"(f:1:4: invalid escape; write \\ for a backslash)"},
-      {R"("a\ud83d b")", R"(f:1:3: a lone surrogate: a \u escape gives only half of a character)"},
-      {R"("\ude00")", R"(f:1:2: a lone surrogate: a \u escape gives only half of a character)"},
-      {"\"\xed\xa0\xbd\"", "f:1:2: invalid UTF-8 (byte 0xED); save the text as UTF-8"},
-      {std::string("{}\0x", 4), "f:1:3: unexpected zero byte"},
+// The column is that of the last character that the parser read.
+TEST_CASE("faults in JSON are named with line, column and cause") {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"{\"é\": 1,\n \"é\": 2}", "f:2:4: ", R"(the key "\u00e9" appears twice)"},
+      {R"([{"a": {"a": 1}, "b": [{"a": 2}], "a": 3}])", "f:1:37: ", R"("a" appears twice)"},
+      {R"({"a": 1 "b": 2})", "f:1:11: ", "unexpected string literal; expected '}'"},
+      {"[1,\n]", "f:2:1: ", "unexpected ']'; expected '[', '{', or a literal"},
+      {"{'a': 1}", "f:1:2: ", "object key - invalid literal"},
+      {"[1e999]", "f:1:7: ", "number overflow parsing '1e999'"},
+      {"[1] // a", "f:1:5: ", "invalid literal"},
+      {"{} {}", "f:1:4: ", "expected end of input"},
+      {"[[1]", "f:1:4: ", "unexpected end of input; expected ']'"},
+      {"", "f:1:1: ", "check that your input string or stream contains the expected JSON"},
+      {R"("C:\data")", "f:1:5: ", "forbidden character after backslash"},
+      {R"("\ude00")", "f:1:7: ", "must follow U+D800..U+DBFF"},
+      {"\"" + std::string(1000, 'x'), "f:1:1001: ", "missing closing quote"},
+      {"\"\xed\xa0\xbd\"", "f:1:2: ", "invalid UTF-8 (byte 0xED); save the text as UTF-8"},
+      {std::string("{}\0x", 4), "f:1:3: ", "unexpected zero byte"},
   };
-  for (const auto& [text, message] : cases) CHECK(refusal(text) == message);
-  CHECK(refusal("[,]", {.first_line = 7}) == "f:7:2: expected a value");
+  for (const auto& [text, place, cause] : cases) {
+    const std::string message = refusal(text);
+    CAPTURE(message);
+    CHECK(message.starts_with(place));
+    CHECK(message.ends_with(cause));
+  }
+  CHECK(refusal("[,]", {.first_line = 7}).starts_with("f:7:2: syntax error"));
+  CHECK(refusal(R"([{"a": {"a": 1}}, {"a": 2}])") == "no error");
+}
+
+TEST_CASE("an object with too many keys is refused") {
+  std::string text = "{";
+  for (size_t key = 0; key <= kMostJsonKeys; ++key) text += fmt::format("\n\"{}\":0,", key);
+  CHECK(refusal(text) == "f:100002:8: more than 100000 keys");
 }
 
 TEST_CASE("JSON may be nested 64 deep") {
   CHECK(refusal(std::string(64, '[') + std::string(64, ']')) == "no error");
   CHECK(refusal(std::string(1'000'000, '[')) == "f:1:65: nested deeper than 64 levels");
-}
-
-TEST_CASE("damaged JSON is accepted exactly when nlohmann accepts it, and then read alike") {
-  const std::string clean =
-      R"({"first": [1.5e3, -2, true], /*c*/ "other": {"é\n\ud83d\ude00": null}})";
-  const std::string marks = "\"\\{}[],:/*-e0u \n\xef";
-  Random random(3);
-  for (int round = 0; round < 3000; ++round) {
-    std::string text = clean;
-    for (int64_t edits = 1 + random.below(3); edits > 0; --edits) {
-      text[random.below(std::ssize(text))] = marks[random.below(std::ssize(marks))];
-    }
-    if (round % 4 == 0) text.resize(random.below(std::ssize(text)));
-    const JsonOptions options{.allow_comments = true};
-    const Json expected = Json::parse(text, nullptr, false, /*ignore_comments=*/true);
-    const std::string message = refusal(text, options);
-    CAPTURE(text);
-    if (expected.is_discarded()) {
-      CHECK(message.starts_with("f:"));
-    } else if (message.find("invalid UTF-8") == std::string::npos) {
-      CHECK(dump_json(parse_json(text, "f", options)) == dump_json(expected));
-    }
-  }
 }
 
 struct Declared {

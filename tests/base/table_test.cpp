@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "base/io/files.h"
 #include "base/json.h"
 #include "base/json_input.h"
 #include "base/table/literal.h"
@@ -64,15 +65,29 @@ TEST_CASE("a table's separator and header are found") {
         Texts{"1 ],|1", "2 2|3"});
 }
 
+TEST_CASE("a list may be wrapped in an object, unless that object is a row") {
+  CHECK(rows_of("t.json", "{\"é\": [1], \"data\": [\n{\"a\": \"é\", \"b\": 2}], \"n\": 1}") ==
+        Texts{"2 é|2"});
+  const std::string row = "{\"turns\": [{\"a\": 0}], \"a\": 1, \"b\": 2}\n";
+  CHECK(rows_of("t.json", row) == Texts{"1 1|2"});
+  CHECK(rows_of("t.json", row + row) == Texts{"1 1|2", "2 1|2"});
+  CHECK(rows_of("t.json", " [ ] ").empty());
+}
+
 TEST_CASE("what is ambiguous in a table is named by file, line and cause") {
   CHECK(rows_of("t.csv", "a,b\n1,2,3")[0] == "t.csv:2: 3 fields, but the header has 2");
-  CHECK(rows_of("t.csv", "a,b\n\"1\" x,2")[0].starts_with("t.csv:2: text follows a closing quote"));
+  CHECK(rows_of("t.csv", "a,b\n\"1\" x,2")[0].starts_with("t.csv:2: ',' expected after '\"'"));
   CHECK(rows_of("t.csv", "a,b,A\n1,2,3")[0] == "t.csv:2: the column a appears twice");
   CHECK(rows_of("t.csv", "a,b\ncaf\xe9,2")[0].starts_with("t.csv:2:4: invalid UTF-8"));
-  CHECK(rows_of("t.json", "[{\"a\": 1, \"b\": 2}\n{\"a\": 1}]")[0] ==
-        "t.json:2:1: expected a comma or ]");
-  CHECK(
-      rows_of("t.json", "[{\"a\": 1, \"b\": 2},")[0].starts_with("t.json:1:19: the JSON ends too"));
+  const auto json_fault = [](std::string_view text) { return rows_of("t.json", text)[0]; };
+  CHECK(json_fault("[{\"a\": 1, \"b\": 2}\n{\"a\": 1}]").starts_with("t.json:2:1: syntax error"));
+  CHECK(json_fault(R"([{"a": 1, "b": 2},)").starts_with("t.json:1:18: syntax error"));
+  CHECK(json_fault(R"([{"a": 1, "b": 2}] 3)").ends_with("expected end of input"));
+  CHECK(json_fault(R"([{"a": 1, "b": 2}, {"a": 1, "a": 2}])") ==
+        R"(t.json:1:31: the key "a" appears twice)");
+  CHECK(json_fault(R"({"v": 1, "v": 2, "data": [{"a": 1, "b": 2}]})") ==
+        R"(t.json:1:12: the key "v" appears twice)");
+  CHECK(json_fault("[" + std::string(100'000, '[')) == "t.json:1:65: nested deeper than 64 levels");
 }
 
 TEST_CASE("a table's limits hold exactly") {
@@ -86,10 +101,9 @@ TEST_CASE("a table's limits hold exactly") {
   CHECK(parse_literal(long_list(kMostLiteralValues - 1)).size() == kMostLiteralValues - 1);
   CHECK(error_of([&] { parse_literal(long_list(kMostLiteralValues)); }) ==
         "more than 1000000 values");
-  const std::string line = "\"" + std::string(kLongestLine, 'x') + "\"";
-  std::string_view rest = line;
-  CHECK(
-      error_of([&] { take_csv_row(rest, {}); }).starts_with("a quoted field does not end within"));
+  const std::string half(kLongestLine / 2, 'x');
+  CHECK(rows_of("t.csv", "a,b\n" + half + "," + half)[0] ==
+        "t.csv:2: the row is longer than the limit of 64 MiB");
 }
 
 }  // namespace

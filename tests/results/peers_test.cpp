@@ -45,7 +45,8 @@ TEST_CASE("a broken CSV file names the line where the row starts") {
   const std::string rows(kRows);
   CHECK(error(rows + "vt,x\n") == "p.csv:6: 2 fields, but the header has 3");
   CHECK(error(rows + "vt,\"x\n") ==
-        "p.csv:6: a quoted field does not end within 64 MiB, or at all");
+        "p.csv:6: unexpected end of data; close each quoted field, and write \"\" for a quote "
+        "inside one");
   CHECK(error(rows + "vt,x,\n") == "p.csv:6: the row has no answer");
   CHECK(error("task,answer\nvt,1\n") ==
         R"(p.csv:2: there is no column predicted_answer among ["task", "answer"]; )"

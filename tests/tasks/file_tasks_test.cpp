@@ -126,7 +126,7 @@ TEST_CASE("a broken row is named by file, line and cause") {
   const std::string start = R"({"context": "c", "question": "q")";
   const std::string good = start + R"(, "answer": "a", "sample_id": 7})" + "\n\n";
   const std::vector<std::pair<std::string, std::string>> cases{
-      {start, ":33: the JSON ends too early; is a } or ] missing?"},
+      {start, ":32: syntax error while parsing object - unexpected end of input; expected '}'"},
       {"{\"context\": \"\xff\"}", ":14: invalid UTF-8 (byte 0xFF); save the text as UTF-8"},
       {"[" + good, ": each line must be one whole JSON object, unless the file is one list"},
       {"3", ": a row must be an object, got 3"},

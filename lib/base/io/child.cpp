@@ -33,8 +33,8 @@ Child::Child(std::vector<std::string> command, std::string_view advice) {
     throw RunError("cannot make a pipe: {}", std::strerror(errno));
   }
   for (const int end : {ends[0], ends[1], input[0], input[1]}) fcntl(end, F_SETFD, FD_CLOEXEC);
-  output_ = ends[0];
-  input_ = input[1];
+  output_.reset(ends[0]);
+  input_.reset(input[1]);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input[0], STDIN_FILENO);
@@ -43,16 +43,10 @@ Child::Child(std::vector<std::string> command, std::string_view advice) {
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   close(input[0]);
-  if (error != 0) {
-    close(input_);
-    close(output_);
-    throw RunError("cannot run {}: {}{}", command[0], std::strerror(error), advice);
-  }
+  if (error != 0) throw RunError("cannot run {}: {}{}", command[0], std::strerror(error), advice);
 }
 
 Child::~Child() {
-  close(input_);
-  close(output_);
   if (id_ == 0) return;
   kill(id_, SIGKILL);
   wait();
@@ -60,7 +54,7 @@ Child::~Child() {
 
 void Child::write_input(std::string_view text) const {
   while (!text.empty()) {
-    const ssize_t count = send(input_, text.data(), text.size(), MSG_NOSIGNAL);
+    const ssize_t count = send(input_.get(), text.data(), text.size(), MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) return;
     text.remove_prefix(std::max<ssize_t>(count, 0));
   }
@@ -69,13 +63,13 @@ void Child::write_input(std::string_view text) const {
 std::string Child::read_output(bool one_line) const {
   constexpr int kPauseMilliseconds = 100;
   std::string text;
-  std::array<char, 4096> buffer{};
+  std::array<char, 65536> buffer{};
   while (true) {
-    pollfd request{.fd = output_, .events = POLLIN, .revents = 0};
+    pollfd request{.fd = output_.get(), .events = POLLIN, .revents = 0};
     const bool ready = poll(&request, 1, kPauseMilliseconds) > 0;
     check_interrupt();
     if (!ready) continue;
-    const ssize_t count = read(output_, buffer.data(), buffer.size());
+    const ssize_t count = read(output_.get(), buffer.data(), buffer.size());
     if (count <= 0) return text;
     text.append(buffer.data(), count);
     if (one_line && text.ends_with('\n')) return text;
@@ -83,7 +77,7 @@ std::string Child::read_output(bool one_line) const {
 }
 
 ProgramResult Child::finish() {
-  shutdown(input_, SHUT_WR);
+  shutdown(input_.get(), SHUT_WR);
   ProgramResult result{.output = read_output()};
   const int status = wait();
   if (WIFSIGNALED(status)) {

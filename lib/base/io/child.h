@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <boost/scope/unique_fd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,29 +15,30 @@ struct ProgramResult {
   std::string output;
 };
 
-// A program whose standard input is written and whose output is read. It shares our standard error,
-// and is killed unless it has finished.
+// A child process whose standard input and output are connected to ours. It shares our standard
+// error, and the destructor kills it if it is still running. reproc is not used here because it
+// cannot start a process where the limit on open files is above 2^20, as in some containers.
 class Child {
  public:
-  // Throws RunError, which ends with the advice, if it cannot be started.
+  // Throws RunError if the program cannot be started. The advice is appended to the message.
   explicit Child(std::vector<std::string> command, std::string_view advice = "");
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // A failure shows in the output, which then ends.
+  // If the child has ended, this does nothing, and read_output then finds the end of its output.
   void write_input(std::string_view text) const;
-  // To its end, or until it pauses after a line. Throws Interrupted.
+  // Reads to the end of the output, or with `one_line` to the end of a line. Throws Interrupted.
   [[nodiscard]] std::string read_output(bool one_line = false) const;
-  // Ends its input, and waits. Throws Interrupted.
+  // Closes the child's input and waits for it to end. Throws Interrupted.
   ProgramResult finish();
 
  private:
   int wait();
 
   pid_t id_ = 0;
-  int input_ = -1;
-  int output_ = -1;
+  boost::scope::unique_fd input_;
+  boost::scope::unique_fd output_;
 };
 
 }  // namespace kvbench

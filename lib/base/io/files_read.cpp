@@ -1,9 +1,8 @@
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <iconv.h>
 
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/interrupt.h"
@@ -14,233 +13,136 @@
 namespace kvbench {
 namespace {
 
+namespace fs = std::filesystem;
+
 std::string describe_size(size_t bytes) {
   return bytes % kMiB == 0 ? fmt::format("{} MiB", bytes / kMiB) : fmt::format("{} bytes", bytes);
 }
 
-class InputFile {
- public:
-  InputFile(const std::filesystem::path& path, size_t limit)
-      : name_(path.string()), limit_(limit), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) fail();
-    struct stat status{};
-    if (fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) known_size_ = status.st_size;
+// Returns false at the end of the file.
+bool append_block(std::ifstream& file, const fs::path& path, std::string& bytes) {
+  constexpr size_t kBlock = size_t{1} << 16U;
+  check_interrupt();
+  const size_t old_size = bytes.size();
+  bytes.resize(old_size + kBlock);
+  if (file.read(&bytes[old_size], kBlock).fail() && !file.eof()) {
+    throw InputError("{}: cannot read: {}", path.string(), std::strerror(errno));
   }
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-  ~InputFile() { close(descriptor_); }
+  bytes.resize(old_size + file.gcount());
+  return bytes.size() > old_size;
+}
 
-  // False at the end of the file.
-  bool append_block(std::string& bytes) {
-    constexpr size_t kBlock = size_t{1} << 16U;
-    check_interrupt();
-    const size_t old_size = bytes.size();
-    bytes.resize(old_size + kBlock);
-    ssize_t count = -1;
-    while (count < 0) {
-      count = read(descriptor_, &bytes[old_size], kBlock);
-      if (count < 0 && errno != EINTR) fail();
-    }
-    bytes.resize(old_size + count);
-    offset_ += count;
-    if (known_size_ > limit_ || offset_ > limit_) {
-      throw InputError("{}: the file is larger than the limit of {}", name_, describe_size(limit_));
-    }
-    return count > 0;
-  }
-
-  void seek(size_t offset) {
-    if (lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) fail();
-    offset_ = offset;
-  }
-
-  [[nodiscard]] size_t offset() const { return offset_; }
-  [[nodiscard]] const std::string& name() const { return name_; }
-
- private:
-  [[noreturn]] void fail() const {
-    throw InputError("{}: cannot read: {}", name_, std::strerror(errno));
-  }
-
-  std::string name_;
-  size_t limit_;
-  int descriptor_;
-  size_t known_size_ = 0;
-  size_t offset_ = 0;
-};
-
-enum class Encoding { kUtf8, kUtf16Little, kUtf16Big };
-
-struct FileStart {
-  Encoding encoding = Encoding::kUtf8;
-  size_t mark_size = 0;
-};
-
-FileStart detect_encoding(std::string_view bytes, const std::string& name) {
+// Without a byte-order mark, UTF-16 shows in the zero bytes of two Latin characters.
+Encoding encoding_of(std::string_view start, const fs::path& path) {
   using namespace std::string_view_literals;
-  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) {
-    throw InputError("{}: the file is UTF-32; save it as UTF-8", name);
+  if (start.starts_with("\xff\xfe\0\0"sv) || start.starts_with("\0\0\xfe\xff"sv)) {
+    throw InputError("{}: the file is UTF-32; save it as UTF-8", path.string());
   }
-  check_is_text(bytes, name);
-  if (bytes.starts_with("\xef\xbb\xbf")) return {Encoding::kUtf8, 3};
-  if (bytes.starts_with("\xff\xfe")) return {Encoding::kUtf16Little, 2};
-  if (bytes.starts_with("\xfe\xff")) return {Encoding::kUtf16Big, 2};
-  // Without a mark, UTF-16 shows in the zero halves of two Latin characters.
-  const auto is_zero_only_at = [&](size_t half) {
-    return bytes.size() >= 4 && bytes[half] == 0 && bytes[half + 2] == 0 && bytes[1 - half] != 0 &&
-           bytes[3 - half] != 0;
+  check_is_text(start, path);
+  const auto has_zeros = [&](size_t at) {
+    return start.size() >= 4 && start[at] == 0 && start[at + 2] == 0;
   };
-  if (is_zero_only_at(1)) return {Encoding::kUtf16Little, 0};
-  if (is_zero_only_at(0)) return {Encoding::kUtf16Big, 0};
-  return {};
+  if (start.starts_with("\xff\xfe") || has_zeros(1)) return Encoding::kUtf16Little;
+  return start.starts_with("\xfe\xff") || has_zeros(0) ? Encoding::kUtf16Big : Encoding::kUtf8;
 }
 
-char32_t unit_at(std::string_view bytes, Encoding encoding) {
-  const char32_t first = static_cast<unsigned char>(bytes[0]);
-  if (encoding == Encoding::kUtf8) return first;
-  const char32_t second = static_cast<unsigned char>(bytes[1]);
-  return encoding == Encoding::kUtf16Big ? (first << 8U) | second : (second << 8U) | first;
-}
-
-std::string decode_utf16(std::string_view bytes, Encoding encoding, const std::string& name,
-                         int64_t line_number) {
-  std::string line;
-  const auto fail = [&](std::string_view cause) {
-    throw InputError("{}: invalid UTF-16 ({})", place_in(name, line, line.size(), line_number),
-                     cause);
-  };
-  const auto pop_unit = [&] {
-    if (bytes.size() < 2) fail("half a character");
-    const char32_t unit = unit_at(bytes, encoding);
-    bytes.remove_prefix(2);
-    return unit;
-  };
-  while (!bytes.empty()) {
-    char32_t code_point = pop_unit();
-    if (code_point >= 0xd800 && code_point < 0xe000) {
-      const char32_t low = code_point < 0xdc00 && !bytes.empty() ? pop_unit() : 0;
-      if (low < 0xdc00 || low >= 0xe000) fail("a lone surrogate");
-      code_point = 0x10000 + ((code_point - 0xd800) << 10U) + (low - 0xdc00);
-    }
-    append_code_point(line, code_point);
+// Converts to UTF-8, and removes a byte-order mark at the start of the file.
+std::string decoded(std::string text, Encoding encoding, const fs::path& path, int64_t line) {
+  size_t left = 0;
+  if (encoding != Encoding::kUtf8) {
+    std::string wide = std::exchange(text, std::string(text.size() / 2 * 3, '\0'));
+    char* from = wide.data();
+    char* to = text.data();
+    size_t room = text.size();
+    left = wide.size();
+    auto* codec = iconv_open("UTF-8", encoding == Encoding::kUtf16Big ? "UTF-16BE" : "UTF-16LE");
+    iconv(codec, &from, &left, &to, &room);
+    iconv_close(codec);
+    text.resize(text.size() - room);
   }
-  return line;
+  if (line == 1 && text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  if (left == 0) return text;
+  throw InputError("{}: invalid UTF-16", place_in(path.string(), text, text.size(), line));
 }
 
 }  // namespace
 
-// Lines are split before they are decoded, so that offsets are those of the file.
-class LineSource {
- public:
-  LineSource(const std::filesystem::path& path, size_t longest_line, size_t largest_file)
-      : file_(path, largest_file), longest_line_(longest_line) {
-    has(4);
-    const FileStart start = detect_encoding(buffer_, file_.name());
-    encoding_ = start.encoding;
-    unit_ = encoding_ == Encoding::kUtf8 ? 1 : 2;
-    position_ = start.mark_size;
-  }
-
-  bool next(std::string& line) {
-    if (!has(1)) return false;
-    offset = static_cast<int64_t>(file_.offset() - (buffer_.size() - position_));
-    ++number;
-    line.clear();
-    ended = false;
-    while (!ended && has(unit_)) ended = take_buffered_part(line);
-    if (!ended) line.append(buffer_, std::exchange(position_, buffer_.size()));
-    if (encoding_ == Encoding::kUtf8) {
-      check_utf8(line, file_.name(), number);
-    } else {
-      line = decode_utf16(line, encoding_, file_.name(), number);
-    }
-    return true;
-  }
-
-  void seek(int64_t line_offset, int64_t line_number) {
-    file_.seek(line_offset);
-    buffer_.clear();
-    position_ = 0;
-    number = line_number - 1;
-  }
-
-  int64_t number = 0;
-  int64_t offset = 0;
-  bool ended = false;
-
- private:
-  // Reads on until `count` bytes are buffered, if the file has them.
-  bool has(size_t count) {
-    while (buffer_.size() - position_ < count) {
-      buffer_.erase(0, std::exchange(position_, 0));
-      if (!file_.append_block(buffer_)) return false;
-    }
-    return true;
-  }
-
-  [[nodiscard]] char32_t next_unit() const {
-    return unit_at({&buffer_[position_], unit_}, encoding_);
-  }
-
-  // True if the line's end was reached and passed.
-  bool take_buffered_part(std::string& line) {
-    const size_t start = position_;
-    char32_t unit = 0;
-    for (; position_ + unit_ <= buffer_.size(); position_ += unit_) {
-      unit = next_unit();
-      if (unit == '\n' || unit == '\r') break;
-    }
-    line.append(buffer_, start, position_ - start);
-    if (line.size() > longest_line_) {
-      throw InputError("{}:{}: the line is longer than the limit of {}", file_.name(), number,
-                       describe_size(longest_line_));
-    }
-    if (unit != '\n' && unit != '\r') return false;
-    position_ += unit_;
-    if (unit == '\r' && has(unit_) && next_unit() == '\n') {
-      position_ += unit_;
-    }
-    return true;
-  }
-
-  InputFile file_;
-  size_t longest_line_;
-  Encoding encoding_ = Encoding::kUtf8;
-  size_t unit_ = 1;
-  std::string buffer_;
-  size_t position_ = 0;
-};
-
-std::string read_bytes(const std::filesystem::path& path, size_t limit) {
-  InputFile file(path, limit);
+std::string read_bytes(const fs::path& path, size_t limit) {
+  std::error_code unknown;
+  const uintmax_t size = fs::file_size(path, unknown);
+  bool fits = unknown || size <= limit;
   std::string bytes;
-  while (file.append_block(bytes)) {
+  for (std::ifstream file(path, std::ios::binary); fits && append_block(file, path, bytes);) {
+    fits = bytes.size() <= limit;
   }
-  return bytes;
+  if (fits) return bytes;
+  throw InputError("{}: the file is larger than the limit of {}", path.string(),
+                   describe_size(limit));
 }
 
-std::string read_text(const std::filesystem::path& path, size_t limit) {
-  LineSource source(path, limit, limit);
-  std::string text;
-  for (std::string line; source.next(line);) {
-    text += line;
-    if (source.ended) text += '\n';
+std::string read_text(const fs::path& path, size_t limit) {
+  std::string text = read_bytes(path, limit);
+  const Encoding encoding = encoding_of(text, path);
+  text = decoded(std::move(text), encoding, path, 1);
+  size_t size = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\r' && text[at + 1] == '\n') continue;
+    text[size++] = text[at] == '\r' ? '\n' : text[at];
   }
+  text.resize(size);
+  check_utf8(text, path.string());
   return text;
 }
 
-LineReader::LineReader(const std::filesystem::path& path, size_t longest_line)
-    : source_(std::make_unique<LineSource>(path, longest_line, SIZE_MAX)) {}
-LineReader::LineReader(LineReader&& other) noexcept = default;
-LineReader& LineReader::operator=(LineReader&& other) noexcept = default;
-LineReader::~LineReader() = default;
+LineReader::LineReader(fs::path path, size_t longest_line)
+    : path_(std::move(path)), longest_line_(longest_line), file_(path_, std::ios::binary) {
+  has(4);
+  encoding_ = encoding_of(buffer_, path_);
+}
 
-bool LineReader::next(std::string& line) { return source_->next(line); }
-int64_t LineReader::line_number() const { return source_->number; }
-int64_t LineReader::line_offset() const { return source_->offset; }
+bool LineReader::has(size_t count) {
+  while (buffer_.size() - position_ < count) {
+    buffer_offset_ += static_cast<int64_t>(position_);
+    buffer_.erase(0, std::exchange(position_, 0));
+    if (!append_block(file_, path_, buffer_)) return false;
+  }
+  return true;
+}
+
+// Lines are split before they are decoded, so that their offsets are those of the file.
+bool LineReader::next(std::string& line) {
+  const size_t unit = encoding_ == Encoding::kUtf8 ? 1 : 2;
+  const size_t low = encoding_ == Encoding::kUtf16Big ? 1 : 0;
+  const auto is_at = [&](size_t offset, char character) {
+    const char* bytes = &buffer_[position_ + offset];
+    return bytes[low] == character && (unit == 1 || bytes[1 - low] == 0);
+  };
+  if (!has(1)) return false;
+  line_offset_ = buffer_offset_ + static_cast<int64_t>(position_);
+  ++line_number_;
+  size_t size = 0;
+  for (; has(size + unit) && !is_at(size, '\n') && !is_at(size, '\r'); size += unit) {
+    if (size < longest_line_) continue;
+    throw InputError("{}:{}: the line is longer than the limit of {}", path_.string(), line_number_,
+                     describe_size(longest_line_));
+  }
+  line.assign(buffer_, position_, has(size + unit) ? size : std::string::npos);
+  position_ += line.size();
+  for (const char end : {'\r', '\n'}) {
+    if (has(unit) && is_at(0, end)) position_ += unit;
+  }
+  line = decoded(std::move(line), encoding_, path_, line_number_);
+  check_utf8(line, path_.string(), line_number_);
+  return true;
+}
 
 void LineReader::seek(int64_t line_offset, int64_t line_number) {
-  source_->seek(line_offset, line_number);
+  file_.clear();
+  file_.seekg(line_offset);
+  buffer_.clear();
+  position_ = 0;
+  buffer_offset_ = line_offset;
+  line_number_ = line_number - 1;
 }
 
 }  // namespace kvbench

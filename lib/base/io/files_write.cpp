@@ -37,7 +37,7 @@ fs::path follow_links(fs::path path) {
   return path;
 }
 
-// These lead to a regular file when the shell redirects them, and that must not be replaced.
+// When the shell redirects one of these paths to a file, that file must not be replaced.
 bool names_a_descriptor(const fs::path& path) {
   return path == "/dev/stdout" || path == "/dev/stderr" || path.parent_path() == "/dev/fd";
 }
@@ -61,6 +61,15 @@ bool holds_data(const fs::path& path) {
          fs::file_size(path, absent) > 0;
 }
 
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return true;
+}
+
 void make_folders(const fs::path& folder) {
   if (folder.empty()) return;
   std::error_code error;
@@ -73,34 +82,29 @@ AtomicFile::AtomicFile(const fs::path& path) : path_(path), target_(follow_links
   struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
   if (exists && (!S_ISREG(existing.st_mode) || names_a_descriptor(path))) {
-    descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (descriptor_ < 0) fail<InputError>(path, "write");
+    descriptor_.reset(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+    if (!descriptor_) fail<InputError>(path, "write");
     return;
   }
   if (exists && access(path.c_str(), W_OK) != 0) fail<InputError>(path, "write");
   make_folders(target_.parent_path());
-  descriptor_ = create_temporary(target_.parent_path(), temporary_);
-  if (descriptor_ < 0) fail<InputError>(path, "write");
-  if (exists) fchmod(descriptor_, existing.st_mode & 0777U);
+  descriptor_.reset(create_temporary(target_.parent_path(), temporary_));
+  if (!descriptor_) fail<InputError>(path, "write");
+  if (exists) fchmod(descriptor_.get(), existing.st_mode & 0777U);
 }
 
 AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) close(descriptor_);
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
 void AtomicFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) fail<RunError>(path_, "write");
-    if (count > 0) bytes.remove_prefix(count);
-  }
+  if (!write_all(descriptor_.get(), bytes)) fail<RunError>(path_, "write");
 }
 
 void AtomicFile::commit() {
-  if (!temporary_.empty() && fsync(descriptor_) != 0) fail<RunError>(path_, "write");
-  if (close(std::exchange(descriptor_, -1)) != 0) fail<RunError>(path_, "write");
   if (temporary_.empty()) return;
+  if (fsync(descriptor_.get()) != 0) fail<RunError>(path_, "write");
+  descriptor_.reset();
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail<RunError>(path_, "replace");
   temporary_.clear();
 }
@@ -115,8 +119,8 @@ std::optional<FileLock> FileLock::try_acquire(const fs::path& path) {
   make_folders(path.parent_path());
   // NFS grants an exclusive lock only on a file that is open for writing.
   FileLock lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kNewFileMode));
-  if (lock.descriptor_ < 0) fail<InputError>(path, "lock");
-  if (flock(lock.descriptor_, LOCK_EX | LOCK_NB) == 0) return lock;
+  if (!lock.descriptor_) fail<InputError>(path, "lock");
+  if (flock(lock.descriptor_.get(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno == EWOULDBLOCK) return std::nullopt;
   // Lustre without its flock option, and NFS without its lock service, have no fcntl locks either.
   if (errno != ENOSYS && errno != ENOLCK && errno != EOPNOTSUPP) fail<RunError>(path, "lock");
@@ -135,17 +139,6 @@ FileLock FileLock::acquire(const fs::path& path) {
     check_interrupt();
     usleep(kPauseMicroseconds);
   }
-}
-
-FileLock::FileLock(FileLock&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-FileLock& FileLock::operator=(FileLock&& other) noexcept {
-  std::swap(descriptor_, other.descriptor_);
-  return *this;
-}
-
-FileLock::~FileLock() {
-  if (descriptor_ >= 0) close(descriptor_);
 }
 
 }  // namespace kvbench

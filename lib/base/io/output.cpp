@@ -15,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Follows links, since ".." does. A folder that cannot be read is taken as it is written.
+// Resolves symbolic links, because a ".." in a relative path would also follow them. A folder that
+// cannot be read is taken as it is written.
 fs::path real_folder(const fs::path& folder) {
   std::error_code fault;
   const fs::path whole = fs::absolute(folder.empty() ? "." : folder);
@@ -27,7 +28,7 @@ bool is_within(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-// The length of the longest start of the text that is a folder and its final slash.
+// The length of the longest prefix that names an existing folder, including its final slash.
 size_t folders_at_start(std::string_view text) {
   size_t length = 0;
   std::error_code absent;

@@ -22,14 +22,15 @@ struct OutputKind {
 // Throws InputError if the path holds data that kvbench did not write as that kind of file.
 void check_replaceable(const std::filesystem::path& path, const OutputKind& kind);
 
-// The file's first bytes, or fewer. Throws InputError.
+// Returns at most `size` bytes from the start of the file. Throws InputError.
 std::string start_of_file(const std::filesystem::path& path, size_t size);
 
-// How a file in `folder` should name an absolute path: relative, with a leading "./" or "../", if
-// that spells out nothing above the two; or else with "~/", or else as it is.
+// Spells an absolute path for storing in a file in `folder`, without revealing the user's name.
+// A path in the home folder starts with "~/" unless `folder` is there too. Otherwise the path is
+// relative ("./" or "../") if both lie under one top-level folder, and else it stays absolute.
 std::string portable_path(const std::filesystem::path& path, const std::filesystem::path& folder);
 
-// A message in which each absolute path of this machine has lost its folders.
+// Shortens each absolute path in the message to its last part.
 std::string without_folders(std::string_view message);
 
 }  // namespace kvbench

@@ -26,7 +26,7 @@ bool is_project_home(const fs::path& folder) {
          fs::is_directory(folder / "apps" / "export", ignored);
 }
 
-// The library that holds this code, which another project's program may have loaded.
+// The path of kvbench's shared library. The executable may belong to another project.
 fs::path own_file() {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(&own_file), &info) == 0) return {};

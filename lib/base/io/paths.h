@@ -11,7 +11,7 @@ std::filesystem::path project_home();
 // $KVBENCH_CACHE, else $XDG_CACHE_HOME/kvbench, else ~/.cache/kvbench. It may not exist yet.
 std::filesystem::path cache_folder();
 
-// A path that a user wrote in a file in `folder`: relative to that, and "~/" is their home.
+// Makes absolute a path that a user wrote in a file in `folder`. It may start with "~/".
 std::filesystem::path resolve_path(const std::filesystem::path& folder,
                                    const std::filesystem::path& written);
 

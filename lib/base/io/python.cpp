@@ -35,8 +35,11 @@ std::vector<std::string> command_for(std::string_view script,
 
 }  // namespace
 
-ProgramResult run_python(std::string_view script, const std::vector<std::string>& arguments) {
-  return Child(command_for(script, arguments), kAdvice).finish();
+ProgramResult run_python(std::string_view script, const std::vector<std::string>& arguments,
+                         std::string_view input) {
+  Child child(command_for(script, arguments), kAdvice);
+  child.write_input(input);
+  return child.finish();
 }
 
 void check_script(const ProgramResult& result, std::string_view subject) {
@@ -53,13 +56,11 @@ void check_script(const ProgramResult& result, std::string_view subject) {
 }
 
 PythonDialogue::PythonDialogue(std::string_view script)
-    : script_(script), child_(std::make_unique<Child>(command_for(script, {}), kAdvice)) {}
-
-PythonDialogue::~PythonDialogue() = default;
+    : script_(script), child_(command_for(script, {}), kAdvice) {}
 
 std::string PythonDialogue::ask(std::string_view line) {
-  child_->write_input(std::string(line) + '\n');
-  std::string answer = child_->read_output(/*one_line=*/true);
+  child_.write_input(std::string(line) + '\n');
+  std::string answer = child_.read_output(/*one_line=*/true);
   if (!answer.ends_with('\n')) throw RunError("{} ended without an answer", script_);
   answer.pop_back();
   return answer;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,26 +9,26 @@
 namespace kvbench {
 
 // Runs a script of the project, such as "apps/plot/plot.py", with $KVBENCH_PYTHON or else the
-// build's Python. It shares our standard error. Throws RunError if it cannot be started, and
-// Interrupted.
-ProgramResult run_python(std::string_view script, const std::vector<std::string>& arguments);
+// build's Python. The script must read all of `input` before it prints. Throws RunError if it
+// cannot be started, and Interrupted.
+ProgramResult run_python(std::string_view script, const std::vector<std::string>& arguments,
+                         std::string_view input = "");
 
-// For a script that prints its fault and ends with status 2 for bad input, 3 for a failure, or 130.
-// Throws the matching error. `subject` names the script in a message, if it gave none.
+// Throws the error that matches a script's exit status: 2 for bad input, 3 for a failure, or 130.
+// The script's output is the message. If there is none, the message names the `subject`.
 void check_script(const ProgramResult& result, std::string_view subject);
 
-// A script that answers each line of its input with one line. It is ended with this object.
+// A script that answers each line of its input with one line. The destructor ends it.
 class PythonDialogue {
  public:
   explicit PythonDialogue(std::string_view script);
-  ~PythonDialogue();
 
-  // Both lines are without their ends. Throws RunError if the script has ended, and Interrupted.
+  // Neither line includes its newline. Throws RunError if the script has ended, and Interrupted.
   std::string ask(std::string_view line);
 
  private:
   std::string script_;
-  std::unique_ptr<Child> child_;
+  Child child_;
 };
 
 }  // namespace kvbench

@@ -14,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// What the script makes of its arguments lies in LABEL-HASH/VERSION/. It appears whole, and
-// replaces the other versions.
+// Runs dataset.py unless its output for these arguments is already in LABEL-HASH/VERSION/. That
+// folder appears atomically, and replaces any other version.
 std::vector<fs::path> cached_files(const std::string& name, const std::string& version,
                                    std::vector<std::string> arguments) {
   constexpr size_t kLongestLabel = 64;

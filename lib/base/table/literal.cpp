@@ -127,7 +127,7 @@ Json take_numpy_argument(std::string_view& text, Usage& used) {
   return value;
 }
 
-// Such as "1,000]", which no program prints for a list of 1 and 0.
+// Recognises "[1,000]" after its bracket. No program prints the list of 1 and 0 like that.
 bool is_grouped_number(std::string_view inside) {
   constexpr size_t kGroup = 3;
   if (!contains(inside, ",0")) return false;
@@ -186,7 +186,7 @@ Json parse_list_cell(std::string_view cell) {
   try {
     return parse_literal(trim(cell));
   } catch (const InputError&) {
-    // Else it is a text such as "[1-3]" or "[1] [2]".
+    // What does not parse is usually a text such as "[1-3]" or "[1] [2]".
     if (contains(inside, " ... ") || inside.size() > kMostLiteralValues) throw;
     return cell;
   }

@@ -8,7 +8,6 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/params.h"
-#include "base/table/csv.h"
 #include "base/table/literal.h"
 #include "base/utf8.h"
 
@@ -25,6 +24,12 @@ auto naming(std::string_view column, std::string_view joint, const Step& step) {
 }
 
 }  // namespace
+
+std::string column_key(std::string_view name) {
+  std::string key = to_lower(trim(name));
+  std::ranges::replace_if(key, [](char byte) { return byte == ' ' || byte == '-'; }, '_');
+  return key;
+}
 
 Row::Row(const Json& cells, bool is_typed) : cells_(&cells), is_typed_(is_typed) {
   if (!cells.is_object()) throw InputError("a row must be an object, got {}", excerpt(cells));
@@ -125,7 +130,7 @@ Json Row::value(std::string_view column) const {
   try {
     return parse_literal(text);
   } catch (const InputError& error) {
-    // Whoever asked can say better what a plain text should have been.
+    // A plain text is returned as it is, since the caller knows which type to ask for.
     if (!trim(text).starts_with('[') && !trim(text).starts_with('{')) return cell;
     throw InputError("{}: {}", column, error.what());
   }

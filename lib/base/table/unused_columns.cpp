@@ -9,12 +9,12 @@
 
 namespace kvbench {
 
-void UnusedColumns::add(const Row& row, std::string_view spared) {
+void UnusedColumns::add(const Row& row, std::string_view ignored) {
   constexpr size_t kMostNamed = 30;
-  const std::vector<std::string_view> spared_names = split_words(spared);
+  const std::vector<std::string_view> ignored_names = split_words(ignored);
   for (const std::string& name : row.unread()) {
     // A data frame writes its index into a column without a name.
-    if (name.empty() || std::ranges::count(spared_names, name) > 0) continue;
+    if (name.empty() || std::ranges::count(ignored_names, name) > 0) continue;
     if (names_.size() < kMostNamed) names_.insert(excerpt(name));
   }
 }

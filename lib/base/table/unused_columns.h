@@ -9,14 +9,14 @@
 
 namespace kvbench {
 
-// Gathers the columns that rows have and nothing reads, so that they are named once.
+// Gathers the columns that rows have and nothing reads, so that one warning names them all.
 class UnusedColumns {
  public:
-  // Call it once the row has been read. `spared` lists, between blanks, the columns that a
-  // published format has only for its own bookkeeping.
-  void add(const Row& row, std::string_view spared = "");
+  // Call this after the row has been read. `ignored` lists, separated by spaces, the columns that
+  // deserve no warning because a published format has them only for its own bookkeeping.
+  void add(const Row& row, std::string_view ignored = "");
 
-  // One sentence that starts with the subject, or none.
+  // Returns one warning that starts with the subject, or none if all columns were read.
   [[nodiscard]] std::vector<std::string> warnings(std::string_view subject) const;
 
  private:

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/io/files.h"
 
 namespace kvbench::results {
 
@@ -16,26 +17,13 @@ std::string last_system_error() { return std::generic_category().message(errno);
 
 Descriptor::Descriptor(std::filesystem::path path, int flags) : path_(std::move(path)) {
   constexpr mode_t kReadWrite = 0666;
-  number_ = ::open(path_.c_str(), flags | O_CLOEXEC, kReadWrite);
-  if (number_ < 0) throw InputError("{}: cannot open: {}", path_.string(), last_system_error());
-}
-
-Descriptor::Descriptor(Descriptor&& other) noexcept
-    : path_(std::move(other.path_)), number_(std::exchange(other.number_, -1)) {}
-
-Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
-  std::swap(path_, other.path_);
-  std::swap(number_, other.number_);
-  return *this;
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
+  number_.reset(::open(path_.c_str(), flags | O_CLOEXEC, kReadWrite));
+  if (!number_) throw InputError("{}: cannot open: {}", path_.string(), last_system_error());
 }
 
 int64_t Descriptor::size() const {
   struct stat status{};
-  if (::fstat(number_, &status) != 0) {
+  if (::fstat(get(), &status) != 0) {
     throw InputError("{}: cannot read: {}", path_.string(), last_system_error());
   }
   return status.st_size;
@@ -46,7 +34,7 @@ std::string Descriptor::read(LinePlace place) const {
   int64_t filled = 0;
   while (filled < place.size) {
     const ssize_t count =
-        ::pread(number_, bytes.data() + filled, place.size - filled, place.offset + filled);
+        ::pread(get(), bytes.data() + filled, place.size - filled, place.offset + filled);
     if (count == 0) break;
     if (count < 0 && errno != EINTR) {
       throw InputError("{}: cannot read: {}", path_.string(), last_system_error());
@@ -57,13 +45,6 @@ std::string Descriptor::read(LinePlace place) const {
   return bytes;
 }
 
-bool Descriptor::write(std::string_view bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(number_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) bytes.remove_prefix(count);
-  }
-  return true;
-}
+bool Descriptor::write(std::string_view bytes) const { return write_all(get(), bytes); }
 
 }  // namespace kvbench::results

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/scope/unique_fd.hpp>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -13,7 +14,7 @@ struct LinePlace {
   int64_t size = 0;
 };
 
-// What errno says.
+// The message for the current errno.
 std::string last_system_error();
 
 // An open file that is read and written byte for byte.
@@ -22,23 +23,18 @@ class Descriptor {
   Descriptor() = default;
   // `flags` are those of open(2). Throws InputError.
   Descriptor(std::filesystem::path path, int flags);
-  Descriptor(Descriptor&& other) noexcept;
-  Descriptor& operator=(Descriptor&& other) noexcept;
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor();
 
-  [[nodiscard]] int get() const { return number_; }
+  [[nodiscard]] int get() const { return number_.get(); }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] int64_t size() const;
-  // Shorter than asked only at the end of the file.
+  // The result is shorter than asked only at the end of the file.
   [[nodiscard]] std::string read(LinePlace place) const;
-  // False if not all was written, and then errno tells why.
+  // Returns false if not all bytes were written, and errno then says why.
   [[nodiscard]] bool write(std::string_view bytes) const;
 
  private:
   std::filesystem::path path_;
-  int number_ = -1;
+  boost::scope::unique_fd number_;
 };
 
 }  // namespace kvbench::results
