@@ -9,32 +9,32 @@
 
 namespace kvbench::tasks {
 
-void FileSamples::add(const std::filesystem::path& path, const Intake& intake) {
+void FileSamples::add(const std::filesystem::path& path, const RowReader& reader) {
   std::error_code ignored;
   if (std::filesystem::is_other(path, ignored)) {
     throw InputError("{}: must be a regular file, since it is read twice", path.string());
   }
   const auto table =
-      std::make_shared<const Table>(Table{{path, {.columns = intake.columns}}, intake.read});
+      std::make_shared<const Table>(Table{{path, {.columns = reader.columns}}, reader.read});
   std::map<std::string, int64_t> lines_by_id;
   table->file.scan([&](const Row& row, const RowPlace& place) {
-    std::vector<Sample> samples = intake.read(row);
-    if (!samples.empty()) unused_.add(row, intake.spared_columns);
+    std::vector<Sample> samples = reader.read(row);
+    if (!samples.empty()) unused_.add(row, reader.ignored_columns);
     for (size_t member = 0; member < samples.size(); ++member) {
       SampleKey& key = samples[member].key;
-      if (!intake.admit(key)) continue;
+      if (!reader.accept(key)) continue;
       const auto [earlier, is_new] = lines_by_id.emplace(key.id, place.line);
       if (!is_new) {
         throw InputError("the sample_id {} is also that of line {}", excerpt(key.id),
                          earlier->second);
       }
-      // Rows without a context share nothing, and each is an observation of its own.
+      // Each row without a context gets its own id, so that the statistics count it as independent.
       const std::string& context = samples[member].context;
       key.context_id =
           (context.empty() ? Hasher().add("").add(key.id) : Hasher().add(context)).hex();
       entries_.push_back({std::move(key), table, place, member});
     }
-    return !intake.is_full();
+    return !reader.is_full();
   });
 }
 

@@ -13,23 +13,23 @@
 
 namespace kvbench::tasks {
 
-// Samples that lie in tables. Only their places are held; a row is read again when it is needed.
+// Samples that are stored in tables. Only their places are kept, and a row is read again on demand.
 class FileSamples : public Samples {
  public:
-  struct Intake {
+  struct RowReader {
     std::vector<std::string> columns;  // as in TableFileOptions
-    // A row's samples, if any. It is kept, and must give the same ones each time.
+    // Returns a row's samples, if any. It is called again later, and must then give the same ones.
     std::function<std::vector<Sample>(const Row&)> read;
-    // Completes a sample's key but for its context_id, or says that the sample is not wanted.
-    std::function<bool(SampleKey&)> admit;
+    // Fills in a sample's key, except for context_id. Returns false to leave the sample out.
+    std::function<bool(SampleKey&)> accept;
     std::function<bool()> is_full = [] { return false; };
-    std::string_view spared_columns{};  // as in UnusedColumns
+    std::string_view ignored_columns{};  // as in UnusedColumns
   };
 
   explicit FileSamples(AnswerOptions answer = {}) : answer_(std::move(answer)) {}
 
   // Checks every row that it reads. Throws InputError, with file and line.
-  void add(const std::filesystem::path& path, const Intake& intake);
+  void add(const std::filesystem::path& path, const RowReader& reader);
   // Puts the samples of one context together. Contexts stay in the order of their first samples.
   void group_by_context();
   void keep_first(int64_t count) { entries_.resize(count); }
@@ -50,7 +50,7 @@ class FileSamples : public Samples {
     SampleKey key;
     std::shared_ptr<const Table> table;
     RowPlace place;
-    size_t member = 0;  // of the row's samples
+    size_t member = 0;  // the index among the row's samples
   };
 
   AnswerOptions answer_;

@@ -84,13 +84,13 @@ class Jsonl : public Task {
       return std::vector{row_to_sample(row, renamed_, /*trims_answers=*/metric_ != "code_sim")};
     };
     const std::string stem = without_gz(path_).stem();
-    const auto admit = [&](SampleKey& key) {
+    const auto accept = [&](SampleKey& key) {
       if (key.subtask.empty()) key.subtask = stem;
       if (key.id.empty()) key.id = fmt::format("{}-{}", stem, samples_.size());
       return true;
     };
     samples_ = FileSamples(answer_);
-    samples_.add(path_, {.columns = header, .read = read, .admit = admit});
+    samples_.add(path_, {.columns = header, .read = read, .accept = accept});
   }
 
   std::string path_;

@@ -45,7 +45,7 @@ inline void declare_variant(Params& params, std::string& variant, std::string_vi
   params.add("variant", variant, Choices{"official", "kvpress"}, help);
 }
 
-// Each element of such a list names samples, so a repeated one would repeat their ids.
+// The list's elements become part of sample ids, so a repeated element would repeat ids.
 template <typename T>
 void check_distinct(std::string_view name, const std::vector<T>& list) {
   if (list.empty()) throw InputError("{} must not be empty", name);

@@ -13,10 +13,10 @@
 namespace kvbench::tasks {
 namespace {
 
-// Evenly spaced windows with one context length. Places count tokens of the text.
+// Evenly spaced windows with one context length. All values are in tokens of the text.
 struct Windows {
   int64_t context_length;
-  int64_t text_before;  // the context's tokens but for BOS
+  int64_t text_before;  // the context's tokens, not counting BOS
   int64_t offset;       // where the first continuation starts
   int64_t stride;
   int64_t continuation;
@@ -122,7 +122,8 @@ class Perplexity : public Task {
   }
 
   std::unique_ptr<Samples> samples(const TaskSetting& setting) const override {
-    // A continuation may pass the limit: that is what a press that reuses positions is for.
+    // Only contexts are checked. A continuation may pass the model's limit, which is a fair test
+    // for a press that renumbers positions.
     check_within_limit("perplexity", context_lengths_, setting);
     Tokens text = setting.tokenizer->encode(text_);
     std::vector<Windows> series;

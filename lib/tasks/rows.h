@@ -20,10 +20,10 @@ std::vector<std::string> column_names();
 // the context_id. Throws InputError, with a cause but no place.
 Sample row_to_sample(const Row& row, const ColumnMap& renamed = {}, bool trims_answers = true);
 
-// Only the prompt and max_new_tokens of a row that kvpress has prepared.
+// Reads only the prompt and max_new_tokens, from a row of one of kvpress's prepared data sets.
 Sample prepared_prompt(const Row& row);
 
-// The row that gives the same sample again, but for its context_id, which follows from the text.
+// The inverse of row_to_sample. The context_id is not stored, since it follows from the text.
 // A sample with a continuation has no such row, and is an InputError.
 Json sample_to_row(const Sample& sample);
 

@@ -25,14 +25,14 @@ struct Sample {
   std::string question;
   std::string answer_prefix;
   std::vector<std::string> answers;
-  std::vector<std::string> classes;  // what a classification chooses among
+  std::vector<std::string> classes;  // the labels of a classification task
   // Pieces of the context that hold the answer. Every occurrence of a piece counts.
   std::vector<std::string> evidence;
   int64_t max_new_tokens = 1;
   std::vector<std::string> stop;
   bool ignore_eos = false;
   bool forbids_empty_answer = false;  // the first token may be neither a newline nor an end token
-  std::map<std::string, double> metrics;  // facts for the record, such as depth
+  std::map<std::string, double> metrics;  // numbers for the record, such as depth
 
   // A sample with a continuation has no text and no framing: its context is these tokens, BOS
   // included, and the likelihood of the continuation is measured in place of an answer.

@@ -32,7 +32,7 @@ std::pair<const Series&, int64_t> locate_sample(const std::vector<Series>& all, 
   throw std::out_of_range("no such sample");
 }
 
-// For a sample that has its context to itself.
+// The key of a sample that shares its context with no other.
 inline SampleKey numbered_key(const std::string& subtask, int64_t context_length, int64_t number,
                               std::optional<int64_t> depth = {}) {
   std::string id = subtask;

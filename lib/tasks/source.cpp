@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 using Names = std::vector<std::string>;
 
-// What the published sets have beside their prompts and answers.
+// Columns of the published data sets that deserve no warning when nothing reads them.
 constexpr std::string_view kBookkeeping =
     "_id id index unique_id doc_id dataset language length length_w_model_temp "
     "token_position_answer domain sub_domain subject level type title solution evidence options "
@@ -46,11 +46,11 @@ std::vector<fs::path> matching_files(const fs::path& folder, const fs::path& pat
   return files;
 }
 
-// Each file once, with the subtasks that are looked for in it.
-std::vector<std::pair<fs::path, Names>> files_of(const SourceRequest& request) {
+// Lists each file once, with the subtasks that are looked for in it.
+std::vector<std::pair<fs::path, Names>> files_of(const SourceOptions& options) {
   std::vector<std::pair<fs::path, Names>> files;
-  for (const std::string& subtask : request.subtasks) {
-    for (const fs::path& file : source_files(request.source, request.patterns(subtask))) {
+  for (const std::string& subtask : options.subtasks) {
+    for (const fs::path& file : source_files(options.source, options.patterns(subtask))) {
       auto entry = std::ranges::find(files, file, &std::pair<fs::path, Names>::first);
       if (entry == files.end()) entry = files.emplace(files.end(), file, Names{});
       entry->second.push_back(subtask);
@@ -68,17 +68,17 @@ std::string subtask_of(const Row& row, const Names& known, const std::string& by
   throw InputError("neither the row nor the file's name tells the subtask; name one in subtasks");
 }
 
-void check_found(const SourceRequest& request, const std::map<std::string, int64_t>& counts) {
-  const bool takes_any = request.subtasks == request.known && !is_on_hub(request.source);
+void check_found(const SourceOptions& options, const std::map<std::string, int64_t>& counts) {
+  const bool takes_any = options.subtasks == options.known && !is_on_hub(options.source);
   if (takes_any && !counts.empty()) return;
-  for (const std::string& subtask : request.subtasks) {
+  for (const std::string& subtask : options.subtasks) {
     if (counts.contains(subtask)) continue;
     const std::string hint =
-        fs::is_directory(request.source)
-            ? fmt::format(", in a file such as {}", request.patterns(subtask).front())
+        fs::is_directory(options.source)
+            ? fmt::format(", in a file such as {}", options.patterns(subtask).front())
             : "";
-    throw InputError("{}: there are no rows of {}{}{}", request.source, subtask,
-                     takes_any && request.known.size() > 1 ? " or another subtask" : "", hint);
+    throw InputError("{}: there are no rows of {}{}{}", options.source, subtask,
+                     takes_any && options.known.size() > 1 ? " or another subtask" : "", hint);
   }
 }
 
@@ -113,23 +113,23 @@ std::vector<fs::path> source_files(const std::string& source, const Names& patte
   return {};
 }
 
-void add_source(const SourceRequest& request, FileSamples& samples) {
+void add_source(const SourceOptions& options, FileSamples& samples) {
   std::map<std::string, int64_t> counts;
   const auto is_full = [&](const std::string& subtask) {
-    return request.samples && counts.contains(subtask) && counts[subtask] == *request.samples;
+    return options.samples && counts.contains(subtask) && counts[subtask] == *options.samples;
   };
-  const auto admit = [&](SampleKey& key) {
+  const auto accept = [&](SampleKey& key) {
     if (is_full(key.subtask)) return false;
-    key = numbered_key(key.subtask, request.context_length, counts[key.subtask]++);
+    key = numbered_key(key.subtask, options.context_length, counts[key.subtask]++);
     return true;
   };
-  for (const auto& [file, wanted] : files_of(request)) {
-    std::string by_default = name_within(file, request.known);
+  for (const auto& [file, wanted] : files_of(options)) {
+    std::string by_default = name_within(file, options.known);
     if (by_default.empty() && wanted.size() == 1) by_default = wanted.front();
-    const auto read = [request, by_default, wanted = wanted](const Row& row) {
-      const std::string subtask = subtask_of(row, request.known, by_default);
+    const auto read = [options, by_default, wanted = wanted](const Row& row) {
+      const std::string subtask = subtask_of(row, options.known, by_default);
       if (!holds(wanted, subtask)) return std::vector<Sample>{};
-      std::vector<Sample> found = request.read(row, subtask);
+      std::vector<Sample> found = options.read(row, subtask);
       for (Sample& sample : found) {
         if (sample.answers.empty()) throw InputError("the row has no answer");
         sample.key.subtask = subtask;
@@ -139,11 +139,11 @@ void add_source(const SourceRequest& request, FileSamples& samples) {
     samples.add(file,
                 {.columns = {"context", "input", "question", "problem", "answer", "answers"},
                  .read = read,
-                 .admit = admit,
+                 .accept = accept,
                  .is_full = [&, &wanted = wanted] { return std::ranges::all_of(wanted, is_full); },
-                 .spared_columns = kBookkeeping});
+                 .ignored_columns = kBookkeeping});
   }
-  check_found(request, counts);
+  check_found(options, counts);
   samples.group_by_context();
 }
 

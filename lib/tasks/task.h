@@ -19,9 +19,9 @@ namespace kvbench::tasks {
 
 // What a task must know of the model and the study to make its samples.
 struct TaskSetting {
-  const text::Tokenizer* tokenizer = nullptr;  // outlives the samples
-  int64_t framing_tokens = 0;  // all that a prompt gains beside its text, BOS included
-  int64_t prefix_tokens = 0;   // what it gains too if it has an answer prefix, to close a trace
+  const text::Tokenizer* tokenizer = nullptr;  // must outlive the samples
+  int64_t framing_tokens = 0;                  // added by the chat template, BOS included
+  int64_t prefix_tokens = 0;  // added before an answer prefix, to close a thinking trace
   int64_t context_limit = std::numeric_limits<int64_t>::max();
   std::optional<Token> bos;  // if the model's prompts start with one
   uint64_t seed = 0;
@@ -36,15 +36,15 @@ class Samples {
   [[nodiscard]] virtual int64_t size() const = 0;
   [[nodiscard]] virtual SampleKey key(int64_t index) const = 0;  // cheap
   [[nodiscard]] virtual Sample at(int64_t index) const = 0;
-  // Of what the data holds and the task does not use.
+  // Warnings about data that the task does not use, such as unread columns.
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
 };
 
-// What one cell made of one sample.
+// One cell's output for one sample.
 struct Prediction {
   std::string_view text;
   double negative_log_likelihood = 0;  // summed over all but the continuation's first token
-  std::string_view with_trace{};       // for a scorer, whose `text` is only the answer
+  std::string_view with_trace{};       // the whole output, where `text` is only the answer
 };
 
 // How a task's prompts are framed and its scores are read.
@@ -53,19 +53,19 @@ struct TaskTraits {
   std::string metric;
   bool higher_is_better = true;
   bool chat_template = true;         // the default, which a config may override
-  std::string truncation = "error";  // the same: end, middle or error
+  std::string truncation = "error";  // also a default: end, middle or error
   bool final_newline = true;         // ends a prompt that has no chat template, as in kvpress
   // Rises whenever the scorer gives another score to any prediction, so that stored predictions are
   // scored again. Every scorer of kvbench 0.1 is 1. Since 2, a thinking trace is not scored.
   int64_t scorer_revision = 2;
 
   // For reading other tools' predictions.
-  std::vector<std::string> subtasks{};  // the names that a file's name may hold
-  bool single_answer = false;           // so a cell such as [0, 1] is no list
+  std::vector<std::string> subtasks{};  // the subtasks to look for in a file's name
+  bool single_answer = false;           // A gold answer such as [0, 1] is then not a list.
 };
 
-// Numbers for the record's metrics: percentages named score_NAME. Where samples count unequally,
-// `weight` is that of the score and weight_NAME that of score_NAME.
+// Numbers for the record's metrics: percentages named score_NAME. If samples count unequally,
+// `weight` weighs the main score in a mean, and weight_NAME weighs score_NAME.
 using FurtherScores = std::map<std::string, double>;
 
 // A task is one file that derives from this and defines a RegisterTask.
@@ -79,7 +79,7 @@ class Task {
   virtual void prepare(const std::filesystem::path& folder) = 0;
 
   [[nodiscard]] virtual TaskTraits traits() const = 0;
-  // Where the metric or the framing differs between subtasks.
+  // Override this if the metric or the framing differs between subtasks.
   [[nodiscard]] virtual TaskTraits subtask_traits(const std::string& /*subtask*/) const {
     return traits();
   }
@@ -92,7 +92,7 @@ class Task {
                                              const Prediction& prediction) const;
 
  protected:
-  // What a task implements of those two. The prediction's text is the answer alone.
+  // A task implements the two functions above through these, which get the answer without a trace.
   [[nodiscard]] virtual double score_answer(const Sample& sample,
                                             const Prediction& prediction) const = 0;
   [[nodiscard]] virtual FurtherScores score_further(const Sample& /*sample*/,
@@ -104,10 +104,10 @@ class Task {
 struct TaskType {
   std::string name;
   std::string summary;
-  std::unique_ptr<Task> (*make)();  // with default parameters, to declare them for help
+  std::unique_ptr<Task> (*make)();  // makes the task with its default parameters
 };
 
-// By name.
+// Sorted by name.
 const std::vector<TaskType>& task_types();
 // An unknown name is an InputError that suggests the nearest.
 const TaskType& task_type(std::string_view name);

@@ -200,14 +200,14 @@ TEST_CASE("fwe follows Zipf's law, and its answers always stand out") {
   const ruler::Recipe& recipe = *std::ranges::find(ruler::recipes(), "fwe", &ruler::Recipe::name);
   const auto generator = ruler::make_fwe({recipe, kWords, 4096, 0});
   const auto ranked_counts = [&](int64_t filler) {
-    const ruler::Draft draft = generator->draft(0, filler, Random(filler));
-    const std::string text = between(draft.prompt, "coded words. ", "\n");
+    const ruler::Prompt prompt = generator->generate(0, filler, Random(filler));
+    const std::string text = between(prompt.text, "coded words. ", "\n");
     std::vector<int64_t> counts{occurrences(text, "...")};
-    for (const std::string& word : draft.answers) counts.push_back(occurrences(text, word));
+    for (const std::string& word : prompt.answers) counts.push_back(occurrences(text, word));
     std::map<std::string_view, int64_t> others;
     counts.push_back(0);
     for (const std::string_view word : split_words(text)) {
-      if (word == "..." || std::ranges::count(draft.answers, word) > 0) continue;
+      if (word == "..." || std::ranges::count(prompt.answers, word) > 0) continue;
       counts.back() = std::max(counts.back(), ++others[word]);
     }
     return counts;

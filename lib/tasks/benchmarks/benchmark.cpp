@@ -21,7 +21,7 @@ const Json& prompt_file(const std::string& stem) {
   return files[stem];
 }
 
-// Other braces are text, and a field's value is never searched for names.
+// Replaces each {name} by its field. Other braces stay, also those inside a field's value.
 std::string filled(std::string_view form, const auto& fields) {
   std::string text(take(form, form.find('{')));
   while (skip(form, "{")) {
@@ -40,12 +40,12 @@ std::string filled(std::string_view form, const auto& fields) {
 }  // namespace
 
 void Benchmark::declare(Params& params) {
-  std::string by_default = facts_.hub_name;
-  if (!facts_.kvpress_hub_name.empty()) by_default += ", or for kvpress " + facts_.kvpress_hub_name;
+  std::string by_default = spec_.hub_name;
+  if (!spec_.kvpress_hub_name.empty()) by_default += ", or for kvpress " + spec_.kvpress_hub_name;
   params.add("source", source_, Choices{},
              fmt::format("A file, a folder or a data set on the hub. By default {}.", by_default));
-  if (facts_.subtasks.size() > 1) {
-    params.add("subtasks", subtasks_, facts_.subtasks,
+  if (spec_.subtasks.size() > 1) {
+    params.add("subtasks", subtasks_, spec_.subtasks,
                "Which to run. By default all, or those that a file or folder holds.");
   }
   params.add("samples", count_, at_least(1), "The most of each subtask. By default all.");
@@ -58,7 +58,7 @@ void Benchmark::prepare(const std::filesystem::path& folder) {
   answer_.check();
   if (!source_) return;
   source_ = resolve_source(folder, *source_);
-  // Checking a config needs no network.
+  // A data set on the hub is read later, so that checking a config needs no network.
   if (!is_on_hub(*source_)) local_samples_ = index();
 }
 
@@ -67,16 +67,15 @@ std::unique_ptr<Samples> Benchmark::samples(const TaskSetting& /*setting*/) cons
 }
 
 FileSamples Benchmark::index() const {
-  const bool is_kvpress_set = !is_official() && !facts_.kvpress_hub_name.empty();
+  const bool is_kvpress_set = !is_official() && !spec_.kvpress_hub_name.empty();
   FileSamples samples(answer_);
-  add_source(
-      {.source = source_.value_or(is_kvpress_set ? facts_.kvpress_hub_name : facts_.hub_name),
-       .known = facts_.subtasks,
-       .subtasks = subtasks_,
-       .samples = count_,
-       .patterns = [this](const std::string& subtask) { return patterns(subtask); },
-       .read = [this](const Row& row, const std::string& name) { return read(row, name); }},
-      samples);
+  add_source({.source = source_.value_or(is_kvpress_set ? spec_.kvpress_hub_name : spec_.hub_name),
+              .known = spec_.subtasks,
+              .subtasks = subtasks_,
+              .samples = count_,
+              .patterns = [this](const std::string& subtask) { return patterns(subtask); },
+              .read = [this](const Row& row, const std::string& name) { return read(row, name); }},
+             samples);
   return samples;
 }
 
@@ -86,12 +85,12 @@ TaskTraits Benchmark::traits_with(std::string metric, bool official_chat_templat
           .chat_template = official_chat_template || !is_official(),
           .truncation = is_official() ? "middle" : "end",
           .final_newline = !is_official(),
-          .subtasks = facts_.subtasks};
+          .subtasks = spec_.subtasks};
 }
 
 void Benchmark::check_subtask(const std::string& subtask) const {
-  if (std::ranges::count(facts_.subtasks, subtask) > 0) return;
-  throw InputError("{}", unknown_name("subtask", subtask, facts_.subtasks));
+  if (std::ranges::count(spec_.subtasks, subtask) > 0) return;
+  throw InputError("{}", unknown_name("subtask", subtask, spec_.subtasks));
 }
 
 bool Benchmark::is_prepared(const Row& row) const {
@@ -101,7 +100,7 @@ bool Benchmark::is_prepared(const Row& row) const {
 }
 
 Sample Benchmark::prompt(const std::string& subtask, Fields fields) const {
-  const Json& file = prompt_file(facts_.prompts);
+  const Json& file = prompt_file(spec_.prompts);
   const Json& form = file.at(file.contains(variant_) ? variant_ : "official").at(subtask);
   const auto text = [&](const char* key) { return form.value(key, ""); };
   std::string& input = fields["input"];

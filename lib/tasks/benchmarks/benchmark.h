@@ -20,39 +20,40 @@ class Benchmark : public Task {
   [[nodiscard]] std::unique_ptr<Samples> samples(const TaskSetting& setting) const override;
 
  protected:
-  struct Facts {
+  struct Spec {
     std::string prompts;  // the stem of a file in datasets/prompts
     std::vector<std::string> subtasks;
     std::string hub_name;
-    std::string kvpress_hub_name{};  // if that variant's rows cannot be made of the above
+    std::string kvpress_hub_name{};  // if kvpress's variant needs its own data set
   };
-  // What fills the {names} of a prompt.
+  // The values for the {names} in a prompt template.
   using Fields = std::map<std::string, std::string, std::less<>>;
 
-  explicit Benchmark(Facts facts) : facts_(std::move(facts)), subtasks_(facts_.subtasks) {}
+  explicit Benchmark(Spec spec) : spec_(std::move(spec)), subtasks_(spec_.subtasks) {}
 
   [[nodiscard]] virtual std::vector<std::string> patterns(const std::string& subtask) const {
     return table_patterns(subtask);
   }
-  // Their keys are filled in afterwards. Throws InputError, with a cause but no place.
+  // Returns a row's samples, without keys. Throws InputError, with a cause but no place.
   [[nodiscard]] virtual std::vector<Sample> read(const Row& row,
                                                  const std::string& subtask) const = 0;
 
   [[nodiscard]] bool is_official() const { return variant_ == "official"; }
-  // Official prompts lose their middle and gain no newline. kvpress's always have the template.
+  // The official variant truncates a long prompt in the middle and appends no newline. kvpress's
+  // variant always applies the chat template.
   [[nodiscard]] TaskTraits traits_with(std::string metric, bool official_chat_template) const;
-  // Throws InputError unless the benchmark has it.
+  // Throws InputError for an unknown subtask.
   void check_subtask(const std::string& subtask) const;
 
-  // Whether this is one of kvpress's rows, whose prompt is filled in. The variant official refuses
-  // them.
+  // Whether this is one of kvpress's rows, which hold a finished prompt. Such a row is an
+  // InputError in the official variant.
   [[nodiscard]] bool is_prepared(const Row& row) const;
   [[nodiscard]] Sample prompt(const std::string& subtask, Fields fields) const;
 
  private:
   [[nodiscard]] FileSamples index() const;
 
-  Facts facts_;
+  Spec spec_;
   std::optional<std::string> source_;
   std::vector<std::string> subtasks_;
   std::optional<int64_t> count_;

@@ -26,7 +26,7 @@ std::string target_in(std::string_view input) {
   throw InputError(R"(input does not say what to find, as in "The largest number of")");
 }
 
-// Such as func_12(-3).
+// Finds a call such as func_12(-3).
 std::string call_in(std::string_view input) {
   const auto skip_digits = [&] {
     return !take(input, input.find_first_not_of("0123456789")).empty();
@@ -50,7 +50,7 @@ Words options_of(const Row& row) {
   return options;
 }
 
-// The text and the letter.
+// Returns the right option's text and its letter.
 Words choice_labels(const Words& answers, const Words& options) {
   if (answers.size() != 1) return answers;
   const size_t index = std::ranges::find(options, answers.front()) - options.begin();

@@ -16,7 +16,7 @@
 namespace kvbench::tasks {
 namespace {
 
-enum class Kind : uint8_t { kChat, kFewShot, kCode };  // only the first has the chat template
+enum class Kind : uint8_t { kChat, kFewShot, kCode };  // only kChat uses the template
 
 struct Subtask {
   std::string_view name;
@@ -64,7 +64,7 @@ double share_of_numbers(std::string_view prediction, const std::string& number) 
 
 double classification(std::string_view prediction, const std::string& answer, Words found) {
   std::erase_if(found, [&](const std::string& name) { return !contains(prediction, name); });
-  // As in LongBench, the class after one that is removed goes unexamined.
+  // LongBench removes from the list while it iterates, and so skips the next class. So does this.
   for (size_t at = 0; at < found.size(); ++at) {
     if (found[at] == answer || !contains(answer, found[at])) continue;
     found.erase(std::ranges::find(found, found[at]));

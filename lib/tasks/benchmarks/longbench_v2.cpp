@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::array<std::string_view, 2> kGroupings{"difficulty", "length"};
 
-// Where each letter is first given as the answer.
+// The offset at which each of the four letters is first given as the answer, or npos.
 std::array<size_t, 4> places_of_letters(const std::string& reply, bool in_brackets) {
   std::array<size_t, 4> places{};
   std::ranges::transform(kChoiceLetters, places.begin(), [&](char letter) {
@@ -47,12 +47,12 @@ class LongBenchV2 : public Benchmark {
     return 0;
   }
 
-  // A sample's groups are facts such as difficulty_hard.
+  // A sample's metrics name its groups, such as difficulty_hard, and each group gets a score.
   FurtherScores score_further(const Sample& sample, const Prediction& prediction) const override {
     FurtherScores scores;
-    for (const auto& [fact, value] : sample.metrics) {
+    for (const auto& [metric, value] : sample.metrics) {
       for (const std::string_view grouping : kGroupings) {
-        if (std::string_view group = fact; skip(group, grouping) && group.starts_with('_')) {
+        if (std::string_view group = metric; skip(group, grouping) && group.starts_with('_')) {
           scores[fmt::format("score{}", group)] = score_answer(sample, prediction);
         }
       }

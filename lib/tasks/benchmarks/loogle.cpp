@@ -31,27 +31,27 @@ Json masks_of(const Sample& sample) {
                    excerpt(sample.answers.front()));
 }
 
-struct ClozeMarks {
+struct ClozeCounts {
   double masks = 0;
   double exact = 0;
   double partial = 0;
   bool is_dict = false;
 };
 
-ClozeMarks mark_cloze(const Sample& sample, std::string_view prediction) {
+ClozeCounts count_cloze(const Sample& sample, std::string_view prediction) {
   const Json masks = masks_of(sample);
   const std::optional<Json> given = dict_in(prediction);
-  ClozeMarks marks{.masks = static_cast<double>(masks.size()), .is_dict = given.has_value()};
+  ClozeCounts counts{.masks = static_cast<double>(masks.size()), .is_dict = given.has_value()};
   bool has_only_texts = true;
   for (const auto& [mask, entity] : masks.items()) {
     if (!given || !given->contains(mask)) continue;
     const Json& value = given->at(mask);
     has_only_texts &= value.is_string() && entity.is_string();
-    if (value == entity) ++marks.exact;
-    if (f1(words_of(call_text(value)), words_of(call_text(entity))) > 0) ++marks.partial;
+    if (value == entity) ++counts.exact;
+    if (f1(words_of(call_text(value)), words_of(call_text(entity))) > 0) ++counts.partial;
   }
-  if (!has_only_texts) marks.partial = 0;
-  return marks;
+  if (!has_only_texts) counts.partial = 0;
+  return counts;
 }
 
 std::string answer_text(const Json& answer) {
@@ -78,16 +78,16 @@ class Loogle : public Benchmark {
     if (sample.key.subtask != kCloze) {
       return kPercent * package_rouge(prediction.text, sample.answers.front()).l.recall;
     }
-    const ClozeMarks marks = mark_cloze(sample, prediction.text);
-    return kPercent * marks.exact / marks.masks;
+    const ClozeCounts counts = count_cloze(sample, prediction.text);
+    return kPercent * counts.exact / counts.masks;
   }
 
   FurtherScores score_further(const Sample& sample, const Prediction& prediction) const override {
     if (sample.key.subtask == kCloze) {
-      const ClozeMarks marks = mark_cloze(sample, prediction.text);
-      return {{"weight", marks.is_dict || is_official() ? marks.masks : 1},
-              {"score_partial_match", kPercent * marks.partial / marks.masks},
-              {"weight_partial_match", marks.masks}};
+      const ClozeCounts counts = count_cloze(sample, prediction.text);
+      return {{"weight", counts.is_dict || is_official() ? counts.masks : 1},
+              {"score_partial_match", kPercent * counts.partial / counts.masks},
+              {"weight_partial_match", counts.masks}};
     }
     const std::string& answer = sample.answers.front();
     const Rouge overlap = package_rouge(prediction.text, answer);

@@ -1,4 +1,4 @@
-// MATH-500 and AIME 2025, whose long answers are what presses that evict while decoding are for.
+// MATH-500 and AIME 2025. Their long answers test the presses that evict while decoding.
 #include "base/json.h"
 #include "base/scan.h"
 #include "base/table/literal.h"
@@ -11,7 +11,7 @@
 namespace kvbench::tasks {
 namespace {
 
-// A table may print a gold answer as a list of one, ['214']. The interval [2,5] is no list.
+// A table may print a gold answer as a list of one, ['214']. But [2,5] is an interval.
 Words golds_of(const Sample& sample) {
   Words golds;
   for (const std::string& answer : sample.answers) {
@@ -62,7 +62,7 @@ class Math : public Benchmark {
  protected:
   using Benchmark::Benchmark;
 
-  // What kvpress takes for the answer.
+  // The part of the output that kvpress's scorer takes for the answer.
   virtual std::optional<std::string_view> kvpress_box(std::string_view text) const = 0;
 
   static std::string_view up_to_brace(std::string_view text) {

@@ -74,7 +74,7 @@ std::string sentence_at(std::string_view text, int64_t code_points) {
 
 class CorpusBuilder {
  public:
-  // Gives the document's index; one that was added before keeps its own.
+  // Returns the document's index. A text that was added before is not added again.
   int64_t add(const std::string& text, int64_t article) {
     const auto [entry, is_new] = indices_.emplace(text, std::ssize(corpus.documents));
     if (is_new) corpus.documents.push_back({text, article});

@@ -22,16 +22,16 @@ struct Recipe {
   }
 };
 
-// All 13, in RULER's order.
+// All 13 subtasks, in RULER's order.
 const std::vector<Recipe>& recipes();
 std::vector<std::string> subtask_names();
-// The name is that of one of them.
+// The subtask must exist.
 const Recipe& find_recipe(std::string_view subtask);
 
 struct WordLists {
   std::vector<std::string> adjectives;
   std::vector<std::string> nouns;
-  std::vector<std::string> all;  // with the verbs, each word once
+  std::vector<std::string> all;  // adjectives, nouns and verbs, without repeats
 };
 const WordLists& word_lists();
 
@@ -42,7 +42,7 @@ struct Question {
   std::string text;
   std::vector<std::string> answers;
   std::vector<std::string> evidence;
-  std::vector<int64_t> documents;  // its own
+  std::vector<int64_t> documents;  // the documents that come with the question
 };
 
 struct Document {
@@ -58,7 +58,7 @@ struct Corpus {
 // `dataset` is squad or hotpotqa.
 const Corpus& qa_corpus(std::string_view dataset);
 
-// Whether a word ends in a full stop, a question mark or an exclamation mark, and any quotes.
+// Whether a word ends in a full stop, a question mark or an exclamation mark, ignoring quotes.
 bool ends_sentence(std::string_view word);
 
 }  // namespace kvbench::tasks::ruler

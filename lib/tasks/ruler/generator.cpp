@@ -15,7 +15,7 @@ struct Trial {
   int64_t tokens;
 };
 
-// Where the line through two trials reaches the budget.
+// The filler at which a straight line through two trials reaches the budget.
 int64_t aim(Trial from, Trial to, int64_t budget) {
   return from.filler + (budget - from.tokens) * (to.filler - from.filler) /
                            std::max<int64_t>(1, to.tokens - from.tokens);

@@ -60,8 +60,8 @@ class Niah : public Generator {
     return recipe_.text("type_haystack") == "essay" ? kFewestWords : kFewestLines;
   }
 
-  Draft draft(int64_t /*number*/, int64_t filler, Random random) const override {
-    Draft draft;
+  Prompt generate(int64_t /*number*/, int64_t filler, Random random) const override {
+    Prompt made;
     std::set<std::string> taken;
     std::vector<std::string> asked;
     std::vector<std::string> needles;
@@ -73,15 +73,15 @@ class Niah : public Generator {
         const std::string value = draw_new("type_needle_v", random, taken);
         needles.push_back(needle(key, value));
         if (k >= asked_keys_) continue;
-        draft.answers.push_back(value);
-        draft.evidence.push_back(needles.back());
+        made.answers.push_back(value);
+        made.evidence.push_back(needles.back());
       }
     }
     random.shuffle(needles);
     const std::string haystack = hide(needles, filler, random, taken);
-    draft.prompt = prompt(haystack, asked);
-    if (draft.evidence.size() == 1) draft.metrics["depth"] = depth_of(draft.evidence[0], haystack);
-    return draft;
+    made.text = prompt(haystack, asked);
+    if (made.evidence.size() == 1) made.metrics["depth"] = depth_of(made.evidence[0], haystack);
+    return made;
   }
 
  private:

@@ -10,10 +10,10 @@ namespace kvbench::tasks::ruler {
 
 // Rows that kvpress or RULER made, in place of generated ones.
 struct Published {
-  std::string source;  // resolved
+  std::string source;  // a result of resolve_source
   std::vector<std::string> subtasks;
   std::vector<int64_t> context_lengths;
-  std::optional<int64_t> samples;  // the most of each subtask and length
+  std::optional<int64_t> samples;  // the limit for each subtask and length
 };
 
 FileSamples published_samples(const Published& wanted, const AnswerOptions& answer);

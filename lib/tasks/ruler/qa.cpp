@@ -14,7 +14,7 @@ class QuestionAnswering : public Generator {
     return std::ssize(corpus_.questions[number].documents);
   }
 
-  Draft draft(int64_t number, int64_t filler, Random random) const override {
+  Prompt generate(int64_t number, int64_t filler, Random random) const override {
     const Question& question = corpus_.questions[number];
     const std::vector<int64_t> order = documents_by_relevance(question, random);
     std::vector<std::string> documents(filler);
@@ -26,15 +26,16 @@ class QuestionAnswering : public Generator {
       documents[i] =
           fill(recipe_.text("document"), fmt::arg("i", i + 1), fmt::arg("document", documents[i]));
     }
-    return {.prompt = fill(recipe_.text("template") + recipe_.text("answer_prefix"),
-                           fmt::arg("context", join(documents, recipe_.text("document_separator"))),
-                           fmt::arg("query", question.text)),
+    return {.text = fill(recipe_.text("template") + recipe_.text("answer_prefix"),
+                         fmt::arg("context", join(documents, recipe_.text("document_separator"))),
+                         fmt::arg("query", question.text)),
             .answers = question.answers,
             .evidence = question.evidence};
   }
 
  private:
-  // The question's own, then the rest of their article, then all others; the last two at random.
+  // First come the question's own documents, then the rest of their article, then all others. The
+  // last two groups are shuffled.
   std::vector<int64_t> documents_by_relevance(const Question& question, Random& random) const {
     const int64_t article = corpus_.documents[question.documents.front()].article;
     std::vector<int64_t> related;

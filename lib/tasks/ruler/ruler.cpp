@@ -40,7 +40,7 @@ class Series {
         length_(length),
         answer_(&answer),
         setting_(setting),
-        // The length has no part in the seed, so that all lengths ask the same questions.
+        // The seed leaves out the length, so that all lengths ask the same questions.
         seed_(Hasher().add(setting.seed).add(recipe.name).value()),
         generator_(make_generator({recipe, *setting.tokenizer, length, seed_})) {}
 
@@ -51,7 +51,7 @@ class Series {
     return make(number, fit_filler(generator_->least_filler(number), length_, tokens));
   }
 
-  // The series' own length if all its samples fit, and else what the longest of them needs.
+  // Returns the context length if all samples fit it, and else the length that the longest needs.
   int64_t length_needed() const {
     int64_t needed = length_;
     for (int64_t number = 0; number < count; ++number) {
@@ -67,13 +67,13 @@ class Series {
  private:
   Sample make(int64_t number, int64_t filler) const {
     const Random random(Hasher().add(seed_).add(number).value());
-    Draft draft = generator_->draft(number, filler, random);
+    Prompt made = generator_->generate(number, filler, random);
     Sample sample{.key = key(number),
-                  .answers = std::move(draft.answers),
-                  .evidence = std::move(draft.evidence),
+                  .answers = std::move(made.answers),
+                  .evidence = std::move(made.evidence),
                   .max_new_tokens = recipe_->count("tokens_to_generate"),
-                  .metrics = std::move(draft.metrics)};
-    split_prompt(draft.prompt, *recipe_, sample);
+                  .metrics = std::move(made.metrics)};
+    split_prompt(made.text, *recipe_, sample);
     answer_->apply(sample);
     return sample;
   }
@@ -83,7 +83,8 @@ class Series {
            ruler::total_tokens(sample, *setting_.tokenizer);
   }
 
-  // A bound that needs no tokenizer: a token a byte, and a space that one may put before a text.
+  // An upper bound that needs no tokenizer: one token for each byte, and one for the space that
+  // some tokenizers put before a text.
   int64_t most_tokens(const Sample& sample) const {
     const auto tokens = [](const std::string& text) { return std::ssize(text) + 1; };
     return setting_.framing_tokens + setting_.prefix_tokens + tokens(sample.context) +
@@ -182,7 +183,7 @@ class Ruler : public Task {
     return {recipe, length, count, answer_, setting};
   }
 
-  // A longer prompt can need more again, since cwe changes its form with the length.
+  // This must loop, because cwe switches to a longer example at larger context lengths.
   int64_t least_length(const std::string& subtask, int64_t from, const TaskSetting& setting) const {
     while (true) {
       const int64_t needed = series(subtask, from, setting).length_needed();

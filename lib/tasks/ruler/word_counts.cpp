@@ -30,11 +30,11 @@ class CommonWords : public Generator {
 
   int64_t least_filler(int64_t /*number*/) const override { return 2 * common_words_; }
 
-  Draft draft(int64_t /*number*/, int64_t filler, Random random) const override {
-    const Draft example = puzzle(example_words_, example_repeats_, random);
-    Draft draft = puzzle(filler, repeats_, random);
-    draft.prompt = example.prompt + " " + numbered(example.answers) + "\n" + draft.prompt;
-    return draft;
+  Prompt generate(int64_t /*number*/, int64_t filler, Random random) const override {
+    const Prompt example = puzzle(example_words_, example_repeats_, random);
+    Prompt made = puzzle(filler, repeats_, random);
+    made.text = example.text + " " + numbered(example.answers) + "\n" + made.text;
+    return made;
   }
 
  private:
@@ -55,14 +55,14 @@ class CommonWords : public Generator {
     return words;
   }
 
-  Draft puzzle(int64_t distinct_words, Repeats repeats, Random& random) const {
+  Prompt puzzle(int64_t distinct_words, Repeats repeats, Random& random) const {
     const std::vector<std::string> words = draw_words(distinct_words, random);
     std::vector<std::string> list;
     for (int64_t i = 0; i < distinct_words; ++i) {
       list.insert(list.end(), i < common_words_ ? repeats.common : repeats.other, words[i]);
     }
     random.shuffle(list);
-    return {.prompt = prompt_for(recipe_, numbered(list)),
+    return {.text = prompt_for(recipe_, numbered(list)),
             .answers = {words.begin(), words.begin() + common_words_}};
   }
 
@@ -91,14 +91,14 @@ class FrequentWords : public Generator {
     vocabulary_ = std::max(kSmallestVocabulary, prompt_tokens / kTokensPerWord);
   }
 
-  // From here on the fourth rank is always more frequent than the fifth.
+  // With this much filler or more, the fourth word is always more frequent than the fifth.
   int64_t least_filler(int64_t /*number*/) const override { return 74; }
 
-  Draft draft(int64_t /*number*/, int64_t filler, Random random) const override {
+  Prompt generate(int64_t /*number*/, int64_t filler, Random random) const override {
     constexpr int kWordLength = 6;
     constexpr int64_t kLastAskedRank = 4;
     constexpr double kZetaOfTwo = std::numbers::pi * std::numbers::pi / 6;
-    Draft draft;
+    Prompt made;
     std::set<std::string> taken;
     std::vector<std::string> text;
     for (int64_t rank = 1; rank <= vocabulary_; ++rank) {
@@ -107,12 +107,12 @@ class FrequentWords : public Generator {
       if (count == 0) break;
       const std::string word =
           rank == 1 ? recipe_.text("noise_word") : draw_letters(random, kWordLength, 'a', taken);
-      if (rank > 1 && rank <= kLastAskedRank) draft.answers.push_back(word);
+      if (rank > 1 && rank <= kLastAskedRank) made.answers.push_back(word);
       text.insert(text.end(), count, word);
     }
     random.shuffle(text);
-    draft.prompt = prompt_for(recipe_, join(text, " "));
-    return draft;
+    made.text = prompt_for(recipe_, join(text, " "));
+    return made;
   }
 
  private:

@@ -28,15 +28,16 @@ std::u32string code_points(std::string_view text) {
   return points;
 }
 
-// The earliest of the longest blocks without a barred character, then extended over any.
-Block longest_block(Text a, Text b, const std::set<char32_t>& barred) {
+// As in difflib's find_longest_match: finds the first longest common block that has no popular
+// character, and then extends it in both directions over any equal characters.
+Block longest_block(Text a, Text b, const std::set<char32_t>& popular) {
   Block best;
-  std::vector<size_t> run(b.size() + 1);  // of the block that ends before each place of b
+  std::vector<size_t> run(b.size() + 1);  // the length of the block that ends at each b[j - 1]
   for (size_t i = 0; i < a.size(); ++i) {
-    const bool is_barred = barred.contains(a[i]);
+    const bool is_popular = popular.contains(a[i]);
     size_t diagonal = 0;
     for (size_t j = 0; j < b.size(); ++j) {
-      const size_t size = !is_barred && a[i] == b[j] ? diagonal + 1 : 0;
+      const size_t size = !is_popular && a[i] == b[j] ? diagonal + 1 : 0;
       diagonal = std::exchange(run[j + 1], size);
       if (size > best.size) best = {i + 1 - size, j + 1 - size, size};
     }
@@ -49,6 +50,7 @@ Block longest_block(Text a, Text b, const std::set<char32_t>& barred) {
   return best;
 }
 
+// difflib's autojunk rule: in a long text, a character is popular if it makes up more than 1%.
 std::set<char32_t> popular_characters(Text text) {
   constexpr size_t kShortest = 200;
   std::set<char32_t> popular;
@@ -61,12 +63,12 @@ std::set<char32_t> popular_characters(Text text) {
 }
 
 size_t count_matching(Text whole_a, Text whole_b) {
-  const std::set<char32_t> barred = popular_characters(whole_b);
+  const std::set<char32_t> popular = popular_characters(whole_b);
   size_t matching = 0;
   for (std::vector<std::pair<Text, Text>> pending{{whole_a, whole_b}}; !pending.empty();) {
     const auto [a, b] = pending.back();
     pending.pop_back();
-    const Block block = longest_block(a, b, barred);
+    const Block block = longest_block(a, b, popular);
     if (block.size == 0) continue;
     matching += block.size;
     pending.emplace_back(a.substr(0, block.in_a), b.substr(0, block.in_b));
@@ -92,7 +94,7 @@ double levenshtein_ratio(std::string_view prediction, std::string_view reference
   if (prediction == reference) return kPercent;
   const std::u32string a = code_points(prediction);
   const std::u32string b = code_points(reference);
-  std::vector<size_t> common(b.size() + 1);  // with each prefix of b
+  std::vector<size_t> common(b.size() + 1);  // the longest subsequence with each prefix of b
   for (const char32_t character : a) {
     size_t diagonal = 0;
     for (size_t j = 0; j < b.size(); ++j) {
@@ -100,7 +102,7 @@ double levenshtein_ratio(std::string_view prediction, std::string_view reference
       diagonal = std::exchange(common[j + 1], size);
     }
   }
-  // In the package's order of operations, which decides how a half is rounded.
+  // This keeps python-Levenshtein's order of operations, which decides how a half is rounded.
   const auto total = static_cast<double>(a.size() + b.size());
   return std::nearbyint(kPercent * (1 - ((total - (2.0 * common.back())) / total)));
 }

@@ -8,7 +8,7 @@
 namespace kvbench::tasks {
 namespace {
 
-// LongBench's set, which has 》 but not 《.
+// LongBench's set of punctuation, which has 》 but not 《.
 constexpr std::u32string_view kPunctuation =
     U"！？｡。＂＃＄％＆＇（）＊＋，－／：；＜＝＞＠［＼］＾＿｀｛｜｝～｟｠｢｣､"
     U"、〃》「」『』【】〔〕〖〗〘〙〚〛〜〝〞〟〰〾〿–—‘’‛“”„‟…‧﹏";

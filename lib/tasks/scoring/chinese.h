@@ -9,10 +9,11 @@ namespace kvbench::tasks {
 // Whether kvbench's Python has the package jieba.
 bool has_segmenter();
 
-// The words that jieba finds, or without it the characters. Blanks and punctuation are words too.
+// The words that jieba finds, or the characters if it is missing.
+// Spaces and punctuation count as words.
 Words segment(std::string_view text);
 
-// Without case, whitespace, and punctuation of ASCII and Chinese. Words that vanish are left out.
+// Lowers the case and removes whitespace and ASCII or Chinese punctuation. Empty words are dropped.
 Words normal_chinese(const Words& words);
 
 }  // namespace kvbench::tasks

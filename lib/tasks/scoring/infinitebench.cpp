@@ -30,7 +30,7 @@ std::string with_single_spaces(std::string text) {
   return text;
 }
 
-// Without a plus sign or leading zeros, so that integers of any size compare as texts.
+// Drops a plus sign and leading zeros, so that integers of any size can be compared as texts.
 std::optional<std::string> integer_in(std::string_view word) {
   const bool is_negative = skip(word, "-");
   if (!is_negative) skip(word, "+");
@@ -82,7 +82,8 @@ std::string lone_letter(std::string_view text, char highest) {
   return letter;
 }
 
-// Whether a label follows the first of the cues that occurs, after one more character.
+// Takes the first of the cues that occurs, skips one character after it, and says whether a label
+// follows. Returns nothing if no cue occurs.
 std::optional<bool> follows_cue(std::string_view text, std::initializer_list<std::string_view> cues,
                                 Answers labels) {
   for (const std::string_view cue : cues) {

@@ -6,10 +6,10 @@
 
 namespace kvbench::tasks {
 
-// InfiniteBench loosened its scorer for three subtasks after the paper, and kvpress has that one.
+// After the paper, InfiniteBench loosened its scorer for three subtasks. kvpress uses the new one.
 enum class InfiniteBenchRules : bool { kPaper, kCurrent };
 
-// The subtask is one of the twelve. The labels of a choice are its letter, or its text and its
+// For a multiple-choice subtask, `labels` holds the right letter, or the option's text and then its
 // letter.
 double infinitebench_score(std::string_view subtask, InfiniteBenchRules rules,
                            std::string_view prediction, Answers labels);

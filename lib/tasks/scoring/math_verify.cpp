@@ -8,7 +8,7 @@
 namespace kvbench::tasks {
 namespace {
 
-// That of environment.yml. Another version is another scorer, and needs a new scorer_revision.
+// The version in environment.yml. Another one may score differently, so raise scorer_revision too.
 constexpr std::string_view kVersion = "0.9.0";
 
 // Importing SymPy takes a second, so one process serves all answers.

@@ -37,7 +37,7 @@ double count_found(std::string_view prediction, Answers answers) {
   }));
 }
 
-// An answer such as "A" or "?" is normalised only as far as something is left of it.
+// Normalising would leave nothing of an answer such as "A" or "?", so those are normalised less.
 bool is_same_answer(std::string_view prediction, std::string_view answer) {
   if (const Words words = normal_words(answer); !words.empty()) {
     return words == normal_words(prediction);
@@ -48,7 +48,7 @@ bool is_same_answer(std::string_view prediction, std::string_view answer) {
   return trim(prediction) == trim(answer);
 }
 
-// Nothing if the box is never closed.
+// Returns nothing if the last box is never closed.
 std::optional<std::string_view> last_box(std::string_view text) {
   const size_t start = text.rfind(kBoxOpening);
   if (start == std::string_view::npos) return std::nullopt;

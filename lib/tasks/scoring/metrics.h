@@ -16,14 +16,15 @@ using Metric = double (*)(std::string_view prediction, Answers answers);
 double string_match_all(std::string_view prediction, Answers answers);
 // Whether any of them does.
 double string_match_part(std::string_view prediction, Answers answers);
-// Whether the prediction equals any answer, but for case, ASCII punctuation, articles and spacing.
+// Whether the prediction equals any answer, ignoring case, ASCII punctuation, articles and spacing.
 double exact_match(std::string_view prediction, Answers answers);
 // The best F1 between the words of the prediction and of an answer, normalised in the same way.
 double qa_f1(std::string_view prediction, Answers answers);
-// The same on characters, without Chinese punctuation either.
+// The same F1 over characters, which also ignores Chinese punctuation.
 double character_f1(std::string_view prediction, Answers answers);
-// LongBench's ROUGE-L F, and its likeness of the first line of code.
+// LongBench's ROUGE-L F score.
 double rouge(std::string_view prediction, Answers answers);
+// LongBench's edit similarity, on the first line of code.
 double code_sim(std::string_view prediction, Answers answers);
 // The first line that has no backtick, # or //, or an empty text.
 std::string_view first_line_of_code(std::string_view prediction);
@@ -39,7 +40,7 @@ double best_of(Answers answers, const Score& score) {
   return best;
 }
 
-// Their names, and ruler.
+// The names of the metrics above, and "ruler".
 std::vector<std::string> metric_choices();
 // An unknown name is an InputError that suggests the nearest.
 Metric find_metric(std::string_view name);

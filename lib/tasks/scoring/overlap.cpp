@@ -15,10 +15,10 @@ namespace {
 
 using Sentences = std::vector<Words>;
 
-// Of a reference sentence and a predicted one.
+// A longest common subsequence of a reference sentence and a predicted one.
 struct Subsequence {
   std::vector<size_t> places;  // in the reference
-  size_t steps = 0;            // of the walk that found them
+  size_t steps = 0;            // of the backtrace, which the package does by recursion
 };
 
 // Which of the longest common subsequences is found depends on the step that is taken on a tie.
@@ -54,7 +54,7 @@ Words joined(const Sentences& sentences) {
   return words;
 }
 
-// Sorted.
+// The result is sorted.
 Words ngrams(const Words& words, size_t size) {
   Words grams;
   for (size_t start = 0; start + size <= words.size(); ++start) {
@@ -97,14 +97,14 @@ PrecisionRecall package_overlap(size_t common, size_t predicted, size_t expected
 }
 
 std::optional<size_t> count_union(const Sentences& predicted, const Sentences& expected) {
-  // Python's 1,000 frames, less those of the callers.
-  constexpr size_t kLongestWalk = 990;
+  // The package's backtrace overflows Python's limit of 1,000 frames, of which its callers use 10.
+  constexpr size_t kMostSteps = 990;
   std::set<std::string_view> words;
   for (const Words& reference : expected) {
     for (const Words& prediction : predicted) {
-      if (std::min(reference.size(), prediction.size()) > kLongestWalk) return std::nullopt;
+      if (std::min(reference.size(), prediction.size()) > kMostSteps) return std::nullopt;
       const Subsequence common = common_subsequence(reference, prediction, Tie::kStepPrediction);
-      if (common.steps > kLongestWalk) return std::nullopt;
+      if (common.steps > kMostSteps) return std::nullopt;
       for (const size_t place : common.places) words.insert(reference[place]);
     }
   }

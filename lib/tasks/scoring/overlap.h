@@ -17,11 +17,12 @@ struct Rouge {
   PrecisionRecall l;
 };
 
-// As the Python package rouge 1.0.1 has it: on sets of words, with case and punctuation. All is 0
-// where that raises: if a text has no sentence, or two sentences exhaust Python's stack.
+// Matches the Python package rouge 1.0.1, which compares sets of words and keeps case and
+// punctuation. All values are 0 where that package raises an error: if a text has no sentence, or
+// if two sentences are long enough to overflow Python's stack.
 Rouge package_rouge(std::string_view prediction, std::string_view reference);
 
-// The F of Google's rouge_score for rougeLsum: a sentence is a line, and a word a run of ASCII
+// The F score of rougeLsum in Google's rouge_score. A sentence is a line, and a word a run of ASCII
 // letters and digits in any case.
 double rouge_lsum(std::string_view prediction, std::string_view reference);
 

@@ -14,11 +14,11 @@ constexpr double kPercent = 100;
 
 constexpr double percent_if(bool is_right) { return is_right ? kPercent : 0; }
 
-// What lies between runs of whitespace.
+// Splits at runs of whitespace.
 Words words_of(std::string_view text);
-// What lies between the separators, empty pieces too.
+// Splits at each separator, and keeps empty pieces.
 std::vector<std::string_view> split_at(std::string_view text, char separator);
-// One for each code point.
+// Splits into code points.
 Words characters_of(std::string_view text);
 
 enum class Digits : bool { kAscii, kAnyScript };
@@ -26,15 +26,15 @@ enum class Digits : bool { kAscii, kAnyScript };
 Words digit_runs(std::string_view text, Digits digits);
 
 std::string replaced(std::string_view text, std::string_view part, std::string_view by);
-// With a space in place of each of the parts.
+// Replaces each of the parts by a space.
 std::string blanked(std::string_view text, std::initializer_list<std::string_view> parts);
 
-// The punctuation is ASCII's.
+// Only ASCII punctuation is removed.
 std::string without_case_and_punctuation(std::string_view text);
 // SQuAD's normalisation, which LongBench adopted: as above, and without articles.
 Words normal_words(std::string_view text);
 
-// Of two multisets, between 0 and 1.
+// The F1 of two multisets of words, between 0 and 1.
 double f1(Words predicted, Words expected);
 
 }  // namespace kvbench::tasks

@@ -29,7 +29,7 @@ class HaystackSamples : public Samples {
       for (const int64_t depth : grid.depths) points_.push_back({length, depth, grid.samples});
     }
     if (haystack_.placement == Placement::kSentence) return;
-    // A word has at least one token.
+    // A word has at least one token, so this many words fill the longest context.
     const int64_t words = std::ranges::max(grid.context_lengths);
     tokens_ = encode(haystack_.text.empty() ? passage(0, words) : haystack_.text);
   }
@@ -58,7 +58,7 @@ class HaystackSamples : public Samples {
   }
 
  private:
-  // The length has no part in it, so that all lengths hide the same needles.
+  // The seed leaves out the length, so that all lengths hide the same needles.
   Needle draw(int64_t depth, int64_t number) const {
     return haystack_.draw(
         Random(Hasher().add(setting_.seed).add(haystack_.task).add(depth).add(number).value()));

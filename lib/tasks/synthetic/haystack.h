@@ -32,9 +32,9 @@ struct HaystackGrid {
 };
 
 enum class Placement : bool {
-  // Between sentences, in as many words as fill the length beside the framing and the answer.
+  // The needle lies between two sentences. The prompt and its answer together fill the length.
   kSentence,
-  // kvpress's way: between any two tokens, in 150 tokens fewer than the length.
+  // As in kvpress, it lies between any two tokens, and the text is 150 tokens short of the length.
   kToken,
 };
 

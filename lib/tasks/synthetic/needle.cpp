@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kKvpressEssays = "alessiodevoto/paul_graham_essays";
 
-// A number under a key, in RULER's words.
+// Draws a key and its number, in the wording of RULER's niah_single_2.
 Needle draw_needle(Random random) {
   const ruler::Recipe& recipe = ruler::find_recipe("niah_single_2");
   const std::string key = ruler::draw_of_kind(random, "words");
