@@ -7,11 +7,12 @@
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <span>
 #include <tuple>
 
 #include "base/errors.h"
 #include "base/stopwatch.h"
-#include "engine/measure/forecast.h"
+#include "engine/engine.h"
 #include "engine/measure/peak_memory.h"
 #include "results/analysis/display.h"
 #include "results/record/json_fields.h"
@@ -21,25 +22,24 @@ namespace kvbench::run {
 namespace {
 
 // Within this factor, time is close enough to linear in a context's length.
-constexpr double kAlikeLengths = 1.3;
-// Shared by all probes: shorter ones are repeated, to see through noise.
-constexpr double kLeastProbeSeconds = 1;
-// Real answers show where answers end. They may take this share of a run's time,
-constexpr double kMostSampledShare = 0.125;
-constexpr double kUsualSampledShare = 0.04;
-// and are worth it only if decoding has this share.
+constexpr double kAlikeLengths = 1.5;
+// The first probe also warms up the model, so it is run again if it took less than this.
+constexpr double kLongestRepeatedProbe = 20;
+// A second probe finds where answers really end. It is worth its time only if the kind fills this
+// many batches, and if decoding takes this share of the time.
+constexpr int64_t kFewestBatches = 8;
 constexpr double kNotableDecodeShare = 0.2;
 
 // A group's missing work.
 struct Work {
   size_t group = 0;
-  int64_t tokens = 0;  // of its context
-  int64_t lines = 0;
-  int64_t steps = 0;  // of decoding, over all lines, if they reach their limit
+  int64_t tokens = 0;  // in its context
+  int64_t answers = 0;
+  int64_t steps = 0;  // of decoding, summed over answers that all reach their limit
   bool may_end_early = false;
 };
 
-// OrderedMap that cost about the same.
+// Groups that cost about the same, so that one batch of them stands for all.
 using Kind = std::vector<Work>;
 
 Work work_of(const Plan& plan, const Workload& workload, size_t index,
@@ -50,15 +50,15 @@ Work work_of(const Plan& plan, const Workload& workload, size_t index,
     work.tokens = std::max(work.tokens, input.context_tokens);
     work.may_end_early |= input.may_end_early;
     for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
-      const int64_t lines = std::ssize(missing_cells(plan, group, input, repeat, stored));
-      work.lines += lines;
-      work.steps += lines * (input.answer_length - 1);
+      const int64_t answers = std::ssize(missing_cells(plan, group, input, repeat, stored));
+      work.answers += answers;
+      work.steps += answers * (input.answer_length - 1);
     }
   }
   return work;
 }
 
-// Any first few of a kind are then spread evenly over its subtasks.
+// Orders a kind so that its first few groups are spread evenly over its subtasks.
 void interleave(Kind& kind) {
   std::ranges::sort(kind, {}, [](const Work& work) {
     return std::fmod(static_cast<double>(work.group) * std::numbers::phi, 1);
@@ -71,7 +71,7 @@ std::vector<Kind> sort_into_kinds(const Plan& plan, std::vector<Work> all) {
   std::map<std::tuple<size_t, text::Protocol, int>, size_t> longest;
   for (const Work& work : all) {
     const ContextGroup& group = plan.groups()[work.group];
-    const int size = std::bit_width(static_cast<uint64_t>(work.lines));
+    const int size = std::bit_width(static_cast<uint64_t>(work.answers));
     size_t& kind =
         longest.try_emplace({group.task, group.protocol, size}, kinds.size()).first->second;
     if (kind < kinds.size() && work.tokens > kAlikeLengths * kinds[kind].front().tokens) {
@@ -84,37 +84,27 @@ std::vector<Kind> sort_into_kinds(const Plan& plan, std::vector<Work> all) {
   return kinds;
 }
 
-// From the times of a kind's first contexts to those of all.
-engine::Forecast for_whole_kind(engine::Forecast part, const Kind& kind) {
-  const auto factor = [&](int64_t Work::* amount) {
-    double probed = 0;
-    double all = 0;
-    for (int64_t index = 0; index < std::ssize(kind); ++index) {
-      all += static_cast<double>(kind[index].*amount);
-      if (index + 1 == part.contexts) probed = all;
-    }
-    return probed > 0 ? all / probed : 1;
-  };
-  part.prompt_seconds *= factor(&Work::tokens);
-  part.decode_seconds *= factor(&Work::steps);
-  return part;
+// Makes each answer run for an eighth of its limit, but for 16 to 512 steps, and returns how many
+// steps that is. max_new_tokens stays, because the engine sizes its batches by it.
+int64_t cut_short(engine::Decoding& decoding) {
+  const int64_t limit = decoding.most_tokens();
+  const int64_t tokens = std::min(limit, std::clamp<int64_t>(limit / 8, 16, 512) + 1);
+  if (!decoding.continuation.empty()) decoding.continuation.resize(tokens);
+  decoding.ignore_eos = true;
+  decoding.stop = [tokens](std::span<const Token> answer) { return std::ssize(answer) >= tokens; };
+  return tokens - 1;
 }
 
-double seconds_of(const engine::Forecast& times) {
-  return times.prompt_seconds + times.decode_seconds;
-}
+// What one real batch took, with its times scaled up to the whole kind.
+struct Probe {
+  int64_t contexts = 0;
+  double prompt_seconds = 0;  // all but the decoding steps
+  double decode_seconds = 0;
+  int64_t uncounted_bytes = 0;  // the cache that answers would have added had they not been cut
+  std::string error;            // of some cell, whose cost is then missing
 
-// How many contexts to answer in full: whole waves, or none.
-int64_t contexts_to_sample(const Kind& kind, const engine::Forecast& most) {
-  const auto waves = static_cast<double>(kind.size()) / static_cast<double>(most.contexts);
-  if (std::ranges::none_of(kind, &Work::may_end_early) || waves * kMostSampledShare < 1 ||
-      most.decode_seconds < kNotableDecodeShare * seconds_of(most)) {
-    return 0;
-  }
-  // A long run should not get a long dry run.
-  constexpr int64_t kMostWaves = 4;
-  return most.contexts * std::clamp<int64_t>(waves * kUsualSampledShare, 1, kMostWaves);
-}
+  [[nodiscard]] double seconds() const { return prompt_seconds + decode_seconds; }
+};
 
 class Estimator {
  public:
@@ -122,29 +112,28 @@ class Estimator {
       : plan_(&plan),
         workload_(&workload),
         stored_(&stored),
-        model_(model::load_model(plan.bundle(), plan.config().machine)),
-        peak_(engine::peak_memory(*model_)) {}
+        model_(model::load_model(plan.bundle(), plan.config().machine)) {}
 
-  void add(const Kind& kind, double least_seconds, RunEstimate& estimate) {
-    const engine::EngineOptions options = plan_->config().engine_options();
-    engine::restart_peak_memory(*model_);
-    const engine::Forecast most = for_whole_kind(
-        engine::forecast_wave(*model_, options, jobs_of(kind, std::ssize(kind)), least_seconds),
-        kind);
-    note_peak(most.bytes_not_probed);
-    double seconds = seconds_of(most);
-    double most_seconds = seconds;
-    if (const int64_t contexts = contexts_to_sample(kind, most); contexts > 0) {
-      const engine::Forecast real =
-          for_whole_kind(engine::measure_jobs(*model_, options, jobs_of(kind, contexts)), kind);
-      note_peak(0);
-      seconds = seconds_of(real);
-      most_seconds = real.prompt_seconds + std::max(real.decode_seconds, most.decode_seconds);
+  void add(const Kind& kind, RunEstimate& estimate) {
+    const Stopwatch watch;
+    Probe most = probe(kind, /*to_limit=*/true);
+    if (!std::exchange(is_warm_, true) && watch.seconds() < kLongestRepeatedProbe) {
+      most = probe(kind, /*to_limit=*/true);
     }
-    estimate.seconds += seconds;
-    estimate.most_seconds += most_seconds;
-    estimate.peak_resident_bytes = peak_.resident;
-    estimate.peak_device_bytes = peak_.device;
+    Probe real = most;
+    if (std::ranges::any_of(kind, &Work::may_end_early) &&
+        std::ssize(kind) >= kFewestBatches * most.contexts &&
+        most.decode_seconds >= kNotableDecodeShare * most.seconds()) {
+      real = probe(kind, /*to_limit=*/false);
+    }
+    estimate.seconds += real.seconds();
+    estimate.most_seconds += std::max(real.seconds(), most.seconds());
+
+    engine::PeakMemory peak = engine::peak_memory(*model_);
+    (peak.device ? *peak.device : peak.resident) += most.uncounted_bytes;
+    estimate.peak_resident_bytes =
+        std::max(estimate.peak_resident_bytes.value_or(0), peak.resident);
+    estimate.peak_device_bytes = std::max(estimate.peak_device_bytes, peak.device);
     const std::string warning = "a cell failed in the probe, so its cost is missing: " + most.error;
     if (!most.error.empty() && std::ranges::count(estimate.warnings, warning) == 0) {
       estimate.warnings.push_back(warning);
@@ -152,28 +141,65 @@ class Estimator {
   }
 
  private:
-  [[nodiscard]] engine::JobSource jobs_of(const Kind& kind, int64_t contexts) const {
-    return [this, &kind, contexts, next = int64_t{0}]() mutable {
-      std::vector<engine::Job> jobs;
-      if (next == contexts) return jobs;
-      for (PlannedJob& planned : plan_jobs(*plan_, *workload_, kind[next++].group, *stored_)) {
-        jobs.push_back(std::move(planned.job));
-      }
-      return jobs;
+  // Submits the kind's contexts until the engine decodes a batch. With `to_limit`, the times are
+  // those of answers that all reach max_new_tokens.
+  [[nodiscard]] Probe probe(const Kind& kind, bool to_limit) const {
+    Probe probe;
+    const Stopwatch watch;
+    double last_token = 0;
+    // Counts the time since the last token as decoding, up to `at_most` seconds.
+    const auto note_token = [&](double at_most) {
+      const double before = std::exchange(last_token, watch.seconds());
+      probe.decode_seconds += std::min(at_most, last_token - before);
     };
-  }
+    bool has_answered = false;
+    int64_t cut_steps = 0;
+    engine::Engine engine(*model_, plan_->config().engine_options());
+    for (; probe.contexts < std::ssize(kind) && !has_answered; ++probe.contexts) {
+      for (PlannedJob& planned :
+           plan_jobs(*plan_, *workload_, kind[probe.contexts].group, *stored_)) {
+        for (engine::Request& request : planned.job.requests) {
+          if (to_limit) cut_steps += cut_short(request.decoding) * std::ssize(request.cells);
+          // This also sees the uncompressed answer that diagnostics decode, which has no outcome.
+          request.decoding.stop =
+              [&, stop = std::move(request.decoding.stop)](std::span<const Token> answer) {
+                note_token(answer.size() > 1 ? HUGE_VAL : 0);
+                return stop && stop(answer);
+              };
+        }
+        planned.job.on_outcome = [&](size_t /*request*/, size_t /*cell*/, const auto& outcome) {
+          note_token(outcome.decode_seconds);
+          has_answered = true;
+          if (!outcome.error.empty()) probe.error = outcome.error;
+        };
+        engine.submit(std::move(planned.job));
+      }
+    }
+    engine.flush();
 
-  void note_peak(int64_t further_cache) {
-    engine::PeakMemory peak = engine::peak_memory(*model_);
-    (peak.device ? *peak.device : peak.resident) += further_cache;
-    peak_ = {std::max(peak_.resident, peak.resident), std::max(peak_.device, peak.device)};
+    const auto sum = [](std::span<const Work> groups, int64_t Work::* amount) {
+      int64_t total = 0;
+      for (const Work& work : groups) total += work.*amount;
+      return std::max<int64_t>(total, 1);
+    };
+    const auto probed = std::span(kind).first(probe.contexts);
+    const int64_t planned_steps = sum(probed, &Work::steps);
+    const int64_t steps = cut_steps > 0 ? cut_steps : planned_steps;
+    probe.prompt_seconds = (watch.seconds() - probe.decode_seconds) *
+                           static_cast<double>(sum(kind, &Work::tokens)) /
+                           static_cast<double>(sum(probed, &Work::tokens));
+    probe.decode_seconds *=
+        static_cast<double>(sum(kind, &Work::steps)) / static_cast<double>(steps);
+    probe.uncounted_bytes = std::clamp<int64_t>(
+        engine::full_cache_bytes(*model_, planned_steps - steps), 0, engine.most_claimed_bytes());
+    return probe;
   }
 
   const Plan* plan_;
   const Workload* workload_;
   const results::RecordIndex* stored_;
   std::shared_ptr<const model::Model> model_;
-  engine::PeakMemory peak_;
+  bool is_warm_ = false;
 };
 
 RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Stopwatch& watch) {
@@ -190,16 +216,14 @@ RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Sto
   if (remaining.missing == 0) return estimate;
 
   Estimator estimator(plan, workload, stored);
-  // The run checks and loads just as this has.
+  // The run will take as long as this did to check the samples and load the model.
   estimate.seconds = estimate.most_seconds = watch.seconds();
   std::vector<Work> all;
   all.reserve(remaining.groups.size());
   for (const size_t group : remaining.groups) all.push_back(work_of(plan, workload, group, stored));
   const std::vector<Kind> kinds = sort_into_kinds(plan, std::move(all));
   options.note(fmt::format("probing {} of context", results::counted(std::ssize(kinds), "kind")));
-  for (const Kind& kind : kinds) {
-    estimator.add(kind, kLeastProbeSeconds / static_cast<double>(kinds.size()), estimate);
-  }
+  for (const Kind& kind : kinds) estimator.add(kind, estimate);
   return estimate;
 }
 
@@ -212,7 +236,7 @@ RunEstimate estimate_run(Config config, const RunOptions& options) {
   }
   resolve_machine(config);
   const std::filesystem::path file = model::resolve_bundle(config.model);
-  const Stopwatch watch;  // from after an export, which the run need not repeat
+  const Stopwatch watch;  // It starts after any export, which the run need not repeat.
   const model::Bundle bundle(file);
   return estimate_plan(Plan(config, bundle), options, watch);
 }
