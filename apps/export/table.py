@@ -33,7 +33,10 @@ class RowError(Exception):
 
 def decoded(data: bytes) -> str:
     """Each invalid byte becomes one U+FFFD, as it does elsewhere in kvbench."""
-    return re.sub("[\udc80-\udcff]", "\ufffd", data.decode(errors="surrogateescape"))
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return re.sub("[\udc80-\udcff]", "\ufffd", data.decode(errors="surrogateescape"))
 
 
 def column_key(name: str) -> str:
@@ -126,12 +129,10 @@ class JsonText:
         self.at = blanks.end() if blanks else self.at
         return self.text[self.at : self.at + 1]
 
-    def expect(self, marks: str) -> str:
-        mark = self.peek()
-        if not mark or mark not in marks:
+    def expect(self, mark: str) -> None:
+        if self.peek() != mark:
             raise ValueError
         self.at += 1
-        return mark
 
     def value(self) -> tuple[int, int]:
         self.peek()
@@ -141,10 +142,11 @@ class JsonText:
     def items(self, brackets: str) -> Iterator[None]:
         """Yields before each item of a list or an object. The caller then reads that item."""
         self.expect(brackets[0])
-        mark = self.expect(brackets[1]) if self.peek() == brackets[1] else ","
-        while mark == ",":
+        while self.peek() != brackets[1]:
             yield
-            mark = self.expect("," + brackets[1])
+            if self.peek() != brackets[1]:
+                self.expect(",")
+        self.at += 1
 
     def elements(self) -> Spans:
         return [self.value() for _ in self.items("[]")]
