@@ -15,6 +15,7 @@
 #include "presses/registry/reference.h"
 #include "results/record/record.h"
 #include "run/tools/conformance.h"
+#include "run/tools/same_entries.h"
 #include "tasks/task.h"
 
 namespace kvbench::cli {
@@ -102,18 +103,24 @@ struct Listing {
   }
 };
 
-// A bare name stands for the press's example, and a .py file for that script.
+// A .py file stands for that script.
+presses::ConfiguredPress press_as_written(const std::string& name) {
+  if (!name.ends_with(".py")) return presses::parse_press(name);
+  return presses::configure_press({{"name", "script"}, {"path", name}});
+}
+
+// A bare name stands for the press's example.
 presses::ConfiguredPress press_to_check(const std::string& name) {
-  if (name.ends_with(".py")) return presses::configure_press({{"name", "script"}, {"path", name}});
   for (const Json& entry : presses::describe_presses()) {
     if (entry["name"] == name) return presses::configure_press(entry["example"]);
   }
-  return presses::parse_press(name);
+  return press_as_written(name);
 }
 
 struct Presses : Listing {
   bool markdown = false;
   bool check = false;
+  std::optional<std::string> same_as;
   model::ModelSource source{"HuggingFaceTB/SmolLM2-135M-Instruct"};
   model::ModelOptions machine;
 
@@ -123,15 +130,34 @@ struct Presses : Listing {
     options.add("--check", check,
                 "Tests the rules that every press keeps: on NAME, which may then be a call or a "
                 "script's file, or else on all.");
+    options.add("--same-as", same_as,
+                "With --check NAME, also tests that NAME keeps the same entries as this press.");
     options.add("--model", source.name, "What --check runs.");
     declare_machine(options, machine);
   }
 
-  [[nodiscard]] int run_checks() const {
-    const auto press = name ? std::optional(press_to_check(*name)) : std::nullopt;
+  [[nodiscard]] std::shared_ptr<const model::Model> load() const {
     const model::Bundle bundle(model::resolve_bundle(source));
     for (const std::string& warning : bundle.warnings(/*positions=*/1)) print_warning(warning);
-    const std::shared_ptr<const model::Model> model = model::load_model(bundle, machine);
+    return model::load_model(bundle, machine);
+  }
+
+  [[nodiscard]] int check_port(const presses::ConfiguredPress& port,
+                               const presses::ConfiguredPress& other) const {
+    run::check_comparable(port, other);
+    const std::shared_ptr<const model::Model> model = load();
+    const std::string difference = run::first_difference(*model, port, other);
+    const run::Conformance conformance = run::check_conformance(*model, port);
+    print_data(port.spec + '\n' + conformance.text());
+    print_data(difference.empty()
+                   ? fmt::format("  ok      same as {}\n", other.spec)
+                   : fmt::format("  FAILED  same as {}: {}\n", other.spec, difference));
+    return conformance.passed() && difference.empty() ? kDone : kCheckFailed;
+  }
+
+  [[nodiscard]] int run_checks() const {
+    const auto press = name ? std::optional(press_to_check(*name)) : std::nullopt;
+    const std::shared_ptr<const model::Model> model = load();
     bool passed = true;
     const auto report = [&](const presses::ConfiguredPress& checked) {
       const run::Conformance conformance = run::check_conformance(*model, checked);
@@ -152,6 +178,10 @@ struct Presses : Listing {
   [[nodiscard]] int run() const {
     if (int{json} + int{markdown} + int{check} > 1 || (markdown && name)) {
       throw InputError("give one of --json, --markdown and --check, and no NAME with --markdown");
+    }
+    if (same_as) {
+      if (!check || !name) throw InputError("--same-as needs --check and the NAME of a press");
+      return check_port(press_as_written(*name), press_as_written(*same_as));
     }
     if (check) return run_checks();
     if (markdown) {
@@ -183,7 +213,7 @@ struct Tasks : Listing {
 
 const RegisterCommand<Presses> kPresses{
     "presses", "Lists the presses, or describes or checks one.",
-    "kvbench presses snapkv\n  kvbench presses --check examples/snapkv.py"};
+    "kvbench presses snapkv\n  kvbench presses --check examples/snapkv.py --same-as snapkv"};
 const RegisterCommand<Tasks> kTasks{"tasks", "Lists the tasks, or describes one.",
                                     "kvbench tasks ruler"};
 

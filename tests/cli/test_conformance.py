@@ -41,6 +41,43 @@ def test_a_users_script_can_be_checked(study, line, status, finding):
     assert finding in check(study, "mine.py", status=status)
 
 
+@pytest.mark.parametrize(
+    ("press", "other", "status", "finding"),
+    [
+        ("mine.py", "knorm", 0, "ok      same as knorm"),
+        ("adakv(script(path=mine.py))", "adakv(knorm)", 0, "ok      same as adakv(knorm)"),
+        ("mine.py", "adakv(knorm)", 1, "FAILED  same as adakv(knorm)"),
+        ("h2o", "observed_attention", 1, "FAILED  same as observed_attention"),
+        ("none", "none", 1, "neither press evicts anything"),
+    ],
+)
+def test_a_port_is_compared_with_another_press(study, press, other, status, finding):
+    (study.folder / "mine.py").write_text("def score(keys):\n    return -(keys * keys).sum(-1)")
+    assert finding in check(study, press, "--same-as", other, status=status)
+
+
+def test_the_first_difference_is_named(study):
+    # Of 300 tokens, one keeps 0-3 and 154-299, and the other 0-1 and 152-299.
+    report = check(study, "streaming_llm", "--same-as", "streaming_llm(n_sink=2)", status=1)
+    assert "at ratio 0.5, once the context is compressed, in head 0 of layer 0" in report
+    assert "only streaming_llm keeps: 2, 3 (2 of its 150 entries)" in report
+    assert "only streaming_llm(n_sink=2) keeps: 152, 153 (2 of its 150 entries)" in report
+    assert "98.67% of the entries" in report
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["knorm", "--same-as=knorm"],
+        ["--check", "--same-as=knorm"],
+        ["--check", "knorm", "--same-as=think"],
+        ["--check", "knorm", "--same-as=knrom"],
+    ],
+)
+def test_a_comparison_that_cannot_be_made_is_refused(study, words):
+    assert study.kvbench("presses", *words, status=2).stdout == ""
+
+
 def test_the_guides_script_keeps_the_rules(study):
     (script,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/scripts.md").read_text(), re.DOTALL

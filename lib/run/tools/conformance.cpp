@@ -76,11 +76,22 @@ class Suite {
       : model_(model),
         manifest_(model.manifest()),
         press_(press),
-        tokens_(distinct_tokens(model.tokenizer())) {}
+        tokens_(distinct_tokens(model.tokenizer())) {
+    for (const engine::Cell& cell : cells_of(press))
+      presses::check_press(press, manifest_, cell.budget);
+  }
+
+  [[nodiscard]] std::vector<CheckedCell> run_cells() const {
+    const std::vector<engine::Cell> cells = cells_of(press_);
+    std::vector<CheckedCell> checked;
+    for (engine::Outcome& outcome : answer(kContextTokens, cells)) {
+      checked.push_back({cells[checked.size()].budget, std::move(outcome)});
+    }
+    return checked;
+  }
 
   Conformance run() {
     std::vector<engine::Cell> cells = cells_of(press_);
-    for (const engine::Cell& cell : cells) presses::check_press(press_, manifest_, cell.budget);
     const size_t own = cells.size();
     // This cell comes last, and so shows whether the press changes the tensors that cells share.
     cells.push_back({presses::parse_press("keydiff"), {.ratio = 0.5}});
@@ -265,6 +276,11 @@ std::string Conformance::text() const {
 
 Conformance check_conformance(const model::Model& model, const presses::ConfiguredPress& press) {
   return Suite(model, press).run();
+}
+
+std::vector<CheckedCell> run_checked_cells(const model::Model& model,
+                                           const presses::ConfiguredPress& press) {
+  return Suite(model, press).run_cells();
 }
 
 }  // namespace kvbench::run

@@ -3,6 +3,8 @@
 #include <map>
 #include <string>
 
+#include <vector>
+#include "engine/job.h"
 #include "presses/registry/catalog.h"
 
 namespace kvbench::model {
@@ -26,5 +28,14 @@ struct Conformance {
 // Runs the press on a few hundred tokens at several budgets: shared and alone, in two orders, and
 // on tiny contexts. Throws InputError if it does not fit the model.
 Conformance check_conformance(const model::Model& model, const presses::ConfiguredPress& press);
+
+struct CheckedCell {
+  presses::Budget budget;
+  engine::Outcome outcome;  // with its kept sets
+};
+
+// Runs the press once at each of those budgets, and throws as check_conformance does.
+std::vector<CheckedCell> run_checked_cells(const model::Model& model,
+                                           const presses::ConfiguredPress& press);
 
 }  // namespace kvbench::run
