@@ -72,6 +72,12 @@ int run_command(const Command& command, std::vector<std::string> words) {
     parsed.push_back(add_option(app, entry, options.shapes()[parsed.size()]));
     names.push_back(entry.name);
   }
+  // CLI11 would give "--title=" the next word as its value.
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    if (!word->starts_with("--") || word->find('=') != word->size() - 1) continue;
+    word->pop_back();
+    word = words.emplace(word + 1);
+  }
   try {
     std::ranges::reverse(words);
     app.parse(words);

@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "command.h"
 #include "presses/registry/catalog.h"
+#include "results/render/figures.h"
+#include "results/render/table.h"
 #include "run/config/config_file.h"
 #include "tasks/task.h"
 
@@ -34,7 +36,13 @@ Words arguments_of(const Command& command, const Words& before, const std::strin
     flags.push_back(entry.name);
     if (entry.name != before.back()) continue;
     if (entry.name == "--config") return run::bundled_configs();
-    if (entry.name == "--press") return press_names();
+    if (entry.name == "--press" || entry.name == "--same-as") return press_names();
+    if (entry.name == "--figure") return results::figure_kinds();
+    if (entry.name == "--columns" || entry.name == "--rows") {
+      Words names = results::dimension_names();
+      if (entry.name == "--columns") names.emplace_back(results::kStatistics);
+      return names;
+    }
     Words choices;
     for (const Json& choice : entry.schema().value("enum", Json::array())) {
       if (choice.is_string()) choices.push_back(choice);

@@ -3,18 +3,23 @@
 
 #include "base/errors.h"
 #include "base/io/files.h"
+#include "base/scan.h"
 #include "base/utf8.h"
 #include "command.h"
+#include "results/analysis/ablation.h"
 #include "results/analysis/cache_size.h"
 #include "results/analysis/compare.h"
+#include "results/analysis/display.h"
 #include "results/folder/own_files.h"
 #include "results/import/combine.h"
 #include "results/render/compare_output.h"
 #include "results/render/figures.h"
+#include "results/render/layout.h"
 #include "results/render/report.h"
 #include "results/render/table.h"
 #include "run/sweep/rescore.h"
 #include "run/tools/press_spelling.h"
+#include "run/tools/stored_params.h"
 
 namespace kvbench::cli {
 namespace {
@@ -58,7 +63,7 @@ struct Sources {
     options.add("--all", all_cells, "Also the cells that only earlier configs asked for.");
   }
 
-  [[nodiscard]] results::Study read() const {
+  [[nodiscard]] results::Study read(bool shows_params = false) const {
     std::vector<results::Study> studies;
     for (const std::string& folder : folders) {
       std::ranges::move(results::read_any_results(folder, run::peer_scorer(), all_cells),
@@ -71,6 +76,13 @@ struct Sources {
     results::Subset selection = only;
     selection.presses = run::spelled_as_in(study, only.presses);
     results::select(selection, study);
+    if (const std::vector<std::string> unknown = run::add_missing_params(study);
+        shows_params && !unknown.empty()) {
+      study.warnings.push_back("these results do not give the parameters of " +
+                               results::listed(unknown, 6) +
+                               "; if kvbench made them, run their config again, which adds the "
+                               "parameters and keeps the answers");
+    }
     for (const std::string& warning : study.warnings) print_warning(warning);
     return study;
   }
@@ -88,23 +100,32 @@ struct Table {
     sources.declare(options);
     options.add("--format", table.format, Choices{"text", "markdown", "latex", "csv", "json"},
                 "The form of the table.");
-    options.add(
-        "--columns", table.columns,
-        Choices{"ratio", "task", "category", "length", "protocol", "model", "press", "stats"},
-        "What the columns are.");
-    options.add("--rows", rows, "What the rows are: the same names but stats, joined by commas.");
+    options.add("--columns", table.columns,
+                "What the columns are: ratio, task, category, benchmark, length, protocol, model, "
+                "press or param:NAME; two of those joined by a comma; or stats.");
+    options.add("--rows", rows,
+                "What the rows are: any of the same names but stats, joined by commas.");
     options.add("--metric", table.metric, kMetricHelp);
     options.add("--against", table.against, "The press that differences are taken from.");
     options.add("--max-loss", table.max_loss, at_least(0),
                 "Adds each press's largest compression that loses no more than this.");
     options.add("--digits", table.digits, between(0, 9), "Digits after the point.");
     options.add("--no-intervals", table.no_intervals, "Leaves the intervals out.");
+    options.add("--caption", table.caption, "Replaces the table's title. It is plain text.");
+    options.add("--label", table.label, "The table's label in LaTeX, such as tab:main.");
   }
 
   int run() {
-    std::ranges::replace(rows, ',', ' ');
-    for (const std::string_view name : split_words(rows)) table.rows.emplace_back(name);
-    const results::Study study = sources.read();
+    if (table.caption && (table.format == "csv" || table.format == "json")) {
+      throw InputError("--caption applies only to the formats text, markdown and latex");
+    }
+    if (!table.label.empty() && table.format != "latex")
+      throw InputError("--label needs --format latex");
+    results::check_label(table.label);
+    table.rows = results::split_names(rows);
+    results::layout_of({}, table);  // refuses a wrong name before a large folder is read
+    const results::Study study =
+        sources.read(contains(rows + table.columns, results::kParamPrefix));
     table.against = run::one_spelled_as_in(study, table.against);
     print_data(results::render_table(study, table));
     return kDone;
@@ -144,16 +165,30 @@ struct Plot {
   std::string kind = "ratio";
   std::string metric = "score";
   std::optional<std::string> title;
+  std::optional<std::string> x_label;
+  std::optional<std::string> y_label;
+  std::optional<double> width;
+  std::optional<double> height;
+  std::optional<std::string> intervals;
   bool force = false;
 
   void declare(Options& options) {
     sources.declare(options);
     options.add("--output", output, "The file to write: .svg, .pdf or .png.");
     options.require();
-    options.add("--figure", kind, Choices{"ratio", "bytes", "depth", "kept"},
-                "The score by ratio, cache size or needle depth, or the share kept by layer.");
+    options.add("--figure", kind,
+                "The score against ratio, bytes or param:NAME; or depth, for the score by needle "
+                "depth; or kept, for the share kept by layer and head.");
     options.add("--metric", metric, kMetricHelp);
     options.add("--title", title, "Replaces the title, and may be empty.");
+    options.add("--x-label", x_label, "Replaces the label of the x axis.");
+    options.add("--y-label", y_label, "Replaces the label of the y axis.");
+    constexpr Range kInches = between(1, 30);
+    options.add("--width", width, kInches, "The figure's width in inches; by default 6.5.");
+    options.add("--height", height, kInches,
+                "Its height in inches; by default what the panels need.");
+    options.add("--intervals", intervals, Choices{"bands", "bars", "none"},
+                "How curves show their 95% intervals; by default as bands.");
     options.add("--force", force, kForceHelp);
   }
 
@@ -162,16 +197,24 @@ struct Plot {
     if (ending != ".svg" && ending != ".pdf" && ending != ".png") {
       throw InputError("{}: the name must end in .svg, .pdf or .png", output);
     }
-    if (metric != "score" && (kind == "depth" || kind == "kept")) {
-      throw InputError("--metric applies only to the figures ratio and bytes");
+    if (!results::check_figure_kind(kind) && (metric != "score" || intervals)) {
+      throw InputError("{} applies only to the figures ratio, bytes and param:NAME",
+                       intervals ? "--intervals" : "--metric");
     }
     check_output(output, results::figure_kind(), force);
-    const results::Study study = sources.read();
+    const results::Study study = sources.read(kind.starts_with(results::kParamPrefix));
     results::check_measure(study, metric);
     results::Figure figure = results::make_figure(study, kind, metric);
     if (figure.panels.empty()) throw InputError("{}: no data for the figure {}", study.name, kind);
     if (!study.complete) figure.title += " (unfinished run)";
     figure.title = title.value_or(figure.title);
+    figure.width = width;
+    figure.height = height;
+    figure.intervals = intervals.value_or(figure.intervals);
+    for (results::Panel& panel : figure.panels) {
+      panel.x_label = x_label.value_or(panel.x_label);
+      panel.y_label = y_label.value_or(panel.y_label);
+    }
     std::string drawn = results::draw_figures({figure}, ending.substr(1)).front();
     if (ending == ".svg") drawn += results::kSvgMark;
     write_atomically(output, drawn);

@@ -34,6 +34,20 @@ def test_the_results_give_their_scores_and_times(stored):
         assert seconds == pytest.approx(cell["prefill_seconds"]["median"])
 
 
+def test_the_results_can_be_shown_by_a_parameter(stored):
+    words = "table", "out", "--task=jsonl", "--press=h2o", "--format=markdown", "--no-intervals"
+    table = stored.kvbench(*words, "--columns=param:group").stdout
+    (row,) = [line for line in table.splitlines() if "| h2o |" in line]
+    scores = {
+        cell["press"]: cell["score"]
+        for cell in stored.results()["cells"]
+        if cell["task"] == "jsonl"
+    }
+    assert "| group=mean | group=max |" in table
+    shown = [float(field.strip(" *†")) for field in row.split("|")[-3:-1]]
+    assert shown == pytest.approx([scores["h2o"], scores["h2o(group=max)"]], abs=0.05)
+
+
 def test_the_config_finds_its_study_done(stored):
     record = stored.record.read_bytes()
     fields = stored.results()["cells"][0].keys()
@@ -41,6 +55,7 @@ def test_the_config_finds_its_study_done(stored):
     assert stored.record.read_bytes() == record
     assert stored.results()["complete"]
     assert stored.results()["cells"][0].keys() >= fields
+    assert stored.results()["cells"][2]["params"]["press.window_size"] == 8
 
 
 def test_the_bundle_gives_the_same_answers_in_the_same_fields(stored):

@@ -1,5 +1,6 @@
 """Tables and figures through a real TeX, read back from the PDF."""
 
+import re
 import subprocess
 from xml.etree import ElementTree
 
@@ -54,6 +55,57 @@ def test_texts_stay_text_in_latex(kvbench, hostile, typeset):
         assert squeezed(shown) in squeezed(text)
 
 
+def test_a_table_over_tasks_has_the_users_caption_and_label(kvbench, sweep, typeset):
+    caption = "Scores of “our” press — 50% & more, 4× smaller"
+    options = (
+        "--format=latex",
+        "--columns=task,ratio",
+        "--length=1024",
+        "--protocol=question_hidden",
+    )
+    latex = kvbench("table", sweep, *options, "--caption", caption, "--label=tab:my_main").stdout
+    assert latex.count(r"\begin{table}") == 1
+    assert r"\label{tab:my_main}" in latex
+    text = typeset(latex)
+    assert squeezed(f"Table 1: {caption}\n") in squeezed(text)
+    assert "95% interval" in text
+
+
+@pytest.fixture(scope="module")
+def ablation(tmp_path_factory):
+    presses = {
+        "snapkv(window_size=4)": 0.6,
+        "snapkv(window_size=16)": 0.3,
+        "snapkv": 0.2,
+        "knorm": 1,
+    }
+    return write_run(tmp_path_factory.mktemp("ablation"), presses)
+
+
+@pytest.mark.parametrize(
+    ("intervals", "shape"), [("bands", "PolyCollection"), ("bars", "LineCollection"), ("none", "")]
+)
+def test_a_figure_takes_a_size_labels_and_a_kind_of_interval(
+    kvbench, ablation, tmp_path, intervals, shape
+):
+    file = tmp_path / "figure.svg"
+    options = "--width=3.25", "--height=2", "--x-label=w in $", "--y-label=Accuracy", "--title="
+    kvbench(
+        "plot",
+        ablation,
+        "--figure=param:window_size",
+        f"--intervals={intervals}",
+        *options,
+        "--output",
+        file,
+    )
+    svg = ElementTree.parse(file).getroot()
+    assert (svg.get("width"), svg.get("height")) == ("234pt", "144pt")
+    texts = {node.text for node in svg.findall(".//{*}text")}
+    assert texts >= {"w in $", "Accuracy", "4", "16", "64", "snapkv", "knorm", "none"}
+    assert set(re.findall(r"(?:Poly|Line)Collection", file.read_text())) == {shape} - {""}
+
+
 def test_a_long_table_is_split_between_pages(kvbench, typeset, tmp_path):
     presses = [f"press{index}x" for index in range(70)]
     run = write_run(tmp_path / "run", dict.fromkeys(presses, 1), samples=1)
@@ -76,4 +128,5 @@ def test_a_figure_that_cannot_be_drawn_leaves_no_file(kvbench, sweep, tmp_path):
 
     assert "must end in .svg, .pdf or .png" in refusal("a.eps")
     assert 'did you mean "score"' in refusal("a.svg", "--metric", "scor")
+    assert "leaves no room" in refusal("a.svg", "--width=1", "--height=1")
     assert list(tmp_path.iterdir()) == []

@@ -39,6 +39,8 @@ class Press {
   [[nodiscard]] Parts parts() const;
   // The canonical call.
   [[nodiscard]] const std::string& spec() const { return spec_; }
+  // See ConfiguredPress::params.
+  [[nodiscard]] const std::string& params() const { return params_; }
   [[nodiscard]] std::string name() const { return spec_.substr(0, spec_.find('(')); }
   [[nodiscard]] const std::vector<const Press*>& inner_presses() const { return inner_; }
   [[nodiscard]] const std::vector<const PressFile*>& files() const { return files_; }
@@ -47,6 +49,7 @@ class Press {
   friend class PressParams;
 
   std::string spec_;
+  std::string params_;
   std::vector<const Press*> inner_;
   std::vector<const PressFile*> files_;
 };

@@ -60,6 +60,7 @@ ConfiguredPress configure_press(const Json& spec, const std::filesystem::path& f
       .renumbers_positions = parts.policy && parts.policy->renumbers_positions,
       .reads_question = parts.reads.question,
       .call = press->spec()};
+  configured.params = press->params();
   Hasher revision;
   gather(*press, revision, configured);
   configured.revision = revision.value();

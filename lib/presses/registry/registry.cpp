@@ -55,6 +55,18 @@ Json name_arguments(const std::string& press, Json arguments, const Params& para
   return arguments;
 }
 
+// Adds a parameter to a flat object, and after it those of the presses that it holds.
+void add_params(const Params::Entry& entry, const std::vector<const Press*>& inner, Json& params) {
+  const Json value = entry.get();
+  if (inner.empty()) params[entry.name] = value;
+  for (size_t index = 0; index < inner.size(); ++index) {
+    const std::string key = value.is_array() ? fmt::format("{}.{}", entry.name, index) : entry.name;
+    params[key] = inner[index]->spec();
+    const Json own = Json::parse(inner[index]->params());
+    for (const auto& item : own.items()) params[key + '.' + item.key()] = item.value();
+  }
+}
+
 }  // namespace
 
 void PressParams::add_press(std::string_view name, PressPtr& field, std::string_view help,
@@ -69,7 +81,7 @@ void PressParams::add_press(std::string_view name, PressPtr& field, std::string_
        .get = [&field] { return spec_of(field.get()); },
        .schema = any_value,
        .required = !field && !optional});
-  inner_.emplace_back([&field] { return if_given(field.get()); });
+  inner_.emplace(name, [&field] { return if_given(field.get()); });
 }
 
 void PressParams::add_scorer(std::string_view name, ScorerPtr& field, std::string_view help) {
@@ -80,7 +92,7 @@ void PressParams::add_scorer(std::string_view name, ScorerPtr& field, std::strin
        .get = [&field] { return spec_of(field.get()); },
        .schema = any_value,
        .required = !field});
-  inner_.emplace_back([&field] { return if_given(field.get()); });
+  inner_.emplace(name, [&field] { return if_given(field.get()); });
 }
 
 void PressParams::add_presses(std::string_view name, std::vector<PressPtr>& field,
@@ -98,7 +110,7 @@ void PressParams::add_presses(std::string_view name, std::vector<PressPtr>& fiel
   };
   add({std::string(name), std::string(help), "a list of presses", set, get, any_value});
   require();
-  inner_.emplace_back([&field] {
+  inner_.emplace(name, [&field] {
     std::vector<const Press*> presses(field.size());
     std::ranges::transform(field, presses.begin(), &PressPtr::get);
     return presses;
@@ -120,7 +132,7 @@ void PressParams::add_word_or_scorer(std::string_view name, std::string& word, c
        .set = set,
        .get = [&word, &scorer] { return word.empty() ? spec_of(scorer.get()) : Json(word); },
        .schema = any_value});
-  inner_.emplace_back([&scorer] { return if_given(scorer.get()); });
+  inner_.emplace(name, [&scorer] { return if_given(scorer.get()); });
 }
 
 void PressParams::add_word_or_list(std::string_view name, WordOrList& field, const Choices& words,
@@ -208,7 +220,14 @@ void PressParams::configure(Press& press) {
     changed.push_back(is_wrapped ? text : entry.name + "=" + text);
   }
   press.spec_ = changed.empty() ? name : fmt::format("{}({})", name, fmt::join(changed, ","));
-  for (const auto& listed : inner_) std::ranges::copy(listed(), std::back_inserter(press.inner_));
+  Json params = Json::object();
+  for (const Entry& entry : entries()) {
+    const auto listed = inner_.find(entry.name);
+    const auto inner = listed == inner_.end() ? std::vector<const Press*>() : listed->second();
+    add_params(entry, inner, params);
+    press.inner_.insert(press.inner_.end(), inner.begin(), inner.end());
+  }
+  press.params_ = dump_json(params);
   try {
     press.validate();
   } catch (const InputError& error) {

@@ -51,7 +51,7 @@ class PressParams : public Params {
   const Json* arguments_ = nullptr;
   std::filesystem::path folder_;
   std::vector<const PressFile*> files_;
-  std::vector<std::function<std::vector<const Press*>()>> inner_;
+  std::map<std::string, std::function<std::vector<const Press*>()>> inner_;  // by parameter
 };
 
 struct PressInfo {

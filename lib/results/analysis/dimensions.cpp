@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include <fmt/ranges.h>
+#include "base/lists.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
 
@@ -30,8 +32,9 @@ std::string category_of(const CellInfo& cell) {
 }
 
 // Scores on different scales must never meet in an average.
-std::string benchmark_of(const CellInfo& cell) {
-  std::string name = cell.task;
+std::string benchmark_of(const CellInfo& cell, const std::string& data_title) {
+  if (!data_title.empty() && cell.variant == "official") return data_title;
+  std::string name = data_title.empty() ? cell.task : data_title;
   if (scale_of(cell, kScore) != Scale::kPercent && cell.metric != cell.task) {
     name += ' ' + cell.metric;
   }
@@ -46,13 +49,35 @@ auto budget_order(const CellResults* cell) {
 
 }  // namespace
 
+void title_user_data(std::vector<CellResults>& cells) {
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string> files;
+  for (const CellResults& cell : cells) {
+    if (!cell.data_file.empty()) add_once(cell.data_file, files);
+  }
+  std::string title = files.size() <= kMostNamed ? fmt::format("{}", fmt::join(files, " + "))
+                                                 : listed(files, kMostNamed - 1);
+  // A file that is named like another task must not be averaged with it.
+  const auto is_taken = [&](const CellResults& cell) {
+    return cell.data_file.empty() && title.starts_with(cell.info.task);
+  };
+  if (std::ranges::any_of(cells, is_taken)) title += fmt::format(" ({})", kUserDataTask);
+  for (CellResults& cell : cells) {
+    if (!cell.data_file.empty()) cell.data_title = title;
+  }
+}
+
 Coords coords_of(const CellResults& cell) {
   const CellInfo& info = cell.info;
   const int64_t length = info.context_length.value_or(0);
-  return {cell.run,           info.model,
-          benchmark_of(info), length > 0 ? counted(length, "token") : "",
-          info.protocol,      category_of(info),
-          info.subtask,       info.label,
+  return {cell.run,
+          info.model,
+          benchmark_of(info, cell.data_title),
+          length > 0 ? counted(length, "token") : "",
+          info.protocol,
+          category_of(info),
+          info.subtask,
+          info.label,
           budget_name(info)};
 }
 
@@ -74,26 +99,27 @@ std::string coords_name(const Coords& coords) {
 }
 
 CoordOrder::CoordOrder(const std::vector<CellResults>& cells) {
-  const auto note = [&](size_t dimension, const std::string& name) {
-    ranks_.at(dimension).try_emplace(name, ranks_.at(dimension).size());
-  };
   std::vector<const CellResults*> by_budget;
   by_budget.reserve(cells.size());
   for (const CellResults& cell : cells) by_budget.push_back(&cell);
   std::ranges::stable_sort(by_budget, {}, budget_order);
   for (const CellResults* cell : by_budget) {
-    note(kRatio, budget_name(cell->info));
-    if (cell->info.press == kBaselinePress) note(kPress, cell->info.label);
+    add(kRatio, budget_name(cell->info));
+    if (cell->info.press == kBaselinePress) add(kPress, cell->info.label);
   }
   for (const CellResults* cell : by_budget) {
-    if (cell->info.is_reference()) note(kPress, cell->info.label);
+    if (cell->info.is_reference()) add(kPress, cell->info.label);
   }
   for (const CellResults& cell : cells) {
     const Coords coords = coords_of(cell);
     for (size_t dimension = 0; dimension < kDimensions; ++dimension) {
-      note(dimension, coords[dimension]);
+      add(static_cast<Dimension>(dimension), coords[dimension]);
     }
   }
+}
+
+void CoordOrder::add(Dimension dimension, const std::string& name) {
+  ranks_.at(dimension).try_emplace(name, ranks_.at(dimension).size());
 }
 
 size_t CoordOrder::rank(Dimension dimension, const std::string& name) const {

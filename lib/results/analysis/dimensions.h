@@ -12,6 +12,8 @@
 // The ways in which cells differ, as the axes of tables and figures.
 namespace kvbench::results {
 
+inline constexpr size_t kMostParams = 3;
+
 enum Dimension : uint8_t {
   kRun,
   kModel,
@@ -21,15 +23,20 @@ enum Dimension : uint8_t {
   kCategory,  // LongBench's six groups of tasks; elsewhere the subtask
   kTask,      // a subtask
   kPress,
-  kRatio,  // a compression ratio or a token budget
-  kDimensions,
+  kRatio,       // a compression ratio or a token budget
+  kFirstParam,  // and those that follow it; see ablation.h
+  kDimensions = kFirstParam + kMostParams,
 };
 
-inline constexpr std::array<std::string_view, kDimensions> kDimensionNames{
+inline constexpr std::array<std::string_view, kFirstParam> kDimensionNames{
     "run", "model", "benchmark", "length", "protocol", "category", "task", "press", "ratio"};
 
 // A name in each dimension. It is empty in those that are averaged over or do not apply.
 using Coords = std::array<std::string, kDimensions>;
+
+// The user's own files are all one benchmark, whose subtasks are averaged. This titles it by the
+// names of the files that these cells are on.
+void title_user_data(std::vector<CellResults>& cells);
 
 Coords coords_of(const CellResults& cell);
 Coords without(Coords coords, const std::vector<Dimension>& dimensions);
@@ -44,6 +51,8 @@ class CoordOrder {
  public:
   explicit CoordOrder(const std::vector<CellResults>& cells);
 
+  // Puts a new name last, and leaves a known one where it is.
+  void add(Dimension dimension, const std::string& name);
   // A name that no cell has comes last.
   [[nodiscard]] size_t rank(Dimension dimension, const std::string& name) const;
 

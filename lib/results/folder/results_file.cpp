@@ -19,6 +19,8 @@
 #include "results/record/record_reader.h"
 
 #include "base/lists.h"
+#include "base/table/table_file.h"
+#include "results/analysis/dimensions.h"
 
 namespace kvbench::results {
 namespace {
@@ -85,6 +87,7 @@ void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& stu
     if (!found) cell.info = planned.info;
     cell.info.label = planned.info.shown_label();
     cell.info.model = valid_utf8(planned.info.model);  // its folder may have been renamed
+    if (!planned.info.params.text.empty()) cell.info.params = planned.info.params;
     cell.planned = planned.lines;
     cell.scorer_revision = planned.scorer_revision;
   }
@@ -121,10 +124,25 @@ std::set<std::string> builds_in(const Json& provenance) {
   return builds;
 }
 
+// A row's `task` column replaces the file's name as its subtask, so only the config tells the file.
+void name_data_files(const Json& config, std::vector<CellResults>& cells) {
+  std::vector<std::string> files;
+  for (const Json& task : member(config, "tasks")) {
+    if (member(task, "name") != kUserDataTask) continue;
+    files.push_back(without_gz(call_text(member(task, "path"))).stem());
+  }
+  for (CellResults& cell : cells) {
+    if (cell.info.task != kUserDataTask) continue;
+    cell.data_file = files.size() == 1 && cell.planned > 0 ? files.front() : cell.info.subtask;
+  }
+  title_user_data(cells);
+}
+
 Study read_study(const fs::path& folder, const ResultsFile& file, bool all_cells) {
   Study study = read_predictions(folder, SampleFilter(file.samples));
   if (!file.plan.empty()) apply_plan(file.plan, all_cells, study);
   study.complete = file.complete && std::ranges::none_of(study.cells, &CellResults::lacks_records);
+  name_data_files(file.config, study.cells);
   study.settings = file.settings();
   study.builds = builds_in(file.provenance);
   for (const auto& warnings : {file.warnings, warnings_about(study.cells)}) {

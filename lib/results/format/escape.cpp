@@ -5,6 +5,7 @@
 
 #include <cctype>
 
+#include <map>
 #include "base/scan.h"
 #include "base/utf8.h"
 
@@ -46,6 +47,17 @@ std::string latex_ascii(char letter) {
   // A row must not seem to start with an argument of the \\ before it.
   if (letter == '[' || letter == ']' || letter == '*') return {'{', letter, '}'};
   return {letter};
+}
+
+// Signs that a caption is likely to have. It is empty for any other.
+std::string_view latex_sign(char32_t point) {
+  static const std::map<char32_t, std::string_view> signs{
+      {U'–', "{--}"},         {U'—', "{---}"},   {U'‘', "{`}"},      {U'’', "{'}"},
+      {U'“', "{``}"},         {U'”', "{''}"},    {U'…', "\\dots{}"}, {U'×', "$\\times$"},
+      {U'±', "$\\pm$"},       {U'≤', "$\\leq$"}, {U'≥', "$\\geq$"},  {U'↑', "$\\uparrow$"},
+      {U'↓', "$\\downarrow$"}};
+  const auto sign = signs.find(point);
+  return sign == signs.end() ? "" : sign->second;
 }
 
 bool forms_ligature(char first, std::string_view rest) {
@@ -152,6 +164,8 @@ std::string escape_latex(std::string_view text) {
     if (point < 0x80) {
       escaped += latex_ascii(static_cast<char>(point));
       if (forms_ligature(static_cast<char>(point), rest)) escaped += "{}";
+    } else if (!latex_sign(point).empty()) {
+      escaped += latex_sign(point);
     } else if (is_latex_letter(point)) {
       append_code_point(escaped, point);
     } else {

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <cctype>
+#include "base/errors.h"
 #include "base/utf8.h"
 #include "results/format/escape.h"
 
@@ -51,6 +53,23 @@ std::string mark_and_detail(const GridCell& cell) {
 GridRow header_of(const Grid& grid) {
   GridRow row;
   for (const std::string& name : grid.header) row.push_back({.text = name});
+  return row;
+}
+
+std::string group_of(const Grid& grid, size_t column) {
+  return column < grid.groups.size() ? grid.groups[column] : "";
+}
+
+bool starts_group(const Grid& grid, size_t column) {
+  return column == 0 || group_of(grid, column) != group_of(grid, column - 1);
+}
+
+// Markdown has one row of headers, so each names its group too.
+GridRow joined_header(const Grid& grid) {
+  GridRow row = header_of(grid);
+  for (size_t column = 0; column < grid.groups.size(); ++column) {
+    if (!grid.groups[column].empty()) row[column].text.insert(0, grid.groups[column] + ": ");
+  }
   return row;
 }
 
@@ -101,19 +120,32 @@ std::string text_panel(const Grid& grid, const std::vector<std::string>& lines,
 std::string text_panels(const Grid& grid) {
   std::vector<std::string> names(1 + grid.rows.size() + grid.footer.size());
   std::vector<std::string> lines = names;
+  std::string groups;  // the line above the header
   std::string text;
+  const auto end_panel = [&] {
+    if (!groups.empty()) text += std::exchange(groups, "") + '\n';
+    text += text_panel(grid, std::exchange(lines, names), names);
+  };
   for (size_t column = 0; column < grid.header.size(); ++column) {
     const std::vector<std::string> cells = text_column(grid, column);
-    const size_t width = display_width(lines[0]) + kGap.size() + display_width(cells[0]);
-    if (column > grid.text_columns && width > kTerminalWidth) {
-      text += text_panel(grid, std::exchange(lines, names), names);
+    const std::string group = printable(group_of(grid, column));
+    if (starts_group(grid, column)) {
+      for (std::string& line : lines) line = padded(line, display_width(groups), true);
+    }
+    const size_t width =
+        display_width(lines[0]) + kGap.size() +
+        std::max(display_width(cells[0]), starts_group(grid, column) ? display_width(group) : 0);
+    if (column > grid.text_columns && width > kTerminalWidth) end_panel();
+    if (!group.empty() && (groups.empty() || starts_group(grid, column))) {
+      groups = padded(groups, display_width(lines[0]) + kGap.size(), true) + group;
     }
     for (size_t at = 0; at < lines.size(); ++at) {
       lines[at].append(column == 0 ? "" : kGap).append(cells[at]);
     }
     if (column < grid.text_columns) names = lines;
   }
-  return text + text_panel(grid, lines, names);
+  end_panel();
+  return text;
 }
 
 std::string wrapped(std::string_view paragraph) {
@@ -189,6 +221,7 @@ std::vector<Grid> pages_of(const Grid& grid) {
     if (pages.empty() || pages.back().rows.size() == kLatexRowsOnPage) {
       pages.push_back({.title = grid.title + (pages.empty() ? "" : " (continued)"),
                        .header = grid.header,
+                       .groups = grid.groups,
                        .text_columns = grid.text_columns});
     }
     pages.back().rows.push_back(row);
@@ -197,15 +230,36 @@ std::vector<Grid> pages_of(const Grid& grid) {
   return pages;
 }
 
-std::string latex_float(const Grid& grid, const std::string& notes) {
-  return fmt::format(
-      "\\begin{{table}}[htbp]\n\\centering\n\\caption{{{}}}\n\\smallskip\n"
-      "\\resizebox{{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}}{{!}}{{%\n"
-      "\\begin{{tabular}}{{{}{}}}\n\\toprule\n{}\\midrule\n{}{}{}\\bottomrule\n"
-      "\\end{{tabular}}}}\n\\end{{table}}\n",
-      escape_latex(grid.title + ". " + notes), std::string(grid.text_columns, 'l'),
-      std::string(grid.header.size() - grid.text_columns, 'r'), kLatex.rows({header_of(grid)}),
-      kLatex.rows(grid.rows), grid.footer.empty() ? "" : "\\midrule\n", kLatex.rows(grid.footer));
+std::string latex_groups(const Grid& grid) {
+  std::vector<std::string> spans;
+  std::string rules;
+  for (size_t first = 0, end = 0; first < grid.groups.size(); first = end) {
+    for (end = first + 1; end < grid.groups.size() && !starts_group(grid, end);) ++end;
+    spans.push_back(fmt::format("\\multicolumn{{{}}}{{c}}{{{}}}", end - first,
+                                escape_latex(grid.groups[first])));
+    if (!grid.groups[first].empty())
+      rules += fmt::format("\\cmidrule(lr){{{}-{}}}", first + 1, end);
+  }
+  return spans.empty() ? "" : fmt::format("{} \\\\\n{}\n", fmt::join(spans, " & "), rules);
+}
+
+std::string latex_float(const Grid& grid, const Sheet& sheet, const std::string& label) {
+  const std::string notes = fmt::format("{}", fmt::join(notes_of(sheet, "Bold:", "Dagger:"), " "));
+  std::string text =
+      fmt::format("\\begin{{table}}[htbp]\n\\centering\n\\caption{{{}}}\n",
+                  escape_latex(sheet.has_notes_below ? grid.title : grid.title + ". " + notes));
+  if (!label.empty()) text += fmt::format("\\label{{{}}}\n", label);
+  text += fmt::format(
+      "\\smallskip\n\\resizebox{{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}}{{!}}{{%\n"
+      "\\begin{{tabular}}{{{}{}}}\n\\toprule\n{}{}\\midrule\n{}{}{}\\bottomrule\n\\end{{tabular}}}}"
+      "\n",
+      std::string(grid.text_columns, 'l'), std::string(grid.header.size() - grid.text_columns, 'r'),
+      latex_groups(grid), kLatex.rows({header_of(grid)}), kLatex.rows(grid.rows),
+      grid.footer.empty() ? "" : "\\midrule\n", kLatex.rows(grid.footer));
+  if (sheet.has_notes_below && !notes.empty()) {
+    text += fmt::format("\\par\\smallskip\n{{\\footnotesize {}\\par}}\n", escape_latex(notes));
+  }
+  return text + "\\end{table}\n";
 }
 
 std::string html_rows(const Grid& grid, const std::vector<GridRow>& rows, std::string_view tag) {
@@ -225,6 +279,16 @@ std::string html_rows(const Grid& grid, const std::vector<GridRow>& rows, std::s
 
 }  // namespace
 
+void check_label(const std::string& label) {
+  constexpr std::string_view kSigns = ":._/+-";
+  const auto is_allowed = [&](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           kSigns.find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(label, is_allowed)) return;
+  throw InputError("--label may hold only ASCII letters, digits and {}, got \"{}\"", kSigns, label);
+}
+
 std::string to_text(const Sheet& sheet) {
   std::string text;
   for (const Grid& grid : sheet.grids) {
@@ -238,7 +302,7 @@ std::string to_text(const Sheet& sheet) {
 std::string to_markdown(const Sheet& sheet) {
   std::string text;
   for (const Grid& grid : sheet.grids) {
-    text += "### " + escape_markdown(grid.title) + "\n\n" + kMarkdown.rows({header_of(grid)});
+    text += "### " + escape_markdown(grid.title) + "\n\n" + kMarkdown.rows({joined_header(grid)});
     for (size_t column = 0; column < grid.header.size(); ++column) {
       text += column < grid.text_columns ? "|:--" : "|--:";
     }
@@ -249,12 +313,13 @@ std::string to_markdown(const Sheet& sheet) {
 }
 
 std::string to_latex(const Sheet& sheet) {
-  const std::string notes = fmt::format("{}", fmt::join(notes_of(sheet, "Bold:", "Dagger:"), " "));
   std::string text = "% Needs \\usepackage{booktabs,graphicx}\n";
   size_t floats = 0;
   for (const Grid& grid : sheet.grids) {
     for (const Grid& page : pages_of(grid)) {
-      text += latex_float(page, notes);
+      const bool is_numbered = floats > 0 && !sheet.label.empty();
+      text += latex_float(
+          page, sheet, is_numbered ? fmt::format("{}-{}", sheet.label, floats + 1) : sheet.label);
       if (++floats % kMostWaitingFloats == 0) text += "\\clearpage\n";
     }
   }

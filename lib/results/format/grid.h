@@ -21,7 +21,8 @@ using GridRow = std::vector<GridCell>;
 struct Grid {
   std::string title;
   std::vector<std::string> header;
-  size_t text_columns = 1;  // these come first and name the row; the others hold numbers
+  std::vector<std::string> groups{};  // an upper header for each column, or none; HTML has none
+  size_t text_columns = 1;            // these come first and name the row; the others hold numbers
   std::vector<GridRow> rows;
   std::vector<GridRow> footer;
 };
@@ -29,7 +30,13 @@ struct Grid {
 struct Sheet {
   std::vector<Grid> grids;
   std::vector<std::string> notes;  // about all of them
+  // These two matter only in LaTeX, where the notes are otherwise part of each caption.
+  bool has_notes_below = false;
+  std::string label{};  // of the first table; later ones add -2, -3 and so on
 };
+
+// Throws InputError unless LaTeX's \label can take the text as it is.
+void check_label(const std::string& label);
 
 // A grid that is wider than 100 columns continues below.
 std::string to_text(const Sheet& sheet);

@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/lists.h"
 #include "results/analysis/cell_mismatches.h"
+#include "results/analysis/dimensions.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
 #include "results/folder/results_file.h"
@@ -265,6 +266,7 @@ Study combine(std::vector<Study> studies) {
       all.cells.push_back(std::move(cell));
     }
   }
+  title_user_data(all.cells);
   return all;
 }
 
@@ -293,6 +295,7 @@ void select(const Subset& selection, Study& study) {
     return !(models(info) && tasks(info) && lengths(info) && protocols(info) &&
              (info.is_reference() || (presses(info) && has_budget)));
   });
+  title_user_data(study.cells);
   if (dropped > 0 && study.cells.empty()) {
     throw InputError("{}: no cell has all that was selected", study.name);
   }

@@ -18,6 +18,7 @@ void visit_cell_fields(auto& cell, const auto& visit) {
   visit("cell_id", cell.cell_id);
   visit("press", cell.press);
   visit("label", cell.label);
+  visit("params", cell.params);
   visit("compression_ratio", cell.compression_ratio);
   visit("token_budget", cell.token_budget);
   visit("metric", cell.metric);

@@ -22,6 +22,14 @@ Json field_json(const std::optional<T>& field) {
   return field ? Json(*field) : Json();
 }
 
+inline Json field_json(const JsonText& field) {
+  return field.text.empty() ? Json() : Json::parse(field.text);
+}
+
+inline void assign_field(const Json& value, JsonText& field) {
+  field.text = dump_json(value.get_ref<const Json::object_t&>());
+}
+
 template <typename T>
 void assign_field(const Json& value, T& field) {
   value.get_to(field);

@@ -18,10 +18,18 @@ inline constexpr std::string_view kResultsFile = "results.json";
 
 inline constexpr std::string_view kBaselinePress = "none";
 inline constexpr std::string_view kNoContextPress = "no_context";
+inline constexpr std::string_view kUserDataTask = "jsonl";
 inline constexpr std::string_view kPerplexityMetric = "perplexity";
 
 // Throws InputError unless this release can read results of that format.
 void check_format_version(int64_t version);
+
+// A JSON object that is kept as its text, which is quick to read, copy and compare.
+struct JsonText {
+  std::string text;  // empty for null
+
+  bool operator==(const JsonText&) const = default;
+};
 
 // A press and its budget on one set of samples: what an element of `cells` is about.
 struct CellInfo {
@@ -38,6 +46,7 @@ struct CellInfo {
   std::optional<int64_t> token_budget;      // neither is set if the press sets its own ratio
   std::string metric;                       // scores are percent, except for kPerplexityMetric
   bool higher_is_better = true;
+  JsonText params{};  // as in presses::ConfiguredPress; kvbench 0.1 wrote none
 
   // Whether this is none or no_context, which give context to the presses but do not compete.
   [[nodiscard]] bool is_reference() const {

@@ -42,6 +42,12 @@ const char* assign(element value, bool& field) {
   return value.get(field) == simdjson::SUCCESS ? nullptr : "true or false";
 }
 
+const char* assign(element value, JsonText& field) {
+  if (!value.is_object()) return "an object";
+  field.text = simdjson::minify(value);
+  return nullptr;
+}
+
 template <typename T>
 const char* assign(element value, std::optional<T>& field) {
   return assign(value, field.emplace());

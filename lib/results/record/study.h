@@ -43,6 +43,9 @@ struct CellResults {
   std::filesystem::path predictions_file;  // empty if another tool made the results
   std::string run;                         // tells apart runs that must not be mixed; see combine.h
   std::string model_hash;                  // empty if the records have no fingerprint
+  // These two are set only for the user's own data; see title_user_data.
+  std::string data_file;  // without its folder and ending
+  std::string data_title;
   // All records are known to have the scores of this revision. If it is 0, each gives its own.
   int64_t scorer_revision = 0;
   std::map<std::string, int64_t> builds;  // how many scored records each made

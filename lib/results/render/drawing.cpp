@@ -10,6 +10,7 @@
 #include "base/io/python.h"
 #include "base/json.h"
 #include "results/format/escape.h"
+#include "results/record/json_fields.h"
 #include "results/render/figures.h"
 
 namespace kvbench::results {
@@ -30,7 +31,9 @@ std::string label(std::string_view text, size_t longest = 60) {
 Json series_json(const std::vector<Series>& all) {
   Json list = Json::array();
   for (const Series& series : all) {
-    list.push_back({{"name", label(series.name)}, {"is_control", series.is_control}});
+    list.push_back({{"name", label(series.name)},
+                    {"is_control", series.is_control},
+                    {"is_level", series.is_level}});
     for (const auto& [x, y, low, high] : series.points)
       list.back()["points"].push_back({x, y, low, high});
   }
@@ -38,12 +41,20 @@ Json series_json(const std::vector<Series>& all) {
 }
 
 Json figure_json(const Figure& figure) {
-  Json object{{"title", label(figure.title, 300)}, {"heat_label", figure.heat_label}};
+  Json object{{"title", label(figure.title, 300)},
+              {"heat_label", figure.heat_label},
+              {"width", field_json(figure.width)},
+              {"height", field_json(figure.height)},
+              {"intervals", figure.intervals}};
   for (Panel panel : figure.panels) {
     for (std::string& name : panel.row_names) name = label(name);
+    for (std::string& name : panel.x_names) name = label(name);
     object["panels"].push_back({{"title", label(panel.title, 150)},
-                                {"x_label", label(panel.x_label)},
-                                {"y_label", label(panel.y_label)},
+                                {"x_label", label(panel.x_label, 150)},
+                                {"y_label", label(panel.y_label, 150)},
+                                {"measure", panel.measure},
+                                {"x_names", panel.x_names},
+                                {"x_is_index", panel.x_is_index},
                                 {"curves", series_json(panel.curves)},
                                 {"levels", series_json(panel.levels)},
                                 {"heat", panel.heat},
@@ -67,6 +78,12 @@ std::vector<std::string> draw_figures(const std::vector<Figure>& figures,
   const fs::path input = folder / "figures.json";
   write_atomically(input, dump_json(descriptions));
   const ProgramResult result = run_python("apps/plot/plot.py", {input.string(), format});
+  constexpr int kTooSmall = 4;  // as in plot.py
+  if (result.status == kTooSmall) {
+    throw InputError(
+        "the figure's size leaves no room for its panels; raise --width or --height, or select "
+        "fewer cells");
+  }
   if (result.status != 0 || result.signal != 0) {
     throw RunError("the figures could not be drawn; is Matplotlib installed? (status {})",
                    result.status);

@@ -5,122 +5,19 @@
 #include <set>
 
 #include "base/errors.h"
-#include "base/io/files.h"
 #include "base/suggest.h"
+#include "results/analysis/ablation.h"
 #include "results/analysis/display.h"
-#include "results/format/ordered_map.h"
-#include "results/render/pivot.h"
+#include "results/render/curves.h"
+#include "results/render/titles.h"
 
 namespace kvbench::results {
 namespace {
 
-constexpr size_t kMostCurvePanels = 12;
-constexpr size_t kMostCurves = 30;
 constexpr size_t kMostHeatMaps = 24;
 constexpr size_t kMostHeatRows = 60;
 constexpr size_t kMostExactDepths = 12;
 constexpr double kDepthBin = 20;
-
-using Aggregates = std::vector<const Aggregate*>;
-
-// Puts the names that all aggregates share into the figure's title, and the rest into the panels'.
-class Titles {
- public:
-  explicit Titles(const std::vector<Aggregate>& aggregates) {
-    if (!aggregates.empty()) shared_ = aggregates.front().panel();
-    for (const Aggregate& aggregate : aggregates) {
-      for (size_t at = 0; at < kDimensions; ++at) {
-        if (shared_[at] != aggregate.coords[at]) shared_[at].clear();
-      }
-    }
-  }
-
-  [[nodiscard]] std::string of_figure(size_t shown, size_t all) const {
-    return coords_name(shared_) + (shown < all ? fmt::format(" ({} of {} cells)", shown, all) : "");
-  }
-
-  [[nodiscard]] std::string of_panel(Coords coords) const {
-    for (size_t at = 0; at < kDimensions; ++at) {
-      if (!shared_[at].empty()) coords[at].clear();
-    }
-    return coords_name(coords);
-  }
-
- private:
-  Coords shared_;
-};
-
-std::optional<double> x_of(const Aggregate& aggregate, bool by_bytes) {
-  if (by_bytes)
-    return aggregate.size.bytes ? std::optional(*aggregate.size.bytes / kMiB) : std::nullopt;
-  return aggregate.measured_ratio ? aggregate.measured_ratio : aggregate.info().compression_ratio;
-}
-
-// Says in the legend if the position of a curve would mislead.
-std::string remark_on(const Aggregates& budgets, bool by_bytes) {
-  for (const Aggregate* aggregate : budgets) {
-    if (aggregate->info().is_reference()) break;
-    if (aggregate->size.repeats_baseline) return " (repeats none)";
-    if (aggregate->size.is_over_budget) return " (over budget)";
-    const double kept = 1 - aggregate->measured_ratio.value_or(0);
-    if (!by_bytes && aggregate->size.share && kLikeSize * *aggregate->size.share < kept) {
-      return " (fewer bytes)";
-    }
-  }
-  return "";
-}
-
-std::string x_label_of(const Aggregate& baseline, bool by_bytes) {
-  if (!by_bytes) return "measured compression ratio";
-  return baseline.size.is_final ? "cache when the answer ends (MiB)" : "cache (MiB)";
-}
-
-Series series_of(const std::string& name, const Aggregates& budgets, bool by_bytes) {
-  const std::string& press = budgets.front()->info().press;
-  Series series{.name = name + remark_on(budgets, by_bytes),
-                .is_control = press == "random" || press == "streaming_llm"};
-  for (const Aggregate* aggregate : budgets) {
-    const Estimate value = aggregate->value.value_or(Estimate{});
-    const Interval band = value.ci95.value_or(Interval{.low = value.mean, .high = value.mean});
-    const double unit = aggregate->is_in_bytes ? kMiB : 1;
-    series.points.push_back({x_of(*aggregate, by_bytes).value_or(0), value.mean / unit,
-                             band.low / unit, band.high / unit});
-  }
-  std::ranges::sort(series.points, {}, &Series::Point::x);
-  return series;
-}
-
-Figure curve_figure(const Study& study, const std::string& measure, bool by_bytes) {
-  std::vector<Aggregate> aggregates = leaderboard(study, {.measure = measure});
-  std::erase_if(aggregates, [&](const Aggregate& aggregate) {
-    return !aggregate.value ||
-           (!x_of(aggregate, by_bytes) && aggregate.info().press != kNoContextPress);
-  });
-  OrderedMap<Coords, OrderedMap<std::string, Aggregates>> panels;
-  for (const Aggregate& aggregate : aggregates)
-    panels[aggregate.panel()][aggregate.coords[kPress]].push_back(&aggregate);
-  const Titles titles(aggregates);
-  Figure figure;
-  std::set<std::string> legend;
-  size_t shown = 0;
-  for (const auto& [coords, presses] : panels) {
-    if (figure.panels.size() == kMostCurvePanels) break;
-    const Aggregates& first = presses.begin()->second;
-    Panel& panel = figure.panels.emplace_back(Panel{
-        .title = titles.of_panel(coords),
-        .x_label = x_label_of(*first.front(), by_bytes),
-        .y_label = measure_name(first, measure) + (first.front()->is_in_bytes ? " (MiB)" : "")});
-    for (const auto& [name, budgets] : presses) {
-      const bool is_reference = budgets.front()->info().is_reference();
-      if (!is_reference && legend.size() < kMostCurves) legend.insert(name);
-      if (!is_reference && !legend.contains(name)) continue;
-      (is_reference ? panel.levels : panel.curves).push_back(series_of(name, budgets, by_bytes));
-      shown += budgets.size();
-    }
-  }
-  figure.title = titles.of_figure(shown, aggregates.size());
-  return figure;
-}
 
 // Aggregates each cell over all subtasks and lengths that have the data.
 std::vector<Aggregate> cells_with(const Study& study, bool (*has_data)(const CellResults*)) {
@@ -281,11 +178,20 @@ Figure kept_figure(const Study& study) {
 
 }  // namespace
 
+std::vector<std::string> figure_kinds() { return {"ratio", "bytes", "depth", "kept"}; }
+
+bool check_figure_kind(const std::string& kind) {
+  std::vector<std::string> known = figure_kinds();
+  if (kind.starts_with(kParamPrefix) || std::ranges::count(known, kind) > 0)
+    return kind != "depth" && kind != "kept";
+  known.push_back(fmt::format("{}NAME", kParamPrefix));
+  throw InputError("{}", unknown_name("figure", kind, known));
+}
+
 Figure make_figure(const Study& study, const std::string& kind, const std::string& measure) {
-  if (kind == "ratio" || kind == "bytes") return curve_figure(study, measure, kind == "bytes");
-  if (kind == "depth") return depth_figure(study);
-  if (kind == "kept") return kept_figure(study);
-  throw InputError("{}", unknown_name("figure", kind, {"ratio", "bytes", "depth", "kept"}));
+  if (!check_figure_kind(kind)) return kind == "depth" ? depth_figure(study) : kept_figure(study);
+  if (!kind.starts_with(kParamPrefix)) return curve_figure(study, measure, kind == "bytes");
+  return param_figure(study, measure, kind.substr(kParamPrefix.size()));
 }
 
 }  // namespace kvbench::results

@@ -7,6 +7,9 @@
 #include <cmath>
 #include <set>
 
+#include <array>
+#include <span>
+#include "results/analysis/ablation.h"
 #include "results/analysis/display.h"
 #include "results/format/ordered_map.h"
 
@@ -19,25 +22,35 @@ constexpr std::string_view kNothing = "-";
 using Aggregates = std::vector<const Aggregate*>;
 using Placed = std::vector<std::pair<Coords, const Aggregate*>>;
 
-// A reference has no budget. Unless budgets are rows, it is repeated beside each of them.
-Placed with_repeated_references(const std::vector<Aggregate>& aggregates, const Layout& layout) {
-  std::map<Coords, std::set<std::string>> budgets;
-  if (std::ranges::count(layout.rows, kRatio) == 0) {
-    for (const Aggregate& aggregate : aggregates) {
-      if (!aggregate.info().is_reference())
-        budgets[aggregate.panel()].insert(aggregate.coords[kRatio]);
-    }
+// Repeats each aggregate that has no name in the dimension beside each name that others have. Those
+// are the references among budgets, and the presses that lack a parameter among its values.
+Placed repeated_along(Dimension dimension, const Placed& placed) {
+  std::map<Coords, std::set<std::string>> names;  // by panel
+  for (const auto& [coords, aggregate] : placed) {
+    if (!coords[dimension].empty()) names[aggregate->panel()].insert(coords[dimension]);
   }
-  Placed placed;
-  for (const Aggregate& aggregate : aggregates) {
-    const auto beside = budgets.find(aggregate.panel());
-    if (!aggregate.info().is_reference() || beside == budgets.end()) {
-      placed.emplace_back(aggregate.coords, &aggregate);
+  Placed repeated;
+  for (const auto& [coords, aggregate] : placed) {
+    const auto beside = coords[dimension].empty() ? names.find(aggregate->panel()) : names.end();
+    if (beside == names.end()) {
+      repeated.emplace_back(coords, aggregate);
       continue;
     }
-    for (const std::string& budget : beside->second) {
-      placed.emplace_back(aggregate.coords, &aggregate).first[kRatio] = budget;
-    }
+    for (const std::string& name : beside->second)
+      repeated.emplace_back(coords, aggregate).first[dimension] = name;
+  }
+  return repeated;
+}
+
+Placed place_all(const std::vector<Aggregate>& aggregates, const Layout& layout,
+                 const Ablation& ablation) {
+  Placed placed;
+  for (const Aggregate& one : aggregates)
+    placed.emplace_back(ablation.apply(one.coords, one.info()), &one);
+  if (!layout.in_rows(kRatio)) placed = repeated_along(kRatio, placed);
+  for (size_t index = 0; index < layout.params.size(); ++index) {
+    const Dimension param = Ablation::dimension(index);
+    if (!layout.in_rows(param) || !layout.in_rows(kPress)) placed = repeated_along(param, placed);
   }
   return placed;
 }
@@ -101,8 +114,8 @@ bool strays_from_its_ratio(const Aggregate& aggregate) {
 bool lacks_tasks(const Aggregate& aggregate, const Aggregates& column) {
   std::set<std::string> tasks;
   for (const Aggregate* other : column) {
-    if (other->coords[kTask] != aggregate.coords[kTask]) continue;
-    if (other->coords[kCategory] != aggregate.coords[kCategory]) continue;
+    const auto is_same = [&](Dimension one) { return other->coords[one] == aggregate.coords[one]; };
+    if (!std::ranges::all_of(std::array{kTask, kCategory, kLength, kBenchmark}, is_same)) continue;
     for (const Stratum& stratum : other->strata) tasks.insert(stratum.name);
   }
   return aggregate.strata.size() < tasks.size();
@@ -135,6 +148,16 @@ void note_final_sizes(const std::vector<Aggregate>& aggregates, std::set<std::st
                      "or if long answers are compared with those of such a press.");
 }
 
+std::string direction_of(const Aggregates& aggregates) {
+  std::set<std::string> lower;
+  for (const Aggregate* aggregate : aggregates) {
+    if (!aggregate->higher_is_better) lower.insert(aggregate->info().metric);
+  }
+  if (lower.empty()) return "";
+  if (std::ranges::none_of(aggregates, &Aggregate::higher_is_better)) return " (lower is better)";
+  return fmt::format(" (lower is better for {})", fmt::join(lower, ", "));
+}
+
 std::string describe(const Aggregates& aggregates, const RankingOptions& ranking) {
   std::set<std::string> tasks;
   std::set<size_t> counts;
@@ -145,14 +168,33 @@ std::string describe(const Aggregates& aggregates, const RankingOptions& ranking
   const std::string most = counted(static_cast<int64_t>(*counts.rbegin()), "sample");
   const std::string samples =
       counts.size() == 1 ? most : fmt::format("{} to {}", *counts.begin(), most);
-  const std::string measure = measure_name(aggregates, ranking.measure) +
-                              (aggregates.front()->higher_is_better ? "" : " (lower is better)");
+  const std::string measure = measure_name(aggregates, ranking.measure) + direction_of(aggregates);
   const std::string of_contexts = counted(count_contexts(aggregates), "context");
   if (tasks.size() > 1) {
     return fmt::format("{} on {} tasks, {} each, {} in all", measure, tasks.size(), samples,
                        of_contexts);
   }
   return fmt::format("{} on {}, {}, {}", measure, *tasks.begin(), samples, of_contexts);
+}
+
+using Ranks = std::vector<size_t>;
+
+Ranks ranks_of(const Coords& coords, const std::vector<Dimension>& dimensions,
+               const CoordOrder& order) {
+  Ranks ranks(dimensions.size());
+  std::ranges::transform(dimensions, ranks.begin(),
+                         [&](Dimension one) { return order.rank(one, coords[one]); });
+  return ranks;
+}
+
+// Headings are short, so they leave out the usual variant, and a file that is its own subtask.
+std::string name_along(const Coords& coords, std::span<const Dimension> dimensions) {
+  Coords chosen;
+  for (const Dimension dimension : dimensions) chosen[dimension] = coords[dimension];
+  if (chosen[kBenchmark] == chosen[kTask]) chosen[kBenchmark].clear();
+  chosen[kBenchmark].resize(
+      std::min(chosen[kBenchmark].size(), chosen[kBenchmark].rfind(" (official variant)")));
+  return coords_name(chosen);
 }
 
 // Builds one grid, and collects the notes that its marks need.
@@ -162,57 +204,62 @@ class GridBuilder {
               std::set<std::string>& notes)
       : layout_(layout), notes_(notes) {
     for (const auto& [coords, aggregate] : placed) {
-      std::vector<size_t> ranks;
-      ranks.reserve(layout.rows.size());
-      for (const Dimension row : layout.rows) ranks.push_back(order.rank(row, coords[row]));
-      const std::string name = layout.columns ? coords[*layout.columns] : "";
-      const size_t rank = layout.columns ? order.rank(*layout.columns, name) : 0;
-      rows_[ranks][rank] = aggregate;
-      columns_[rank].name = name;
-      columns_[rank].aggregates.push_back(aggregate);
+      const Ranks column = ranks_of(coords, layout.columns, order);
+      Row& row = rows_[ranks_of(coords, layout.rows, order)];
+      row.coords = columns_[column].coords = &coords;
+      row.by_column[column] = aggregate;
+      columns_[column].aggregates.push_back(aggregate);
       all_.push_back(aggregate);
     }
   }
 
   Grid build(const Coords& common, const RankingOptions& ranking) {
     Grid grid{.title = coords_name(common) + ": " + describe(all_, ranking),
-              .header = header(ranking),
               .text_columns = layout_.rows.size()};
-    for (const auto& [ranks, aggregates] : rows_) grid.rows.push_back(row(aggregates));
+    add_header(ranking, grid);
+    for (const auto& [ranks, one] : rows_) grid.rows.push_back(row(one));
     if (sizes_in_footer()) grid.footer = footer();
     return grid;
   }
 
  private:
+  struct Row {
+    const Coords* coords = nullptr;
+    std::map<Ranks, const Aggregate*> by_column;
+  };
   struct Column {
-    std::string name;
+    const Coords* coords = nullptr;
     Aggregates aggregates;
   };
 
-  [[nodiscard]] bool sizes_in_footer() const { return layout_.columns == kRatio; }
+  [[nodiscard]] bool sizes_in_footer() const { return layout_.in_columns(kRatio); }
 
-  [[nodiscard]] std::vector<std::string> header(const RankingOptions& ranking) const {
-    std::vector<std::string> names;
-    names.reserve(layout_.rows.size());
-    for (const Dimension row : layout_.rows) names.emplace_back(kDimensionNames.at(row));
+  void add_header(const RankingOptions& ranking, Grid& grid) const {
+    std::vector<std::string>& names = grid.header;
+    for (const Dimension row : layout_.rows) names.push_back(layout_.name_of(row));
     if (!sizes_in_footer()) names.insert(names.end(), {"measured", "cache"});
-    if (!layout_.columns) {
+    if (layout_.columns.empty()) {
       names.insert(names.end(), {ranking.measure, "vs " + ranking.against, "p (Holm)", "n"});
-      return names;
+      return;
     }
-    for (const auto& [rank, column] : columns_) {
-      const std::string name = sizes_in_footer() ? spelled_budget(column.name) : column.name;
+    const std::span<const Dimension> columns = layout_.columns;
+    grid.groups.resize(names.size());
+    for (const auto& [ranks, column] : columns_) {
+      const std::string group = name_along(*column.coords, columns.first(layout_.group_depth));
+      const std::string name = name_along(*column.coords, columns.subspan(layout_.group_depth));
+      grid.groups.push_back(group == name ? "" : group);
       names.push_back(name.empty() ? ranking.measure : name);
     }
-    return names;
+    if (std::ranges::all_of(grid.groups, &std::string::empty)) grid.groups.clear();
   }
 
-  GridRow row(const std::map<size_t, const Aggregate*>& by_column) {
+  GridRow row(const Row& row) {
     Aggregates aggregates;
-    for (const auto& [rank, aggregate] : by_column) aggregates.push_back(aggregate);
+    for (const auto& [ranks, aggregate] : row.by_column) aggregates.push_back(aggregate);
     GridRow cells;
     for (const Dimension dimension : layout_.rows) {
-      const std::string& name = aggregates.front()->coords[dimension];
+      std::string name = (*row.coords)[dimension];
+      if (dimension >= kFirstParam) name = Ablation::value_in(name);
       cells.push_back({.text = name.empty() ? std::string(kNothing) : name});
     }
     if (!sizes_in_footer()) {
@@ -221,14 +268,14 @@ class GridBuilder {
       if (sizes[2].sort_key) cells.back().detail = sizes[2].text;
     }
     for (const auto& [rank, column] : columns_) {
-      const auto found = by_column.find(rank);
+      const auto found = row.by_column.find(rank);
       cells.push_back(
-          found == by_column.end()
+          found == row.by_column.end()
               ? GridCell{}
               : value_cell(*found->second, column,
                            differ_in_size(sizes_in_footer() ? column.aggregates : aggregates)));
     }
-    if (!layout_.columns) add_statistics(*aggregates.front(), cells);
+    if (layout_.columns.empty()) add_statistics(*aggregates.front(), cells);
     return cells;
   }
 
@@ -246,7 +293,8 @@ class GridBuilder {
     if (sizes_in_footer() && strays_from_its_ratio(aggregate)) {
       add('@' + ratio_text(aggregate.measured_ratio.value_or(0)), "After @: the measured ratio.");
     }
-    if (aggregate.size.share && (sizes_differ || (sizes_in_footer() && column.name == kOwnRatio))) {
+    if (aggregate.size.share &&
+        (sizes_differ || (sizes_in_footer() && (*column.coords)[kRatio] == kOwnRatio))) {
       add(share_text(*aggregate.size.share),
           "With %: the share of the uncompressed cache's bytes.");
     }
@@ -301,8 +349,8 @@ class GridBuilder {
 
   const Layout& layout_;
   std::set<std::string>& notes_;
-  std::map<std::vector<size_t>, std::map<size_t, const Aggregate*>> rows_;  // by ranks
-  std::map<size_t, Column> columns_;                                        // by rank
+  std::map<Ranks, Row> rows_;
+  std::map<Ranks, Column> columns_;
   Aggregates all_;
 };
 
@@ -321,13 +369,15 @@ std::string measure_name(const std::vector<const Aggregate*>& aggregates,
 Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,
             const RankingOptions& ranking, const Layout& layout) {
   std::vector<Dimension> shown = layout.rows;
-  if (layout.columns) shown.push_back(*layout.columns);
+  shown.insert(shown.end(), layout.columns.begin(), layout.columns.end());
   if (std::ranges::count(shown, kTask) > 0) shown.push_back(kCategory);
+  const Ablation ablation(study, layout.params);
   OrderedMap<Coords, Placed> blocks;
-  for (const auto& placed : with_repeated_references(aggregates, layout)) {
+  for (const auto& placed : place_all(aggregates, layout, ablation)) {
     blocks[without(placed.first, shown)].push_back(placed);
   }
-  const CoordOrder order(study.cells);
+  CoordOrder order(study.cells);
+  ablation.extend(order);
   Sheet sheet;
   std::set<std::string> notes;
   for (const auto& [common, placed] : blocks) {

@@ -1,23 +1,16 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "results/analysis/leaderboard.h"
 #include "results/format/grid.h"
+#include "results/render/layout.h"
 
 // Lays the aggregates of a leaderboard out in rows and columns.
 namespace kvbench::results {
 
 inline constexpr std::string_view kAverage = "average";
-
-struct Layout {
-  std::vector<Dimension> rows;
-  std::optional<Dimension> columns;  // if there is none, the statistics of each row
-  std::optional<int64_t> digits;
-  bool intervals = true;
-};
 
 // A grid for each combination of the dimensions that the layout does not name.
 Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,

@@ -200,7 +200,8 @@ std::vector<Section> figure_sections(const Study& study, const std::string& meas
 std::vector<Section> sections_of(const Study& study, const ReportOptions& options) {
   const std::vector<Aggregate> aggregates = leaderboard(study, {});
   const auto table = [&](const char* columns) {
-    return bounded_html(table_sheet(study, {.columns = columns, .metric = options.metric}));
+    return bounded_html(table_sheet(
+        study, {.columns = columns, .metric = options.metric, .joins_benchmarks = false}));
   };
   std::vector<Section> sections{{"Warnings", warnings_html(study)},
                                 {"Leaderboard", table("stats")}};

@@ -25,9 +25,10 @@ GridCell bytes_cell(std::optional<double> bytes) {
   return {.text = bytes ? bytes_text(*bytes) : "-", .sort_key = bytes};
 }
 
-std::string title_of(const Speed& speed) {
+std::string title_of(const Speed& speed, const std::string& data_title) {
+  const std::string& task = speed.cell.task == kUserDataTask ? data_title : speed.cell.task;
   return fmt::format("{}, {}, {}: each cell alone on {} and {} new, {}, {}, {}", speed.cell.model,
-                     speed.cell.task, speed.cell.protocol, counted(speed.context_tokens, "token"),
+                     task, speed.cell.protocol, counted(speed.context_tokens, "token"),
                      speed.new_tokens, speed.device, speed.dtype, counted(speed.threads, "thread"));
 }
 
@@ -77,7 +78,7 @@ const Speed* speed_of(const Aggregate& aggregate) {
 Sheet speed_sheet(const std::vector<Speed>& speeds) {
   RowsByTitle tables;
   for (const Speed& speed : speeds)
-    tables[title_of(speed)].push_back(speed_row(speed.cell, speed, {}, true));
+    tables[title_of(speed, speed.cell.subtask)].push_back(speed_row(speed.cell, speed, {}, true));
   return sheet_of_speeds(tables, {"press", "ratio"}, /*shows_spread=*/true);
 }
 
@@ -95,8 +96,8 @@ Sheet speed_sheet(const Study& study, const TableOptions& options) {
                  .sort_key = aggregate.value->mean};
     }
     const std::string& run = aggregate.coords[kRun];
-    tables[(run.empty() ? "" : run + ", ") + title_of(*speed)].push_back(
-        speed_row(aggregate.info(), *speed, {quality}, !options.no_intervals));
+    tables[(run.empty() ? "" : run + ", ") + title_of(*speed, aggregate.cells.front()->data_title)]
+        .push_back(speed_row(aggregate.info(), *speed, {quality}, !options.no_intervals));
   }
   return sheet_of_speeds(tables, {"press", "ratio", options.metric}, !options.no_intervals);
 }

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/suggest.h"
+#include "results/analysis/ablation.h"
 #include "results/render/findings.h"
 #include "results/render/pivot.h"
 #include "results/render/speed_table.h"
@@ -12,48 +13,6 @@
 
 namespace kvbench::results {
 namespace {
-
-constexpr std::string_view kStatistics = "stats";
-
-Dimension find_dimension(const std::string& name) {
-  // Runs are always told apart, and benchmarks never share a table.
-  const std::vector<std::string> known{"press",  "ratio",    "task", "category",
-                                       "length", "protocol", "model"};
-  if (std::ranges::count(known, name) == 0) {
-    throw InputError("{}", unknown_name("dimension", name, known));
-  }
-  return static_cast<Dimension>(std::ranges::find(kDimensionNames, name) - kDimensionNames.begin());
-}
-
-bool varies(const Study& study, Dimension dimension) {
-  std::set<std::string> names;
-  for (const CellResults& cell : study.cells) names.insert(coords_of(cell)[dimension]);
-  return names.size() > 1;
-}
-
-bool shows(const Layout& layout, Dimension dimension) {
-  return layout.columns == dimension || std::ranges::count(layout.rows, dimension) > 0;
-}
-
-Layout layout_of(const Study& study, const TableOptions& options) {
-  Layout layout{.digits = options.digits, .intervals = !options.no_intervals};
-  if (options.columns != kStatistics) layout.columns = find_dimension(options.columns);
-  if (varies(study, kRun)) layout.rows.push_back(kRun);
-  for (const std::string& name : options.rows) {
-    if (shows(layout, find_dimension(name))) {
-      throw InputError("{} is named twice among the rows and columns (which are {})", name,
-                       options.columns);
-    }
-    layout.rows.push_back(find_dimension(name));
-  }
-  if (!options.rows.empty()) return layout;
-  for (const Dimension dimension : {kModel, kRatio, kPress}) {
-    if (!shows(layout, dimension) && (dimension != kModel || varies(study, kModel))) {
-      layout.rows.push_back(dimension);
-    }
-  }
-  return layout;
-}
 
 void check_against(const Study& study, const std::string& against) {
   std::set<std::string> labels;
@@ -67,9 +26,9 @@ void check_against(const Study& study, const std::string& against) {
 
 RankingOptions ranking_of(const Layout& layout, const TableOptions& options) {
   RankingOptions ranking{.measure = options.metric, .against = options.against};
-  if (shows(layout, kTask)) {
+  if (layout.shows(kTask)) {
     ranking.averaged = {};
-  } else if (shows(layout, kCategory)) {
+  } else if (layout.shows(kCategory)) {
     ranking.averaged = {kTask};
   }
   return ranking;
@@ -78,9 +37,7 @@ RankingOptions ranking_of(const Layout& layout, const TableOptions& options) {
 // Adds the mean of the columns, where papers have one.
 void add_averages(const Study& study, RankingOptions ranking, Dimension columns,
                   std::vector<Aggregate>& aggregates) {
-  if ((columns != kTask && columns != kCategory && columns != kLength) || !varies(study, columns)) {
-    return;
-  }
+  if (!varies(study, columns)) return;
   ranking.balanced = columns;
   ranking.averaged.push_back(columns);
   if (columns == kTask) ranking.averaged.push_back(kCategory);
@@ -101,8 +58,20 @@ std::vector<Aggregate> aggregates_of(const Study& study, const Layout& layout,
   check_against(study, options.against);
   const RankingOptions ranking = ranking_of(layout, options);
   std::vector<Aggregate> aggregates = leaderboard(study, ranking);
-  if (layout.columns) add_averages(study, ranking, *layout.columns, aggregates);
+  const auto averaged =
+      std::ranges::find_if(layout.columns.rbegin(), layout.columns.rend(), [&](Dimension one) {
+        return one == kTask || one == kCategory || (one == kLength && !layout.shows(kBenchmark));
+      });
+  if (averaged != layout.columns.rend()) add_averages(study, ranking, *averaged, aggregates);
   return aggregates;
+}
+
+// If the results need several tables, each keeps its own title after the caption.
+void set_caption(const std::string& caption, Sheet& sheet) {
+  for (Grid& grid : sheet.grids) {
+    grid.title = sheet.grids.size() == 1 ? caption : fmt::format("{} ({})", caption, grid.title);
+  }
+  sheet.has_notes_below = true;
 }
 
 }  // namespace
@@ -123,6 +92,8 @@ Sheet table_sheet(const Study& study, const TableOptions& options) {
   const Layout layout = layout_of(study, options);
   const std::vector<Aggregate> aggregates = aggregates_of(study, layout, options);
   Sheet sheet = pivot(study, aggregates, ranking_of(layout, options), layout);
+  if (options.caption) set_caption(*options.caption, sheet);
+  sheet.label = options.label;
   if (options.max_loss) {
     std::ranges::move(tolerance_grids(aggregates, *options.max_loss),
                       std::back_inserter(sheet.grids));
@@ -133,8 +104,10 @@ Sheet table_sheet(const Study& study, const TableOptions& options) {
 
 std::string render_table(const Study& study, const TableOptions& options) {
   if (options.format == "csv" || options.format == "json") {
-    const std::vector<Aggregate> aggregates =
-        aggregates_of(study, layout_of(study, options), options);
+    const Layout layout = layout_of(study, options);
+    // Each row has all its parameters, so their names are only checked.
+    const Ablation checked(study, layout.params);
+    const std::vector<Aggregate> aggregates = aggregates_of(study, layout, options);
     return (options.format == "csv" ? aggregates_csv : aggregates_json)(study, aggregates, options);
   }
   Sheet sheet = table_sheet(study, options);

@@ -88,6 +88,7 @@ Json rows_of(const Study& study, const std::vector<Aggregate>& aggregates,
       row["largest_by_interval"] = with_confidence.contains(&aggregate);
     }
     add_verdict(aggregate, row);
+    row["params"] = field_json(aggregate.info().params);
     rows.push_back(std::move(row));
   }
   return rows;
@@ -96,6 +97,7 @@ Json rows_of(const Study& study, const std::vector<Aggregate>& aggregates,
 std::string csv_field(const Json& value) {
   if (value.is_string()) return escape_csv(value.get<std::string>());
   const std::string text = dump_json(value);
+  if (value.is_object()) return escape_csv(text);
   return text == "null" ? "" : text;
 }
 

@@ -267,7 +267,8 @@ results::CellInfo Plan::cell_info(const ContextGroup& group, const tasks::Sample
           .compression_ratio = cell.is_no_context() ? std::nullopt : cell.cell.budget.ratio,
           .token_budget = cell.cell.budget.tokens,
           .metric = traits.metric,
-          .higher_is_better = traits.higher_is_better};
+          .higher_is_better = traits.higher_is_better,
+          .params = {cell.cell.press.params}};
 }
 
 }  // namespace kvbench::run
