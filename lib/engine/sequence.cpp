@@ -1,5 +1,6 @@
 #include "engine/sequence.h"
 
+#include "engine/failure.h"
 #include "engine/measure/phase_clock.h"
 
 namespace kvbench::engine {
@@ -26,6 +27,7 @@ Sequence Sequence::prefill(const model::Model& model, std::span<const Token> con
 
   FullLayers full;
   Memories memories;
+  std::string edit_error;
   PhaseClock clock(phases, model.options().device());
   const auto compress = [&](presses::LayerView& layer,
                             std::shared_ptr<const cache::RaggedCache> entries) {
@@ -34,7 +36,9 @@ Sequence Sequence::prefill(const model::Model& model, std::span<const Token> con
     full.push_back(std::move(entries));
     clock.compact([&] {
       compression.settle();
-      compression.add_memories(full, /*compacts=*/true, planned_tokens, memories);
+      unless_failed(edit_error, [&] {
+        compression.add_memories(full, /*compacts=*/true, planned_tokens, memories);
+      });
     });
   };
   PrefillOptions first_part = options;
@@ -43,7 +47,8 @@ Sequence Sequence::prefill(const model::Model& model, std::span<const Token> con
   clock.finish();
 
   Sequence sequence(model, compression, options.chunk, planned_tokens);
-  if (!compression.error().empty()) return sequence;
+  if (!edit_error.empty()) sequence.state_.error = edit_error;
+  if (!sequence.error().empty()) return sequence;
   sequence.cache_ = compression.cache_of(model, std::move(memories), tokens);
   sequence.state_.output = output;
   for (int64_t first = first_tokens; first < tokens; first += chunks.chunk) {

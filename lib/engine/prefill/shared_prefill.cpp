@@ -1,5 +1,7 @@
 #include "engine/prefill/shared_prefill.h"
 
+#include "engine/failure.h"
+
 namespace kvbench::engine {
 
 SharedPrefill::SharedPrefill(const model::Model& model, std::span<const Token> context,
@@ -17,10 +19,13 @@ SharedPrefill::SharedPrefill(const model::Model& model, std::span<const Token> c
 
 Sequence SharedPrefill::start(const Compression& compression, int64_t planned_tokens) const {
   Sequence sequence(model_, compression, chunk_, planned_tokens);
-  if (!compression.error().empty()) return sequence;
   FullLayers full = full_;
   Memories memories;
-  compression.add_memories(full, /*compacts=*/false, planned_tokens, memories);
+  // The press's edits run here, and may fail.
+  unless_failed(sequence.state_.error, [&] {
+    compression.add_memories(full, /*compacts=*/false, planned_tokens, memories);
+  });
+  if (!sequence.error().empty()) return sequence;
   sequence.cache_ = compression.cache_of(model_, std::move(memories), context_tokens_);
   sequence.state_.output = output_;
   return sequence;
