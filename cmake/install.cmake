@@ -15,7 +15,8 @@ install(DIRECTORY include/kvbench DESTINATION include)
 
 # The layout of the checkout, so that project_home() serves both.
 install(DIRECTORY configs datasets docs examples DESTINATION share/kvbench)
-install(DIRECTORY apps/export apps/plot DESTINATION share/kvbench/apps PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY apps/export apps/plot apps/python DESTINATION share/kvbench/apps
+  PATTERN __pycache__ EXCLUDE)
 install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/kvbench)
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions RENAME kvbench)
 

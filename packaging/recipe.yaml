@@ -16,6 +16,8 @@ build:
       -DCMAKE_INSTALL_PREFIX="$PREFIX" -DPython3_EXECUTABLE="$PREFIX/bin/python"
     - cmake --build built --parallel "$CPU_COUNT"
     - cmake --install built
+    # With this, the environment's own Python can import kvbench.
+    - echo ../../../share/kvbench/apps/python > "$PREFIX/lib/python3.13/site-packages/kvbench.pth"
 
 # The versions of environment.yml.
 requirements:
@@ -43,16 +45,27 @@ requirements:
     - llvm-openmp
     - pytorch ==2.14.1 cpu_*
     - python 3.13.*
+    - libpython 3.13.*
     - huggingface_hub 1.32.*
     - jieba 0.42.1.*
     - matplotlib-base 3.11.*
+    - numpy 2.*
+    - pandas 3.*
+    - pip
     - safetensors 0.7.*
+    - tqdm
     - transformers 5.9.*
 
 tests:
   - script:
       - kvbench doctor
       - kvbench complete -- run --config ru | grep ruler.json
+      # Each gets as far as the missing model only if Python and the engine have found each other.
+      - >-
+        kvbench presses --check "$PREFIX/share/kvbench/examples/h2o.py" --model ./absent.pt 2>&1
+        | grep absent.pt
+      - python -c "import kvbench; kvbench.run('ruler.json', settings=['model=./absent.pt'])" 2>&1
+        | grep "ValueError.*absent.pt"
 
 about:
   summary: Benchmarks KV-cache compression methods for language models

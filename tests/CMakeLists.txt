@@ -69,6 +69,9 @@ foreach(file IN LISTS cli_files)
   set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED models ENVIRONMENT
     "KVBENCH_BINARY=$<TARGET_FILE:kvbench>;KVBENCH_TEST_MODELS=${models};KVBENCH_PYTHON=${Python3_EXECUTABLE}")
 endforeach()
+# These load the library into Python, which does not start with the sanitizers' runtime.
+set_tests_properties(cli_python_kvpress cli_python_methods cli_python_package
+  PROPERTIES DISABLED ${KVBENCH_SANITIZE})
 # How the test of the installed files builds the examples.
 set_property(TEST cli_installed APPEND PROPERTY ENVIRONMENT
   "CMAKE=${CMAKE_COMMAND}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}" "CXX=${CMAKE_CXX_COMPILER}"

@@ -82,6 +82,8 @@ struct Command {
   std::string_view example;
   // Declares the options of a new instance, and returns the function that runs it.
   std::function<int()> (*prepare)(Options&);
+  // If it is set, it gets the command's words as they are, unless they only ask for help.
+  int (*forward)(const std::vector<std::string>&) = nullptr;
 };
 
 std::vector<Command>& commands();
@@ -96,6 +98,15 @@ struct RegisterCommand {
                             command->declare(options);
                             return [command] { return command->run(); };
                           }});
+  }
+};
+
+// A command that leaves its arguments to another program.
+struct RegisterForwarder {
+  RegisterForwarder(std::string_view name, std::string_view summary, std::string_view example,
+                    int (*forward)(const std::vector<std::string>&)) noexcept {
+    commands().push_back(
+        {name, summary, example, [](Options&) { return std::function<int()>(); }, forward});
   }
 };
 

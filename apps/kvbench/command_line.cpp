@@ -14,6 +14,7 @@
 #include "base/suggest.h"
 #include "command.h"
 #include "kvbench/kvbench.h"
+#include "presses/user/script_guard.h"
 #include "results/format/escape.h"
 #include "run/build_id.h"
 
@@ -63,6 +64,8 @@ CLI::Option* add_option(CLI::App& app, const Params::Entry& entry, Options::Shap
 }
 
 int run_command(const Command& command, std::vector<std::string> words) {
+  const bool asks_for_help = words.size() == 1 && words[0] == "--help";
+  if (command.forward != nullptr && !asks_for_help) return command.forward(words);
   Options options;
   const std::function<int()> run = command.prepare(options);
   CLI::App app(std::string(command.summary), fmt::format("kvbench {}", command.name));
@@ -137,6 +140,19 @@ int fail(const std::exception& error, ExitStatus status) {
   return status;
 }
 
+int status_of(const std::vector<std::string>& words) {
+  try {
+    return dispatch(words);
+  } catch (const Interrupted&) {
+    print_note("interrupted");
+    return kInterrupted;
+  } catch (const InputError& error) {
+    return fail(error, kBadInput);
+  } catch (const std::exception& error) {
+    return fail(error, kRunFailed);
+  }
+}
+
 }  // namespace
 
 std::vector<Command>& commands() {
@@ -164,14 +180,7 @@ int kvbench::api::run_command_line(int argc, char** argv) {
   // A write that fails should be reported, not end the process.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    return dispatch({argv + 1, argv + argc});
-  } catch (const Interrupted&) {
-    print_note("interrupted");
-    return kInterrupted;
-  } catch (const InputError& error) {
-    return fail(error, kBadInput);
-  } catch (const std::exception& error) {
-    return fail(error, kRunFailed);
-  }
+  const int status = status_of({argv + 1, argv + argc});
+  presses::finish_scripts(/*is_exit=*/true);
+  return status;
 }

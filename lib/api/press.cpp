@@ -21,7 +21,7 @@ class LayerInputs final : public api::ScoreInputs {
 
   [[nodiscard]] Tensor tensor(const std::string& name) const override {
     if (std::ranges::count(*inputs_, name) == 0) throw RunError("{} is not among its inputs", name);
-    return presses::tensor_input(name, *layer_);
+    return presses::tensor_input(name, *layer_).clone();
   }
   [[nodiscard]] double parameter(const std::string& name) const override {
     if (!parameters_->contains(name)) throw RunError("{} is not among its parameters", name);

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/io/files.h"
 #include "kvbench/kvbench.h"
+#include "presses/user/script_guard.h"
 #include "run/build_id.h"
 #include "run/config/config_file.h"
 #include "run/sweep/runner.h"
@@ -19,6 +20,7 @@ std::string api::run_study(const StudyRequest& request) {
     if (!request.output.empty()) config.output = request.output;
     const std::filesystem::path results = options.folder(config) / results::kResultsFile;
     run::run_study(std::move(config), options);
+    presses::finish_scripts(/*is_exit=*/false);
     return read_text(results);
   } catch (const InputError& error) {
     throw std::invalid_argument(error.what());

@@ -140,6 +140,17 @@ Tensor Model::output_projection(int64_t layer) const {
   return unpacked(call(stages_->layers[layer].output_projection, {}));
 }
 
+Tensor Model::weight(int64_t layer, std::string_view name) const {
+  c10::IValue value = stages_->layers[layer].project.raw_owner();
+  while (!name.empty() && value.isObject()) {
+    const std::string step(name.substr(0, name.find('.')));
+    name.remove_prefix(std::min(name.size(), step.size() + 1));
+    value = torch::jit::Object(value.toObject()).attr(step, c10::IValue());
+  }
+  if (value.isDouble()) return at::full({}, value.toDouble());
+  return value.isNone() ? Tensor() : unpacked(value);
+}
+
 Tensor Model::logits(const Tensor& hidden) const {
   return call(stages_->logits, {hidden}).toTensor().to(at::kFloat);
 }

@@ -31,6 +31,9 @@ class Model {
                               int64_t chunk) const;
   // The weight [hidden_size, query heads * head_dim]. A packed one is unpacked for each call.
   [[nodiscard]] Tensor output_projection(int64_t layer) const;
+  // A tensor or a number of the exporter's Layer, such as "qkv_weight" or "key_norm.epsilon". It is
+  // undefined if the architecture has none.
+  [[nodiscard]] Tensor weight(int64_t layer, std::string_view name) const;
   // -> float32 [rows, vocabulary]
   [[nodiscard]] Tensor logits(const Tensor& hidden) const;
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import kvbench
+
 BINARY = os.environ["KVBENCH_BINARY"]
 MODEL = Path(os.environ["KVBENCH_TEST_MODELS"]) / "tiny.pt"
 WORDS = ["the", "key", "door", "red", "blue", "house", "river", "stone", "old", "under", "was"]
@@ -104,6 +106,25 @@ class Workspace:
 @pytest.fixture
 def study(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def run(study, monkeypatch):
+    """Runs presses through `import kvbench`, in this process. Gives a list of records for each."""
+    monkeypatch.chdir(study.folder)
+    monkeypatch.setenv("KVBENCH_CACHE", study.env["KVBENCH_CACHE"])
+    monkeypatch.setenv("KVBENCH_LIBRARY", str(next(Path(BINARY).parent.glob("libkvbench.*"))))
+
+    def run(*presses, rows=1, **keys):
+        task = {"name": "jsonl", "path": "rows.jsonl", "max_new_tokens": 12, "ignore_eos": True}
+        study.write(rows, **{"tasks": [task], **keys})
+        config = json.loads((study.folder / "study.json").read_text())
+        named = [x if isinstance(x, dict) else {"name": x} for x in presses]
+        config["presses"] = [press | {"label": str(i)} for i, press in enumerate(named)]
+        records = kvbench.run(config, progress=False).records()
+        return [[x for x in records if x["label"].split()[0] == str(i)] for i in range(len(named))]
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ def test_every_registered_press_keeps_the_rules(study):
         ("assert keys.size(1) > 9; return keys.sum(-1)", 0, "ok      short contexts"),
         ("return keys.sum(-1) - keys[:, 9:10].sum(-1).max()", 1, "FAILED  short contexts"),
         ("return keys.sum(1)", 1, "mine.py:2: the scores have shape"),
-        ("return keys +", 1, "mine.py:2: "),
+        ("return keys + absent", 1, "mine.py:2: "),
     ],
 )
 def test_a_users_script_can_be_checked(study, line, status, finding):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,17 @@ def test_the_installed_configs_data_and_exporter_are_used(user, prefix):
     assert len(user.lines()) == 3 * 4
 
 
+@pytest.mark.skipif("-fsanitize" in os.environ.get("CXXFLAGS", ""), reason="Python lacks ASan")
+def test_the_installed_package_finds_its_library_with_or_without_kvbench_python(user, prefix):
+    user.write(rows=1)
+    code = "import kvbench as k; print(k.__file__, k.run('study.json').table(format='csv'))"
+    shown = user.kvbench("python", "-c", code).stdout
+    assert shown.startswith(str(prefix)) and ",knorm," in shown
+    # The conda package only puts this folder on Python's path.
+    user.program, user.env["PYTHONPATH"] = sys.executable, str(prefix / "share/kvbench/apps/python")
+    assert user.kvbench("-c", code).stdout == shown
+
+
 @pytest.mark.parametrize(
     ("line", "offers"),
     [
@@ -91,7 +103,8 @@ def test_the_example_press_keeps_what_its_formula_does_as_a_script(user, example
 
 
 def test_the_example_of_the_library_runs_the_same_study(user, examples):
-    user.write(presses=["knorm", "random", "keydiff"])
+    (user.folder / "formula.py").write_text(SCRIPT)
+    user.write(presses=["knorm", "random", "keydiff", "script(formula.py)"])
     user.run()
     best = max(user.results()["cells"][1:], key=lambda cell: cell["score"])
     expected = user.answers()

@@ -30,22 +30,22 @@ def write_sign(path: Path, sign: float) -> None:
 def test_a_changed_file_makes_a_new_cell(study: Any, parameter: str, name: str, call: str) -> None:
     (study.folder / "mine.py").write_text(SIGNED.format(parameter, name))
     study.write(rows=1, presses=[call])
-    for sign in (1, 1, -1):
+    for sign in (1, -1):
         write_sign(study.folder / "sign.bin", sign)
         study.run()
     first, second = (line for line in study.lines() if line["press"] != "none")
     assert first["cell_id"] != second["cell_id"]
     assert first["kept_hash"] != second["kept_hash"]
-    study.kvbench("explain", "out", "--sample", "rows-0", "--cell", second["cell_id"])
+    if call.startswith("adakv"):
+        study.kvbench("explain", "out", "--sample", "rows-0", "--cell", second["cell_id"])
 
 
 @pytest.mark.parametrize(
     ("parameter", "name", "status", "message"),
     [
-        (', table: str = "sign"', 'table + ".bin"', 2, "mine.py:2: from_file reads a file that no"),
+        (', table: str = "sign"', 'table + ".bin"', 3, "mine.py:2: cannot read"),
         (', table: str = "absent.bin"', "table", 2, "there is no file"),
         (', table: str = "sign.bin"', 'table + ".2"', 3, "mine.py:2: cannot read"),
-        (', a: float = float(torch.from_file("sign.bin", size=1))', '"x"', 3, "a default cannot"),
     ],
 )
 def test_no_file_is_read_unhashed(
@@ -77,7 +77,7 @@ def test_a_parameter_named_as_a_budget_needs_a_value(study: Any, name: str) -> N
     study.run()
 
 
-def test_a_dry_run_refuses_a_script_that_does_not_compile(study: Any) -> None:
+def test_a_dry_run_refuses_a_script_that_does_not_load(study: Any) -> None:
     (study.folder / "mine.py").write_text("def score(keys):\n    return keys +* 2\n")
     study.write(rows=1, presses=["knorm", "adakv(script(mine.py))"])
     assert "mine.py:2: " in study.run("--dry-run", status=2).stderr
@@ -85,7 +85,7 @@ def test_a_dry_run_refuses_a_script_that_does_not_compile(study: Any) -> None:
 
 @pytest.fixture
 def received(study: Any) -> Any:
-    """Another user's run. Its script writes a file when compiled, and prints when it runs."""
+    """Another user's run. Its script writes a file when loaded, and prints when it runs."""
     text = 'def score(keys, a: bool = torch.save(1, "compiled") is None):\n'
     (study.folder / "theirs.py").write_text(text + '    print("scored")\n    return keys.sum(-1)\n')
     study.write(rows=1, presses=["knorm", "script(theirs.py)"])
@@ -110,6 +110,16 @@ def test_explain_runs_another_users_script_only_if_it_is_named(received: Any) ->
     assert not (received.folder / "compiled").exists()
     trusted = "--trust", "theirs.py", "--trust", str(received.model)
     assert "scored" in explain(received, received.cell, *trusted)
+
+
+def test_a_changed_module_of_a_trusted_script_must_be_approved_again(study: Any) -> None:
+    (study.folder / "helper.py").write_text("")
+    (study.folder / "mine.py").write_text("import helper\ndef score(keys): return keys.sum(-1)\n")
+    study.write(rows=1, presses=["script(mine.py)"])
+    study.run()
+    (study.folder / "helper.py").write_text("open('ran', 'w')")
+    assert "mine.py, which is code" in explain(study, study.lines()[1]["cell_id"], status=2)
+    assert not (study.folder / "ran").exists()
 
 
 @pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"\n", 2)])

@@ -1,7 +1,11 @@
 import inspect
+import json
 import os
+import re
 import runpy
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -153,12 +157,13 @@ def test_a_script_reads_alike_however_it_was_saved(study):
         "tabs": text.replace("    ", "\t").rstrip().encode(),
         "typed": NORM.replace("(keys)", "(\n    keys: torch.Tensor,\n) -> torch.Tensor").encode(),
         "prints": NORM.replace("    ", "    print(keys.size(1))\n    ").encode(),
+        "echoes": b"import os\nos.system('echo 1')\n" + NORM.encode(),
         "writes": b"def score(keys):\n    return -keys.mul_(2).norm(dim=-1)\n",
     }
     for name, content in saved.items():
         (study.folder / f"{name}.py").write_bytes(content)
     study.write(rows=1, presses=[*(f"script({name}.py)" for name in saved), "knorm"])
-    assert study.run("--json").stdout[0] in "[{"
+    assert json.loads(study.run("--json").stdout)
     outcomes = {(line["kept_hash"], line["prediction"]) for line in study.lines()}
     assert len(outcomes) == 2
 
@@ -183,29 +188,14 @@ def body(*lines, arguments="keys"):
 
 # The script, and the line and the cause that its message must give.
 FAULTS = {
-    "syntax": (body("a = 1", "return keys +* 2"), 5, "expected"),
-    "unfinished": (body("a = keys +", "", "# Why.", "return a"), 4, "found 'newline'"),
-    "colon": (body("if keys.size(1) > 5", "    keys = -keys", "return keys"), 4, "expected :"),
-    "indent": (body("a = 1", "  b = 2", "return keys"), 5, "indent"),
-    "unclosed": (body("a = 'open", "return keys"), 4, "token"),
-    "name": (body("a = 1", "return np.sum(keys)"), 5, "undefined value np"),
+    "name": (body("a = 1", "return np.sum(keys)"), 5, "name 'np' is not defined"),
     "operator": (body("return torch.nrom(keys)"), 4, "nrom"),
-    "arguments": (body("a = 1", "return keys.sum(axes=2)"), 5, "not valid"),
-    "constant": ("import torch\nSINKS = 4\n" + NORM, 2, "only imports and functions"),
-    "empty": ("", 1, "there is no function score"),
-    "input": (body("return key", arguments="key"), 3, 'did you mean "keys"'),
-    "list": (body("return keys", arguments="keys, a: List[int]"), 3, "a must be a tensor, or"),
-    "recursion": (body("return score(keys)"), 4, "recursive"),
-    "deep": (body("return " + "(" * 5000 + "keys" + ")" * 5000), 4, "500 tokens a statement"),
+    "arguments": (body("a = 1", "return keys.sum(axes=2)"), 5, "invalid combination of arguments"),
+    "recursion": (body("return score(keys)"), 4, "recursion"),
+    "exits": (body("raise SystemExit(0)"), 4, "SystemExit"),
     "raises": (body("if keys.size(1) > 5:", "    raise ValueError('no')", "return keys"), 5, "no"),
     "asserts": (body("assert keys.size(1) < 5, 'too long'", "return keys"), 4, "too long"),
-    "modulo": (body("a = keys.size(1) % 0", "return keys[0, a]"), 4, "modulo by 0"),
-    "nested": (
-        "def f(n: int):\n    return 5 % n if n < 1 else 1\n" + body("return f(0)"),
-        2,
-        "by 0",
-    ),
-    "index": (body("a = keys[:, :, 99]", "return a"), 4, "index 99 out of range"),
+    "index": (body("a = keys[:, :, 99]", "return a"), 4, "index 99 is out of bounds"),
     "helper": ("def half(x):\n    return x @ x\n" + body("return half(keys)"), 2, "size"),
     "shape": (body("a = keys.sum(1)", "return a"), 5, "the scores have shape [2, 16]"),
     "number": (body("return 3"), 4, "must be a tensor, and is int"),
@@ -237,13 +227,68 @@ def test_the_other_cells_finish_beside_faulty_scripts(faulty):
     messages, outcomes = faulty
     assert outcomes["knorm"] == outcomes["none"] == ["ok", None]
     assert "nan.py:5: " in outcomes["later"][1]
-    assert "syntax.py:5: " in messages
+    assert re.search(r'helper.py", line 6, in score\n.*helper.py", line 2, in half', messages, re.S)
+    assert "kvbench/_scripts/server.py" not in messages
 
 
 def test_a_file_that_is_no_script_is_refused(study):
     (study.folder / "binary.py").write_bytes(b"\x80\x02\xff" * 9)
-    (study.folder / "huge.py").write_text("#" * 70_000)
+    (study.folder / "huge.py").write_text(NORM + "#" * 2**20)
     (study.folder / "folder.py").mkdir()
     for name in ("binary.py", "huge.py", "folder.py"):
         study.write(presses=[f"script({name})"])
         assert name in study.run(status=2).stderr
+
+
+def test_a_script_that_does_not_import_stops_the_run_once_with_its_traceback(study):
+    write(study, mine="import helper\n" + NORM, helper="\nimport absent\n")
+    study.write(presses=["script(mine.py)", "adakv(script(mine.py))"], model="no/such-model")
+    messages = study.run(status=2).stderr
+    assert messages.count("Traceback") == 1
+    assert re.findall(r'(\w+.py)", line (\d+)', messages) == [("mine.py", "1"), ("helper.py", "2")]
+    assert "helper.py:2: No module named 'absent'" in messages.splitlines()[-1]
+
+
+def test_a_debugger_stops_in_a_script_and_its_open_files_are_flushed(study):
+    lines = "if layer == 2: breakpoint()", "LOG.write(str(layer))", "return keys.sum(-1)"
+    write(study, mine="LOG = open('log', 'w')\n" + body(*lines, arguments="keys, layer"))
+    study.write(rows=1, presses=["script(mine.py)"])
+    done = study.run("--json", input="p 'width', keys.size(2)\nc\n")
+    assert "('width', 16)" in done.stderr and json.loads(done.stdout)
+    assert (study.folder / "log").read_text() == "0123"
+
+
+HANGS = {
+    "python": "while True: pass",
+    "sleep": "import time; time.sleep(999)",
+    "native": "import ctypes; lock = (ctypes.c_char * 99)(); "
+    "[ctypes.PyDLL(None).pthread_mutex_lock(lock) for _ in 'ab']",
+}
+
+
+@pytest.mark.parametrize("way", HANGS)
+def test_a_hanging_script_is_named_and_ctrl_c_ends_the_run(study, way):
+    lines = (
+        "if os.path.getsize('out/predictions.jsonl'):",
+        f"    {HANGS[way]}",
+        "return keys[..., 0]",
+    )
+    write(study, mine="import os\n" + body(*lines))
+    study.write(presses=["knorm", "script(mine.py)"], engine={"share": False})
+    with study.start(stderr=subprocess.PIPE) as process:
+        try:
+            assert any(b"s, waiting for mine.py" in line for line in process.stderr)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        finally:
+            process.kill()
+    saved = len(study.lines())
+    study.run("--set=presses=knorm")
+    assert saved > 0 and len(study.lines()) == len(study.answers())
+
+
+def test_a_study_without_a_script_loads_no_python(study):
+    study.write(rows=1)
+    study.env["LD_DEBUG"] = "files"
+    loaded = study.run().stderr
+    assert "libtorch_cpu" in loaded and not re.search(r"libpython|torch_python|bin/python", loaded)

@@ -10,6 +10,7 @@
 #include "kernels/gpu_log.h"
 #include "kernels/self_check.h"
 #include "run/sweep/runner.h"
+#include "support/every_press_request.h"
 
 namespace kvbench::kernels {
 namespace {
@@ -234,8 +235,8 @@ TEST_CASE("steps that cannot be captured run eagerly") {
 
 TEST_CASE("every kind of shortage of device memory is tried again with fewer cells") {
   const Scratch folder;
-  const std::string script =
-      folder.write("mine.py", "def score(keys):\n    return keys.cumsum(1)[:, :, 0]\n");
+  const std::string script = folder.write(
+      "mine.py", kStandInModule + "def score(keys):\n    return keys.cumsum(1)[:, :, 0]\n");
   struct Shortage {
     std::string operation;  // empty for any that is captured
     const char* text;

@@ -13,6 +13,13 @@
 
 namespace kvbench {
 
+// Python's torch wants a module for each type of device, and so for the stand-in of tests/cuda.
+inline const std::string kStandInModule = R"(
+import types
+if not hasattr(torch, "privateuseone"):
+    torch._register_device_module("privateuseone", types.ModuleType("privateuseone"))
+)";
+
 // One file of random weights that serves every learned press.
 inline std::string write_learned(const Scratch& folder, const model::Manifest& model) {
   const int64_t layers = std::ssize(model.layers);
@@ -59,7 +66,7 @@ inline engine::Request every_press_request(const Scratch& folder, const model::M
   const std::string learned = "'" + write_learned(folder, model) + "'";
   const std::string curves = "'" + (folder.path() / "curves.safetensors").string() + "'";
   const std::string snapkv = "'" + (project_home() / "examples/snapkv.py").string() + "'";
-  const std::string script = folder.write("mine.py", R"(
+  const std::string script = folder.write("mine.py", kStandInModule + R"(
 def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
     place = token_ids / (positions + 99) * layer
     return raw_keys.norm(dim=-1) + hidden[:, 0] + column_sums[:, 0] + place

@@ -26,15 +26,14 @@ bool is_project_home(const fs::path& folder) {
          fs::is_directory(folder / "apps" / "export", ignored);
 }
 
-// The path of kvbench's shared library. The executable may belong to another project.
-fs::path own_file() {
+}  // namespace
+
+fs::path library_file() {
   Dl_info info{};
-  if (dladdr(reinterpret_cast<void*>(&own_file), &info) == 0) return {};
+  if (dladdr(reinterpret_cast<void*>(&library_file), &info) == 0) return {};
   std::error_code ignored;
   return fs::canonical(info.dli_fname, ignored);
 }
-
-}  // namespace
 
 fs::path project_home() {
   std::error_code ignored;
@@ -42,7 +41,7 @@ fs::path project_home() {
     if (fs::is_directory(*home, ignored)) return fs::absolute(*home);
     throw InputError("KVBENCH_HOME is {}, which is not a folder", home->string());
   }
-  for (fs::path folder = own_file(); folder.has_relative_path();) {
+  for (fs::path folder = library_file(); folder.has_relative_path();) {
     folder = folder.parent_path();
     for (const fs::path& home : {folder, folder / "share" / "kvbench"}) {
       if (is_project_home(home)) return home;

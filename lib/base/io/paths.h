@@ -4,6 +4,9 @@
 
 namespace kvbench {
 
+// The path of kvbench's shared library. The executable may belong to another project.
+std::filesystem::path library_file();
+
 // The folder that holds configs/, datasets/ and apps/export: $KVBENCH_HOME, else the nearest such
 // folder or share/kvbench above the library, else the source tree that it was built from.
 std::filesystem::path project_home();

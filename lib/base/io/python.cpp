@@ -42,6 +42,13 @@ ProgramResult run_python(std::string_view script, const std::vector<std::string>
   return child.finish();
 }
 
+std::vector<std::string> environment_command(std::string_view action) {
+  std::vector<std::string> command = command_for(
+      "apps/python/environment.py", {cache_folder(), library_file(), std::string(action)});
+  if (access(KVBENCH_BUILD_PYTHON, X_OK) == 0) command[0] = KVBENCH_BUILD_PYTHON;
+  return command;
+}
+
 void check_script(const ProgramResult& result, std::string_view subject) {
   if (result.signal != 0) {
     throw RunError("{} was ended by signal {}{}", subject, result.signal,

@@ -18,6 +18,11 @@ ProgramResult run_python(std::string_view script, const std::vector<std::string>
 // The script's output is the message. If there is none, the message names the `subject`.
 void check_script(const ProgramResult& result, std::string_view subject);
 
+// The command that runs apps/python/environment.py with "locate", "pip" or "python". It prefers the
+// build's Python to $KVBENCH_PYTHON, since a press must use the torch that the library is linked
+// to.
+std::vector<std::string> environment_command(std::string_view action);
+
 // A script that answers each line of its input with one line. The destructor ends it.
 class PythonDialogue {
  public:

@@ -19,7 +19,8 @@ presses::LayerPlace place_of(const model::Model& model, int64_t layer, int64_t c
           .question_tokens = options.question_tokens,
           .pressed_index = presses::count_pressed(manifest, layer),
           .pressed_layers = presses::count_pressed(manifest),
-          .bundle = &model.bundle()};
+          .bundle = &model.bundle(),
+          .model = &model};
 }
 
 presses::LayerTensors tensors_of(const model::Projected& rows, std::span<const Token> tokens,

@@ -15,7 +15,8 @@
 
 namespace kvbench::model {
 class Bundle;
-}
+class Model;
+}  // namespace kvbench::model
 
 namespace kvbench::text {
 class Tokenizer;
@@ -45,6 +46,7 @@ struct LayerPlace {
   int64_t pressed_index = 0;
   int64_t pressed_layers = 1;
   const model::Bundle* bundle = nullptr;
+  const model::Model* model = nullptr;
 };
 
 // The number of pressed layers in the model, or among its layers before `end`.

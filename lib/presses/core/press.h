@@ -31,8 +31,6 @@ class Press {
   virtual void describe(Parts& /*parts*/) const {}
   // What to tell the user about these parameters, once before the run.
   [[nodiscard]] virtual std::string warning() const { return ""; }
-  // Why every one of its cells is bound to fail; empty if nothing is known.
-  [[nodiscard]] virtual std::string fault() const { return ""; }
 
   [[nodiscard]] virtual Selection select(LayerView& layer, const Budget& budget) const = 0;
 

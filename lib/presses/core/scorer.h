@@ -13,7 +13,7 @@ class Scorer : public Press {
   // The scores for wrappers that do arithmetic on them. By default see Ranking::plain_scores.
   [[nodiscard]] virtual Tensor plain_scores(LayerView& layer, const Budget& budget) const;
 
-  void describe(Parts& parts) const final;
+  void describe(Parts& parts) const override;
   [[nodiscard]] Selection select(LayerView& layer, const Budget& budget) const override;
 
  protected:

@@ -49,7 +49,8 @@ struct Selection {
   std::vector<Edit> edits{};
   std::optional<cache::Store> store{};
   std::shared_ptr<const Reader> reader{};
-  Tensor scores{};  // [heads, tokens], by which Parts::reconcile compares the layers
+  Tensor scores{};    // [heads, tokens], by which Parts::reconcile compares the layers
+  uint64_t seed = 0;  // for the random draws of Parts::reconcile
   Metrics metrics{};
   std::vector<std::string> warnings{};
 

@@ -25,7 +25,6 @@ void gather(const Press& press, Hasher& revision, ConfiguredPress& whole) {
   whole.waived.insert(info.waives.begin(), info.waives.end());
   if (whole.keeps_fewer.empty()) whole.keeps_fewer = info.keeps_fewer;
   whole.corrections_on_unpressed += info.revision_on_unpressed - 1;
-  if (whole.fault.empty()) whole.fault = press.fault();
   if (info.name == "script") whole.scripts.emplace_back(press.files().front()->location);
   for (const PressFile* file : press.files()) spell_out(*file, whole.call);
   for (const Press* inner : press.inner_presses()) gather(*inner, revision, whole);

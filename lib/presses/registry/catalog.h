@@ -34,7 +34,6 @@ struct ConfiguredPress {
   Waivers waived{};
   std::string keeps_fewer{};             // see PressInfo
   int64_t corrections_on_unpressed = 0;  // see revision_on
-  std::string fault{};                   // see Press::fault
   std::vector<std::filesystem::path> scripts{};
   // Every parameter, as the text of a flat JSON object. Those of an inner press have keys such as
   // "press.window_size", or "presses.0.window_size" if it is in a list.

@@ -193,6 +193,10 @@ Json PressParams::next_argument(std::string_view name) const {
                                                       : arguments_->value(name, Json());
 }
 
+Json PressParams::named_argument(std::string_view name) const {
+  return arguments_ == nullptr ? Json() : arguments_->value(name, Json());
+}
+
 void PressParams::add_any_others() {
   const auto add_any = [&](const std::string& key) {
     if (std::ranges::count(entries(), key, &Entry::name) > 0) return;
@@ -216,7 +220,9 @@ void PressParams::configure(Press& press) {
   for (const Entry& entry : entries()) {
     const std::string text = call_text(entry.get());
     if (text == entry.default_text) continue;
-    const bool is_wrapped = entry.name == "press" || entry.name == "base_press";
+    // A script's first argument is its path, so the press that it wraps needs its name.
+    const bool is_wrapped =
+        (entry.name == "press" || entry.name == "base_press") && name != "script";
     changed.push_back(is_wrapped ? text : entry.name + "=" + text);
   }
   press.spec_ = changed.empty() ? name : fmt::format("{}({})", name, fmt::join(changed, ","));

@@ -40,6 +40,8 @@ class PressParams : public Params {
   // The argument, named or positional, for the parameter that is added next. It is null if none is
   // given.
   [[nodiscard]] Json next_argument(std::string_view name) const;
+  // What is given under that name, or else null.
+  [[nodiscard]] Json named_argument(std::string_view name) const;
   // Accepts all remaining arguments, for a press that does not know its own parameters.
   void add_any_others();
 

@@ -58,7 +58,7 @@ Choices tensor_input_names() {
 }
 
 Tensor tensor_input(const std::string& name, LayerView& layer) {
-  return kTensorInputs.at(name)(layer).clone();
+  return kTensorInputs.at(name)(layer);
 }
 
 bool needs_queries(std::string_view input) {

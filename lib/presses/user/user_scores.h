@@ -8,7 +8,7 @@
 namespace kvbench::presses {
 
 Choices tensor_input_names();
-// A copy, since the function may write to it and other cells read it.
+// Other cells read the same tensor, so a user's function must get a copy.
 Tensor tensor_input(const std::string& name, LayerView& layer);
 // Whether queries have to be buffered for it while decoding.
 bool needs_queries(std::string_view input);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
 #include "base/errors.h"
 #include "base/hash.h"
@@ -28,9 +29,9 @@ fs::path marker_of(const fs::path& file, const std::string& scope) {
   return cache_folder() / "trusted" / Hasher().add(scope).add(end).hex();
 }
 
-fs::path script_marker(const fs::path& script, const fs::path& folder) {
-  return marker_of(script,
-                   fs::weakly_canonical(fs::absolute(folder / results::kResultsFile)).string());
+fs::path script_marker(const presses::ScriptCode& script, const fs::path& folder) {
+  const fs::path results = fs::weakly_canonical(fs::absolute(folder / results::kResultsFile));
+  return marker_of(script.file, results.string() + script.imports);
 }
 
 fs::path bundle_marker(const fs::path& bundle) { return marker_of(bundle, ""); }
@@ -55,8 +56,13 @@ void remember_code(const Config& config, const fs::path& folder) {
     const std::ofstream created(marker);
   };
   if (is_bundle(config.model.name)) mark(bundle_marker(config.model.name));
+  std::set<fs::path> scripts;
   for (const PressChoice& choice : config.presses) {
-    for (const fs::path& script : choice.press.scripts) mark(script_marker(script, folder));
+    scripts.insert(choice.press.scripts.begin(), choice.press.scripts.end());
+  }
+  for (const fs::path& script : scripts) {
+    const presses::ScriptCode code = presses::find_script(script);
+    if (!code.file.empty()) mark(script_marker(code, folder));
   }
 }
 
@@ -68,7 +74,8 @@ Config read_trusted_config(const fs::path& folder, const std::string& cell,
   std::error_code ignored;
   const presses::ScriptGuard guard([&](const fs::path& script) {
     if (cell.find('=' + script.filename().string() + '#') == std::string::npos) return false;
-    if (!fs::exists(script_marker(script, folder), ignored)) approve(script);
+    const presses::ScriptCode code = presses::find_script(script);
+    if (!fs::exists(script_marker(code, folder), ignored)) approve(code.file);
     return true;
   });
   Config config = parse_config(results["config"], file);

@@ -18,7 +18,7 @@ void remember_code(const Config& config, const std::filesystem::path& folder);
 using Approval = std::function<void(const std::filesystem::path&)>;
 
 // The config in a folder's results.json, for running the cell with that id. The scripts of other
-// cells are not even compiled.
+// cells are not even loaded.
 Config read_trusted_config(const std::filesystem::path& folder, const std::string& cell,
                            const Approval& approve);
 

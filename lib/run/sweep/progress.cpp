@@ -17,7 +17,12 @@ constexpr size_t kBarWidth = 20;  // with the times and counts, within 80 column
 
 }  // namespace
 
-Progress::Progress(int64_t total, const char* unit) : total_(total), unit_(unit) {
+Progress::Progress(int64_t total, const char* unit, ProgressListener listener)
+    : total_(total), unit_(unit), listener_(std::move(listener)) {
+  if (listener_) {
+    show();
+    return;
+  }
   const char* terminal = std::getenv("TERM");
   if (isatty(STDERR_FILENO) == 0 || (terminal != nullptr && terminal == kPlainTerminal)) return;
   namespace option = indicators::option;
@@ -34,19 +39,24 @@ Progress::~Progress() {
 
 void Progress::advance() {
   ++done_;
-  if (bar_ || done_ == total_ || Clock::now() - last_shown_ >= kBetweenLines) show();
+  if (listener_ || bar_ || done_ == total_ || Clock::now() - last_shown_ >= kBetweenLines) show();
 }
 
-void Progress::show() {
+void Progress::show(const std::string& remark) {
+  if (listener_) {
+    listener_(done_, total_, remark);
+    return;
+  }
   last_shown_ = Clock::now();
+  const std::string ending = remark.empty() ? "" : ", " + remark;
   const std::string count = fmt::format("{}/{} {}", done_, total_, unit_);
   if (bar_) {
-    bar_->set_option(indicators::option::PostfixText{count});
+    bar_->set_option(indicators::option::PostfixText{count + ending});
     bar_->set_progress(static_cast<size_t>(done_));
     return;
   }
   const std::chrono::duration<double> elapsed = last_shown_ - start_;
-  std::fputs(fmt::format("{} in {:.0f} s\n", count, elapsed.count()).c_str(), stderr);
+  std::fputs(fmt::format("{} in {:.0f} s{}\n", count, elapsed.count(), ending).c_str(), stderr);
 }
 
 }  // namespace kvbench::run

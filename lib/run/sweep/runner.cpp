@@ -33,7 +33,8 @@ class Timed {
 
 // Returns the number of answers that failed.
 int64_t load_and_sweep(const Plan& plan, const Workload& workload, const RemainingWork& remaining,
-                       results::RecordWriter& writer, results::Timing& timing) {
+                       results::RecordWriter& writer, results::Timing& timing,
+                       const ProgressListener& listener) {
   std::shared_ptr<const model::Model> model;
   {
     const Timed loading(timing.load_seconds);
@@ -41,7 +42,7 @@ int64_t load_and_sweep(const Plan& plan, const Workload& workload, const Remaini
   }
   check_interrupt();
   const Timed sweeping(timing.sweep_seconds);
-  return run_sweep(plan, workload, remaining, *model, writer, timing.answers);
+  return run_sweep(plan, workload, remaining, *model, writer, timing.answers, listener);
 }
 
 RunResult run_plan(const Plan& plan, const RunOptions& options) {
@@ -86,7 +87,7 @@ RunResult run_plan(const Plan& plan, const RunOptions& options) {
   if (remaining.missing > 0) {
     save();
     try {
-      errors = load_and_sweep(plan, workload, remaining, writer, file.timing);
+      errors = load_and_sweep(plan, workload, remaining, writer, file.timing, options.progress);
     } catch (const std::exception&) {
       save();
       if (file.timing.answers > 0) options.note("saved; the same command carries on from here");

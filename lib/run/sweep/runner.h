@@ -7,6 +7,7 @@
 #include "results/folder/shard.h"
 #include "results/record/study.h"
 #include "run/config/config.h"
+#include "run/sweep/progress.h"
 
 namespace kvbench::run {
 
@@ -14,6 +15,7 @@ struct RunOptions {
   bool fresh = false;  // moves earlier results aside first
   std::optional<results::Shard> shard;
   std::function<void(std::string_view)> note;  // tells the user what is happening
+  ProgressListener progress{};
 
   [[nodiscard]] std::filesystem::path folder(const Config& config) const {
     const std::filesystem::path output = config.output;

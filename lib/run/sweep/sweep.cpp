@@ -76,9 +76,10 @@ results::Record make_record(const Plan& plan, const model::Model& model,
 }  // namespace
 
 int64_t run_sweep(const Plan& plan, const Workload& workload, const RemainingWork& remaining,
-                  const model::Model& model, results::RecordWriter& writer, int64_t& answers) {
+                  const model::Model& model, results::RecordWriter& writer, int64_t& answers,
+                  const ProgressListener& listener) {
   int64_t errors = 0;
-  Progress progress(remaining.missing);
+  Progress progress(remaining.missing, "answers", listener);
   engine::Engine engine(model, plan.config().engine_options());
   for (const size_t group : remaining.groups) {
     for (PlannedJob& planned : plan_jobs(plan, workload, group, writer)) {

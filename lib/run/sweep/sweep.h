@@ -4,6 +4,7 @@
 
 #include "results/folder/record_writer.h"
 #include "run/plan/plan.h"
+#include "run/sweep/progress.h"
 #include "run/sweep/resume.h"
 
 namespace kvbench::run {
@@ -12,6 +13,7 @@ namespace kvbench::run {
 // adds one to `answers` at once, so that the count holds if this throws. Returns how many of them
 // failed.
 int64_t run_sweep(const Plan& plan, const Workload& workload, const RemainingWork& remaining,
-                  const model::Model& model, results::RecordWriter& writer, int64_t& answers);
+                  const model::Model& model, results::RecordWriter& writer, int64_t& answers,
+                  const ProgressListener& listener);
 
 }  // namespace kvbench::run

@@ -230,10 +230,6 @@ RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Sto
 }  // namespace
 
 RunEstimate estimate_run(Config config, const RunOptions& options) {
-  for (const StudyCell& cell : config.cells) {
-    const std::string& fault = cell.cell.press.fault;
-    if (!fault.empty()) throw InputError("{}: {}: {}", config.file, cell.place, fault);
-  }
   resolve_machine(config);
   const std::filesystem::path file = model::resolve_bundle(config.model);
   const Stopwatch watch;  // It starts after any export, which the run need not repeat.

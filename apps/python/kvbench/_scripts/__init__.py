@@ -1,0 +1,1 @@
+"""Runs the Python of `script(...)` presses for the engine. See lib/presses/user."""
