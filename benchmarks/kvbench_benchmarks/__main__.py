@@ -6,6 +6,7 @@ from .cases import (
     agreement,
     architectures,
     build,
+    classes,
     compacted,
     decode,
     decoding,
@@ -65,6 +66,7 @@ def main() -> int:
         footprint,
         kvzip,
         scripts,
+        classes,
         reference,
         record,
     ):

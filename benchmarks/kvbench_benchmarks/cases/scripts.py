@@ -4,19 +4,30 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from kvbench_launcher.system import ROOT
 
 from ..support.options import declare_dtype, declare_repeats
-from ..support.program import Json, Kvbench, read_lines, rows_task
+from ..support.program import Json, Kvbench, read_lines, rows_task, sweep_seconds
 from ..support.targets import judge, spread
 from .sweep import samples_for
 
 PRESSES = ("knorm", "snapkv")
 RATIOS = (0.25, 0.5, 0.75, 0.875)
 MOST_ADDED = 0.05
+COUNTING = """
+def score(keys, layer: int, layers: int):
+    with open(__file__.removesuffix("py") + "log", "a") as log:
+        print(layer, layers, file=log)
+    return keys.sum(-1)
+"""
 
-KeptHashes = dict[tuple[str, float], str]
+
+class Swept(NamedTuple):
+    seconds: float
+    other_seconds: float  # the rest of the process, which includes starting Python
+    kept: dict[tuple[str, float], str]
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -27,39 +38,55 @@ def declare(parser: ArgumentParser) -> None:
     declare_dtype(parser)
 
 
-def _sweep(kvbench: Kvbench, samples: list[Json], as_scripts: bool) -> tuple[float, KeptHashes]:
-    """The time is the whole process's, so it includes compiling the scripts."""
-    presses = [
-        {"name": "script", "path": str(ROOT / "examples" / f"{name}.py"), "label": name}
-        if as_scripts
-        else name
-        for name in PRESSES
-    ]
+def _sweep(kvbench: Kvbench, samples: list[Json], presses: list[str]) -> Swept:
+    labelled = [{"name": x, "label": name} for x, name in zip(presses, PRESSES, strict=False)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "study")
         task = rows_task(samples, Path(scratch, "samples.jsonl"))
-        config = {"tasks": [task], "presses": presses, "compression_ratios": RATIOS}
+        config = {"tasks": [task], "presses": labelled, "compression_ratios": RATIOS}
         done = kvbench.run_study(config, folder, progress=False)
         lines = [x for x in read_lines(folder / "predictions.jsonl") if x["label"] in PRESSES]
-    return done.seconds, {(x["label"], x["compression_ratio"]): x["kept_hash"] for x in lines}
+        kept = {(x["label"], x["compression_ratio"]): x["kept_hash"] for x in lines}
+        return Swept(sweep_seconds(folder), done.seconds - sweep_seconds(folder), kept)
+
+
+def _is_called_once_a_layer(kvbench: Kvbench) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(scratch, "counts.py")
+        script.write_text(COUNTING)
+        sample = {"context": "One two three four five six.", "question": "?", "answer": "-"}
+        _sweep(kvbench, [sample | {"max_new_tokens": 1}], [f"script('{script}')"])
+        calls = [line.split() for line in script.with_suffix(".log").read_text().splitlines()]
+    layers = len({layer for layer, _ in calls})
+    figure = f"{len(calls)} for {calls[0][1]} layers and {len(RATIOS)} ratios"
+    return judge("calls of a scorer", figure, "one a layer", len(calls) == layers)
 
 
 def run(options: Namespace) -> bool:
     kvbench = Kvbench.prepared(options)
     samples = samples_for(kvbench, options)
-    seconds: dict[bool, list[float]] = {False: [], True: []}
-    kept: dict[bool, KeptHashes] = {}
+    ways = {
+        "built in": list(PRESSES),
+        "scripts": [f"script('{ROOT / 'examples' / name}.py')" for name in PRESSES],
+    }
+    runs: dict[str, list[Swept]] = {way: [] for way in ways}
     for repeat in range(options.repeats):
         # Each goes first in turn, so that a drift of the machine's speed favours neither.
-        for as_scripts in (False, True) if repeat % 2 == 0 else (True, False):
-            taken, kept[as_scripts] = _sweep(kvbench, samples, as_scripts)
-            seconds[as_scripts].append(taken)
+        for way in sorted(ways, reverse=repeat % 2 == 1):
+            runs[way].append(_sweep(kvbench, samples, ways[way]))
     print(f"{options.length} tokens, {options.new_tokens} new, {kvbench}")
-    print(f"built in: {spread(seconds[False], 's', 2)}\nscripts: {spread(seconds[True], 's', 2)}")
+    for way, swept in runs.items():
+        sweep, rest = [x.seconds for x in swept], [x.other_seconds for x in swept]
+        print(f"{way}: sweep {spread(sweep, 's', 2)}, start and exit {spread(rest, 's', 2)}")
+    pairs = list(zip(*runs.values(), strict=True))
     cells = len(PRESSES) * len(RATIOS)
-    equal = len(kept[False].items() & kept[True].items())
-    same = judge("cells that keep the same sets", f"{equal} of {cells}", "all", equal == cells)
-    added = median(b / a - 1 for a, b in zip(seconds[False], seconds[True], strict=True))
-    return (
-        judge("time added", f"{added:.1%}", f"under {MOST_ADDED:.0%}", added < MOST_ADDED) and same
-    )
+    equal = min(len(ours.kept.items() & theirs.kept.items()) for ours, theirs in pairs)
+    added = median(scripts.seconds / built_in.seconds - 1 for built_in, scripts in pairs)
+    verdicts = [
+        judge("cells that keep the same sets", f"{equal} of {cells}", "all", equal == cells),
+        judge(
+            "time added to the sweep", f"{added:.1%}", f"under {MOST_ADDED:.0%}", added < MOST_ADDED
+        ),
+        _is_called_once_a_layer(kvbench),
+    ]
+    return all(verdicts)
