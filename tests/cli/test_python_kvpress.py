@@ -115,6 +115,17 @@ def test_only_a_class_that_reads_its_ratio_scores_for_each_budget(run, capsys):
     assert (printed.count("scored at"), printed.count("scored once")) == (4 * 22, 4)
 
 
+def test_what_a_class_carries_between_layers_belongs_to_its_own_budget(run):
+    class Reuses(Sinks):
+        def score(self, module, *others):
+            if module.layer_idx == 0:
+                self.first = super().score(module, *others)
+            return self.first
+
+    ours, built_in = run(Reuses, "streaming_llm", rows=2, compression_ratios=[0.25, 0.5, 0.75])
+    assert kept(ours) == kept(built_in)
+
+
 def test_a_class_nests_as_a_built_in_scorer_does(run):
     def pasted(module, hidden_states, keys, values, attentions, kwargs):
         anchor = torch.nn.functional.normalize(keys, dim=-1).mean(dim=2, keepdim=True)

@@ -86,6 +86,10 @@ Json budget_input(const std::string& name, const Budget& budget, int64_t tokens)
 PartCall call_on_layer(std::string part, LayerView& layer, WatchedBudget budget, uint64_t seed) {
   const auto value = [&layer, budget](const std::string& name) {
     if (name == "model") return describe_attention(layer.place());
+    if (name == "cell") {
+      // It tells the budgets apart, whatever the length of the context.
+      return Json(fmt::format("{} {}", budget->ratio.value_or(0), budget->tokens.value_or(0)));
+    }
     return budget_input(name, *budget, layer.tokens());
   };
   return {

@@ -2,11 +2,9 @@
 
 import ast
 import inspect
-import math
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from torch import Tensor
 from . import signatures
 from .attention import attention_module, model_of
 from .faults import ScriptError
+from .kvpress_ratio import Instances, base_named
 from .layer import Layer
 
 _ARGUMENTS = ("module", "hidden_states", "keys", "values", "attentions", "kwargs")
@@ -35,14 +34,11 @@ def has_its_signature(function: Callable[..., Any]) -> bool:
     return bool(names & {"module", "hidden_states", "attentions"})
 
 
-def _base(press: Any, name: str) -> Any:
-    kinds = (x for x in type(press).__mro__ if x.__module__.startswith("kvpress."))
-    return next((kind for kind in kinds if kind.__name__ == name), None)
-
-
 def is_press(press: Any) -> bool:
     score = getattr(press, "score", None)
-    return _base(press, "BasePress") is not None or (callable(score) and has_its_signature(score))
+    return base_named(press, "BasePress") is not None or (
+        callable(score) and has_its_signature(score)
+    )
 
 
 def refuse_own_ratio(press: Any) -> None:
@@ -54,7 +50,11 @@ def refuse_own_ratio(press: Any) -> None:
 
 
 def parts_of(press: Any) -> dict[str, Any]:
-    kind, base, scorer = type(press), _base(press, "BasePress"), _base(press, "ScorerPress")
+    kind, base, scorer = (
+        type(press),
+        base_named(press, "BasePress"),
+        base_named(press, "ScorerPress"),
+    )
     for hook in ("forward_hook", "__call__") if base else ():
         if getattr(kind, hook) is not getattr(base, hook):
             raise ScriptError(
@@ -92,32 +92,13 @@ def _needs_attentions(function: Any, name: str) -> bool:
     return any(isinstance(x, ast.Name) and x.id == name for x in uses)
 
 
-def _ratio_for(layer: Layer) -> float:
-    """The ratio at which kvpress, which truncates, keeps exactly the cell's budget."""
-    ratio: float = layer.value("ratio")
-    tokens = layer.shape[1]
-    while int(tokens * (1 - ratio)) == min(layer.value("budget"), tokens) - 1 > 0:
-        ratio = max(0.0, math.nextafter(ratio - 2**-53, 0))
-    return ratio
-
-
-def _family(press: Any) -> list[Any]:
-    """The press and those inside it, as far as they have a ratio."""
-    found = [press] if hasattr(press, "compression_ratio") else []
-    for member in found:
-        inner = (x for x in getattr(member, "__dict__", {}).values() if _base(x, "BasePress"))
-        found += [x for x in inner if not any(x is other for other in found)]
-    return found
-
-
 class Score:
-    name = "score"
+    name = _method = "score"
 
     def __init__(self, function: Callable[..., Any], press: Any) -> None:
         self.function, self.press = function, press
         self.is_prepared = False
-        self._pending: Layer | None = None
-        self._watching: dict[type, type] = {}
+        self._instances = Instances(press)
         arguments = signatures.named_arguments(function)
         # kvpress passes a class's arguments by position. A function names those that it wants.
         own_names = [x.name for x in arguments]
@@ -174,40 +155,12 @@ class Score:
             }
         return arguments
 
-    def _watcher(self, kind: type) -> type:
-        """A subclass that sets the cell's ratio when it is first read."""
-
-        def read(member: Any, name: str) -> Any:
-            if name == "compression_ratio" and self._pending is not None:
-                layer, self._pending = self._pending, None
-                self.press.compression_ratio = _ratio_for(layer)
-            return getattr(kind, "__getattribute__")(member, name)  # noqa: B009
-
-        if kind not in self._watching:
-            members = {"__getattribute__": read, "__module__": kind.__module__, "__slots__": ()}
-            self._watching[kind] = type(kind)(kind.__name__, (kind,), members)
-        return self._watching[kind]
-
-    @contextmanager
-    def _watching_ratio(self, layer: Layer) -> Iterator[None]:
-        """Only a press that reads its ratio has to score once for each budget."""
-        family = [(member, type(member)) for member in _family(self.press)]
-        for member, kind in family:
-            object.__setattr__(member, "__class__", self._watcher(kind))
-        self._pending = layer
-        try:
-            yield
-        finally:
-            self._pending = None
-            for member, kind in family:
-                object.__setattr__(member, "__class__", kind)
-
     def _run(self, layer: Layer, arguments: dict[str, Any], values: dict[str, Any]) -> Any:
         try:
             if self.press is None:
                 return self.function(**{name: arguments[name] for name in self._names}, **values)
-            with self._watching_ratio(layer):
-                return self.function(*arguments.values())
+            with self._instances.for_call(layer) as press:
+                return getattr(press, self._method)(*arguments.values())
         except (AssertionError, AttributeError, TypeError, ValueError) as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
             is_about_none = "NoneType" in str(error) or isinstance(error, AssertionError)
@@ -230,7 +183,7 @@ class Score:
 class Compress(Score):
     """A press that selects in its own way. Its kept set is read off the entries it returns."""
 
-    name = "select"
+    name, _method = "select", "compress"
 
     def __init__(self, function: Callable[..., Any], press: Any) -> None:
         super().__init__(function, press)
