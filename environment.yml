@@ -28,7 +28,6 @@ dependencies:
   - nlohmann_json=3.12.0
   - pcre2=10.47
   - pybind11=3.0.4
-  - reproc-cpp=14.2.8.post0
   - simdjson=4.6.11
   - yaml-cpp=0.8.0
   # Python: the exporter, figures for print, tests
