@@ -124,8 +124,7 @@ const RegisterPress<SimLayerKv> kSimLayerKv{
      .source = "arXiv 2410.13846",
      .departures = {"lazy_threshold has no default, where kvpress's 1 does nothing.",
                     "span sets the prefill form's window, which the original fixes at 512.",
-                    "The ratio is measured from the kept entries. kvpress's formula for it holds "
-                    "only for n_last=1.",
+                    "The ratio is measured directly. kvpress's formula holds only for n_last=1.",
                     "No form counts or stores a sink twice.",
                     "The lse form scales and masks its logits, unlike its authors' snippet."},
      .example = "simlayerkv(lazy_threshold=0.1, n_recent=64)"}};

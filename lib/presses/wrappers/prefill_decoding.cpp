@@ -1,3 +1,4 @@
+#include "presses/registry/registry.h"
 
 namespace kvbench::presses {
 namespace {
