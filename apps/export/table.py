@@ -79,14 +79,24 @@ class CsvFile:
                 raise RowError(line, f"{len(fields)} fields, but the header has {width}")
             yield line, fields[:width]
 
+    def fields_of(self, lines: list[bytes]) -> list[str]:
+        """Raises csv.Error if anything but spaces follows a closing quote, or if none comes."""
+        text = decoded(b"".join(lines))
+        if '" ' in text:
+            before = f"(?:^|{self.separator}){' *' if self.is_padded else ''}"
+            text = re.sub(f'({before}"[^"]*(?:""[^"]*)*") *', r"\1", text)
+        reader = csv.reader(
+            [text], delimiter=self.separator, skipinitialspace=self.is_padded, strict=True
+        )
+        return next(reader)
+
     def row_at(self, start: int, width: int) -> tuple[list[str], int]:
         """Returns the fields of the row that starts on this line, and the index after its end."""
         rest = (decoded(self.lines[at]) for at in range(start, len(self.lines)))
-        reader = csv.reader(
-            rest, delimiter=self.separator, skipinitialspace=self.is_padded, strict=True
-        )
+        reader = csv.reader(rest, delimiter=self.separator, skipinitialspace=self.is_padded)
         try:
-            fields = next(reader)
+            next(reader)  # This lenient reader only finds where the row ends.
+            fields = self.fields_of(self.lines[start : start + reader.line_num])
         except csv.Error as error:
             if self.separator != "\t":
                 advice = 'close each quoted field, and write "" for a quote inside one'

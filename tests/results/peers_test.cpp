@@ -35,6 +35,10 @@ TEST_CASE("a CSV file reads alike however it was saved") {
                                   "Answer;task;predicted_answer\r\n['1'];niah;1\r\n\r\n"
                                   "['2'];niah;\"a, \"\"b\"\"\nc\"\r\n['3' '4'];vt;");
   CHECK(records_in(saved, {}) == clean);
+  const auto typed = folder.write("typed.csv",
+                                  "task,predicted_answer,answer\n\"niah\" ,1,['1']\n"
+                                  "niah,\"a, \"\"b\"\"\nc\"  ,['2']\nvt,,\"['3' '4']\" \n");
+  CHECK(records_in(typed, {}) == clean);
 }
 
 TEST_CASE("a broken CSV file names the line where the row starts") {
