@@ -102,12 +102,6 @@ Model::Model(const Bundle& bundle, at::Device device, at::ScalarType dtype)
   if (casts_on_host) move_tensors(module, device);
 }
 
-Model Model::first_layers(int64_t count) const {
-  Model shallow = *this;
-  shallow.layers_ = std::min(count, layers_);
-  return shallow;
-}
-
 Tensor Model::embed(const Tensor& tokens) const {
   return call(stages_->embed, {tokens.to(at::kLong)}).toTensor();
 }

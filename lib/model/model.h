@@ -21,9 +21,6 @@ class Model {
  public:
   Model(const Bundle& bundle, at::Device device, at::ScalarType dtype);
 
-  // The model cut off after `count` layers, for timing only. It shares this model's weights.
-  [[nodiscard]] Model first_layers(int64_t count) const;
-
   [[nodiscard]] Tensor embed(const Tensor& tokens) const;
   [[nodiscard]] Projection project(int64_t layer, const Tensor& hidden, int64_t chunk) const;
   // attention [rows, query heads, head_dim] -> the layer's output
@@ -40,7 +37,7 @@ class Model {
   [[nodiscard]] const Bundle& bundle() const { return bundle_; }
   [[nodiscard]] const Manifest& manifest() const { return bundle_.manifest(); }
   [[nodiscard]] const text::Tokenizer& tokenizer() const { return bundle_.tokenizer(); }
-  [[nodiscard]] int64_t layers() const { return layers_; }
+  [[nodiscard]] int64_t layers() const { return std::ssize(manifest().layers); }
   [[nodiscard]] const at::TensorOptions& options() const { return options_; }
 
  private:
@@ -48,7 +45,6 @@ class Model {
 
   Bundle bundle_;
   at::TensorOptions options_;
-  int64_t layers_ = std::ssize(manifest().layers);
   std::shared_ptr<Stages> stages_;
 };
 

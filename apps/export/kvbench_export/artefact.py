@@ -1,4 +1,4 @@
-"""Turns what a learned press needs, from a file, the hub or an address, into safetensors."""
+"""Converts the weights of a learned press, from a file, the hub or a URL, to safetensors."""
 
 import json
 import tempfile
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from .errors import ModelError, OutputError, TransferError, blame, broke_off, one_line
-from .hub import PASSING_STATUSES, download_files
+from .hub import TRANSIENT_STATUSES, download_files
 
 Tensors = dict[str, NDArray[np.float32]]
 
@@ -29,7 +29,7 @@ def convert(source: str, member: str, output: Path) -> None:
             scratch = Path(name)
             file = _locate(source, member, scratch)
             with blame(f"cannot read it as a {file.suffix} file"):
-                _refuse_stand_in(file)
+                _refuse_placeholder(file)
                 content = file.read_bytes() if file.suffix == ".safetensors" else save(_read(file))
             (scratch / "converted").write_bytes(content)
             (scratch / "converted").replace(output)
@@ -74,7 +74,7 @@ def _get(address: str, folder: Path) -> Path:
             # An address such as /download?id=7 leaves it to the server to name the file.
             names = [name, response.headers.get_filename(""), _name_in(response.url)]
     except HTTPError as error:
-        kind = TransferError if error.code in PASSING_STATUSES else ModelError
+        kind = TransferError if error.code in TRANSIENT_STATUSES else ModelError
         raise kind(f"cannot download {name}: HTTP status {error.code}") from error
     except (URLError, InvalidURL, ValueError) as error:
         raise ModelError(f"cannot download {name}: {one_line(error)}") from error
@@ -88,8 +88,8 @@ def _get(address: str, folder: Path) -> Path:
     raise ModelError(f"this press needs the address of one file that ends in {', '.join(_ENDINGS)}")
 
 
-def _refuse_stand_in(file: Path) -> None:
-    """Hosting sites give these in place of a file when the address is not that of its content."""
+def _refuse_placeholder(file: Path) -> None:
+    """Hosting sites often serve a web page or a Git LFS pointer in place of the file itself."""
     with file.open("rb") as content:
         start = content.read(64).lstrip().lower()
     if start.startswith((b"<!doctype html", b"<html")):
@@ -124,7 +124,7 @@ def _read_head_scores(file: Path) -> Tensors:
 def _read_gates(file: Path) -> Tensors:
     import torch
 
-    # Fast KVzip's files hold NumPy arrays beside the gates. No code of theirs is run.
+    # Fast KVzip's files hold NumPy arrays beside the gates. Loading them runs no code.
     rebuild = np.empty(0).__reduce__()[0]
     arrays = [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype]
     arrays += [np.dtypes.Float32DType, np.dtypes.Float64DType]

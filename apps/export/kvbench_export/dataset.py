@@ -80,7 +80,7 @@ def _select(files: Iterable[str], patterns: Sequence[str]) -> list[str]:
 
 
 def _has_all_shards(names: Sequence[str]) -> bool:
-    """Whether each file such as test-00000-of-00003.parquet comes with its fellows."""
+    """Whether each file such as test-00000-of-00003.parquet comes with all other shards."""
     shards = [found for name in names if (found := re.match(r"(.*)-\d+-of-(\d+)", name))]
     counts = Counter((shard[1], int(shard[2])) for shard in shards)
     return all(count >= total for (_, total), count in counts.items())
@@ -124,7 +124,7 @@ def _rows(parquet: Path) -> Iterator[dict[str, Any]]:
 
 @contextmanager
 def _panics_as_errors() -> Iterator[None]:
-    """On a damaged file the reader's Rust prints to stderr, and raises what is no Exception."""
+    """On a damaged file, arro3's Rust code prints a panic and raises a BaseException."""
     stderr = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)

@@ -16,7 +16,7 @@ class UnavailableError(ModelError):
 
 
 class TransferError(ModelError):
-    """The files did not arrive, for a reason that may pass."""
+    """The files did not arrive, for a reason that may be temporary."""
 
 
 class OutputError(Exception):
@@ -44,7 +44,7 @@ def blame(cause: str) -> Iterator[None]:
 
 
 def exit_status(work: Callable[[], None], name: str, messages: TextIO) -> int:
-    """Does the work on the input of this name. 0: done, 2: bad input, 3: failed, 130: stopped."""
+    """Runs `work`. Returns 0 if it is done, 2 for bad input, 3 for a failure, 130 if stopped."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         work()

@@ -33,7 +33,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def refuse_adapter(files: Collection[str]) -> None:
-    """Nothing says whether weights that lie beside an adapter have had it merged into them."""
+    """Refuses a folder with an adapter, since nothing says whether the weights include it."""
     adapter = " and ".join(name for name in _ADAPTER_FILES if name in files)
     if not adapter:
         return
@@ -49,7 +49,7 @@ def refuse_adapter(files: Collection[str]) -> None:
 
 
 def refuse_pointers(folder: Path) -> None:
-    """A clone that was made without Git LFS has these in place of its large files."""
+    """A clone that was made without Git LFS has small pointers in place of its large files."""
     tokenizer = [name for name in TOKENIZERS if (folder / name).is_file()][:1]
     for name in [*weight_files(folder), *tokenizer]:
         if not (folder / name).is_file():

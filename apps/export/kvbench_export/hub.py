@@ -30,7 +30,7 @@ from .folder import (
 )
 
 # The HTTP statuses of a server that is busy or briefly down.
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _RETRY_SECONDS = (1, 2, 4, 8)
 _LONGEST_RETRY_SECONDS = 60
 _ONE_TRY_SECONDS = 4
@@ -45,7 +45,8 @@ _MODEL_FILES = [
     WEIGHT_INDEX,
     WEIGHTS,
 ]
-# By name, since the client's major versions take these errors from different HTTP libraries.
+# These errors are matched by name, because each major version of huggingface_hub uses another HTTP
+# library.
 _UNREACHABLE = ("ConnectError", "ConnectTimeout", "ProxyError", "UnsupportedProtocol")
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _LOG_IN = "set HF_TOKEN or run `hf auth login`"
@@ -53,7 +54,7 @@ _flock = fcntl.flock
 
 
 class Repository:
-    """A model's or data set's files: the hub's or, if it gives no listing, those in the cache.
+    """The files of a model or data set on the hub. If the hub cannot list them, the cache is used.
 
     `suffices` says whether a cached folder with these files has all that the caller needs.
     """
@@ -97,7 +98,7 @@ class Repository:
                     return files
                 if not isinstance(error, errors.HfHubHTTPError) or not _passes(error):
                     raise
-                # Newer clients repeat a listing by themselves, which shows in the time it took.
+                # A slow failure means that the client has already retried, as newer ones do.
                 if not waits or time.monotonic() - started > _ONE_TRY_SECONDS:
                     raise
                 asked, usual = error.response.headers.get("Retry-After", ""), waits.pop(0)
@@ -151,7 +152,7 @@ def _has_model(folder: Path, files: list[str]) -> bool:
 
 
 def _flock_or_enosys(descriptor: int, operation: int) -> None:
-    """The client takes a lock of another kind after ENOSYS, but NFS reports no locks otherwise."""
+    """Reports missing locks on NFS as ENOSYS, after which the client uses a lock file instead."""
     try:
         _flock(descriptor, operation)
     except OSError as error:
@@ -180,11 +181,11 @@ def _client(revision: str | None, repo_type: str) -> Iterator[None]:
 
 
 def _passes(error: errors.HfHubHTTPError) -> bool:
-    return error.response.status_code in PASSING_STATUSES
+    return error.response.status_code in TRANSIENT_STATUSES
 
 
 def _answer(error: errors.HfHubHTTPError) -> str:
-    """The status, and the server's own words."""
+    """Returns the HTTP status and the server's own message."""
     words = f": {one_line(error.server_message)}" if error.server_message else ""
     return f"HTTP status {error.response.status_code}{words}"
 

@@ -65,7 +65,7 @@ class Reference:
         return parameter in self._shapes
 
     def unread_tensors(self) -> list[str]:
-        """A stored head that is not read is a copy of the embedding."""
+        """Leaves out an unread output head, which is only a copy of the embedding."""
         return [name for name in self.checkpoint.names() if not self.has(name) and name != HEAD]
 
     def last_logits(self, tokens: Sequence[int]) -> Tensor:
@@ -100,7 +100,7 @@ class Reference:
         return int(limit)
 
     def _describe(self, attention: Any) -> dict[str, Any]:
-        """A layer of the manifest."""
+        """Returns one layer's entry in the manifest."""
         owner = self.config if self.config.model_type in ("mistral", "phi3") else attention
         window = getattr(owner, "sliding_window", None) or 0
         return {

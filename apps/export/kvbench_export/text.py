@@ -116,14 +116,14 @@ def _load_tokenizer_json(folder: Path) -> Text:
 
 
 def _load_sentencepiece(folder: Path) -> Text:
-    # Only such a folder needs the package.
+    # The import is here because only folders with a tokenizer.model need the package.
     from sentencepiece import SentencePieceProcessor
     from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
 
     path = folder / "tokenizer.model"
     config_path = folder / "tokenizer_config.json"
     config = read_json(config_path) if config_path.is_file() else {}
-    # `legacy` spares the wrapper its use of protobuf; it encodes nothing here.
+    # With `legacy`, the wrapper needs no protobuf. It never encodes text here, so nothing changes.
     wrapper = SentencePieceBackend.from_pretrained(folder, vocab_file=str(path), legacy=True)
     model = path.read_bytes()
     if config.get("add_prefix_space") is False:

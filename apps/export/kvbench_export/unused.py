@@ -107,7 +107,7 @@ def _of_config(config: dict[str, Any]) -> list[Entry]:
             " (dual_chunk_attention_config), which kvbench does not apply"
         )
         entries.append({"text": text, "beyond_positions": trained})
-    # Phi-3's own code is what transformers has taken over.
+    # Phi-3's custom code deserves no warning, because transformers has adopted it.
     classes = config.get("auto_map") if config["model_type"] != "phi3" else None
     if isinstance(classes, dict) and (own := classes.get("AutoModelForCausalLM")):
         text = (
