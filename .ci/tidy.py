@@ -17,6 +17,7 @@ from kvbench_launcher.system import ROOT, cache_dir
 
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 TORCH_HEADER = ROOT / "lib/kernels/tensor.h"
+ONLY_INCLUDES = ROOT / "lib/base/precompiled.h"  # No source includes it, and it has no code.
 LEAST_TO_PRECOMPILE = 4  # sources with the same flags
 
 
@@ -105,7 +106,7 @@ class Tidy:
         """The sources among `files`, and one for each header that none of them includes."""
         sources = [file for file in files if file.suffix == ".cpp"]
         reads = {source: files_read(source, flags) for source, flags in self._flags.items()}
-        for header in (file for file in files if file.suffix != ".cpp"):
+        for header in sorted(set(files) - set(sources) - {ONLY_INCLUDES}):
             users = [source for source in reads if header in reads[source]]
             if not set(users) & set(sources):
                 sources.append(min(users, key=lambda user: len(reads[user]), default=header))

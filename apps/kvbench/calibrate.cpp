@@ -12,15 +12,17 @@ struct Calibrate {
   bool no_chat_template = false;
 
   void declare(Options& options) {
-    options.add("PRESS", args.press, engine::fitted_presses(), "What to fit; kvzap's is linear.");
+    options.add("PRESS", args.press, engine::fitted_presses(),
+                "The press to fit. For kvzap, it fits the linear network.");
     options.require();
     declare_model(options, "--model", args.model);
     options.add("--output", args.output, "The folder to write.");
     options.require();
     options.add("--file", args.files, "A text to learn from; by default the bundled prose.");
-    options.add("--samples", args.samples, at_least(1), "The most pieces of it to use.");
-    options.add("--tokens", args.tokens, at_least(16), "The length of each.");
-    options.add("--no-chat-template", no_chat_template, "Does not frame them as a chat.");
+    options.add("--samples", args.samples, at_least(1), "The most pieces of that text to use.");
+    options.add("--tokens", args.tokens, at_least(16), "The number of tokens in each piece.");
+    options.add("--no-chat-template", no_chat_template,
+                "Does not put the pieces in the chat template.");
     declare_machine(options, args.machine);
   }
 

@@ -84,7 +84,7 @@ struct Listing {
   bool json = false;
 
   void declare_listing(Options& options) {
-    options.add("NAME", name, "One to describe, with its parameters.");
+    options.add("NAME", name, "The one to describe, with its parameters.");
     options.add("--json", json, "Prints JSON.");
   }
 
@@ -132,7 +132,7 @@ struct Presses : Listing {
                 "script's file, or else on all.");
     options.add("--same-as", same_as,
                 "With --check NAME, also tests that NAME keeps the same entries as this press.");
-    options.add("--model", source.name, "What --check runs.");
+    options.add("--model", source.name, "The model that --check runs.");
     declare_machine(options, machine);
   }
 

@@ -26,11 +26,11 @@ struct Explain {
     options.require();
     options.add("--cell", args.cell, "A cell_id.");
     options.require();
-    options.add("--task", args.task, "The task, if several have this sample.");
+    options.add("--task", args.task, "The task, if several tasks have this sample.");
     options.add("--protocol", args.protocol, text::protocol_names(),
                 "The protocol, if several ran.");
     options.add("--trust", trusted,
-                "A script or bundle of the folder's config that may run. May repeat.");
+                "A script or bundle of the folder's config that may run. May be repeated.");
     options.add("--json", json, "Prints the share of heads that kept each token too.");
   }
 
@@ -68,7 +68,9 @@ struct Explain {
 };
 
 const RegisterCommand<Explain> kExplain{
-    "explain", "Shows what a cell dropped of a sample, and whether the evidence repairs it.",
+    "explain",
+    "Shows what a cell dropped of a sample, and whether putting the evidence back repairs the "
+    "answer.",
     "kvbench explain results/ruler --sample niah_single_2-1024-0 --cell knorm@0.5"};
 
 }  // namespace

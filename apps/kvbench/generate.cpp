@@ -25,13 +25,15 @@ struct Generate {
     declare_model(options, "--model", args.model);
     options.add("--context-file", context_file, "The text to compress.");
     options.require();
-    options.add("--question", args.sample.question, "What follows the context.");
+    options.add("--question", args.sample.question, "The question, which follows the context.");
     options.add("--answer-prefix", args.sample.answer_prefix, "How the answer starts.");
     options.add("--press", press, "A call such as adakv(snapkv); see `kvbench presses`.");
     options.add("--ratio", budget.ratio, kBelowOne, "The share of the context to evict.");
-    options.add("--token-budget", budget.tokens, at_least(1), "Or the entries that a head keeps.");
-    options.add("--protocol", protocol, text::protocol_names(), "What is compressed.");
-    options.add("--max-new-tokens", max_new_tokens, at_least(1), "The longest answer.");
+    options.add("--token-budget", budget.tokens, at_least(1),
+                "The entries that each head keeps, in place of --ratio.");
+    options.add("--protocol", protocol, text::protocol_names(),
+                "Which part of the prompt is compressed.");
+    options.add("--max-new-tokens", max_new_tokens, at_least(1), "The most tokens in the answer.");
     options.add("--ignore-eos", args.sample.ignore_eos, "Carries on past the end token.");
     options.add("--no-chat-template", no_chat_template, "Does not frame the prompt as a chat.");
     options.add("--seed", args.seed, at_least(0), "Seeds a press that draws at random.");

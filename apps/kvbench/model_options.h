@@ -16,7 +16,8 @@ inline void declare_model(Options& options, std::string_view name, model::ModelS
 inline void declare_machine(Options& options, model::ModelOptions& machine) {
   options.add("--device", machine.device, "auto, cpu, cuda or cuda:N.");
   options.add("--dtype", machine.dtype, run::dtype_names(), "The type of weights and cache.");
-  options.add("--threads", machine.threads, run::kThreadRange, "0 for every core.");
+  options.add("--threads", machine.threads, run::kThreadRange,
+              "The number of CPU threads. 0 uses every core.");
   options.add("--gpu-kernels", machine.gpu_kernels, run::gpu_kernel_names(),
               "Whose kernels run on a GPU.");
 }

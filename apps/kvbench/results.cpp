@@ -52,15 +52,17 @@ struct Sources {
   void declare(Options& options) {
     options.add("DIR", folders, "Results folders, ours or kvpress's.");
     options.require();
-    options.add("--model", only.models, "Shows only this model. Like the next six, may repeat.");
-    options.add("--task", only.tasks, "Only this task or subtask.");
-    options.add("--length", only.lengths, at_least(1), "Only this context length.");
-    options.add("--protocol", only.protocols, "Only this protocol.");
+    options.add("--model", only.models,
+                "Shows only this model. This option and the next six may be repeated.");
+    options.add("--task", only.tasks, "Shows only this task or subtask.");
+    options.add("--length", only.lengths, at_least(1), "Shows only this context length.");
+    options.add("--protocol", only.protocols, "Shows only this protocol.");
     options.add("--press", only.presses,
-                "Only this press with any parameters, or this call or label.");
-    options.add("--ratio", only.ratios, kBelowOne, "Only this compression ratio.");
-    options.add("--token-budget", only.token_budgets, at_least(1), "Only this token budget.");
-    options.add("--all", all_cells, "Also the cells that only earlier configs asked for.");
+                "Shows only this press. A bare name matches any parameters, and a call or label "
+                "matches exactly.");
+    options.add("--ratio", only.ratios, kBelowOne, "Shows only this compression ratio.");
+    options.add("--token-budget", only.token_budgets, at_least(1), "Shows only this token budget.");
+    options.add("--all", all_cells, "Also shows the cells that only earlier configs asked for.");
   }
 
   [[nodiscard]] results::Study read(bool shows_params = false) const {
@@ -232,15 +234,15 @@ struct Compare {
   bool force = false;
 
   void declare(Options& options) {
-    options.add("BASE", base, "The results to hold to, ours or kvpress's.");
+    options.add("BASE", base, "The baseline run, which may be kvbench's or kvpress's.");
     options.require();
-    options.add("NEW", fresh, "The results to judge.");
+    options.add("NEW", fresh, "The run to check against it.");
     options.require();
     options.add("--max-drop", gate.max_drop, at_least(0),
                 "The points that a cell may lose. Without it, a significant loss fails.");
     options.add("--max-kl-rise", gate.max_kl_rise, at_least(0), "How far a cell's kl may rise.");
     options.add("--max-kl-fall", gate.max_kl_fall, at_least(0),
-                "How far it may fall, for a change that should alter nothing.");
+                "How far a cell's kl may fall. Use it for a change that should alter nothing.");
     options.add("--unpaired", gate.unpaired, "Compares means although the prompts differ.");
     options.add("--format", format, Choices{"text", "markdown"}, "The form of what is printed.");
     options.add("--junit", junit, "Writes a JUnit file with a test for each cell.");

@@ -53,8 +53,12 @@ struct Run {
 
   void declare(Options& options) {
     study.declare(options);
-    options.add("--shard", shard, "Runs only a part: I/N from 0, or auto under Slurm or mpirun.");
-    options.add("--devices", devices, "Runs a shard on each and merges them: all, or such as 0,1.");
+    options.add("--shard", shard,
+                "Runs only shard I of N, written I/N and counted from 0. auto takes both from "
+                "Slurm or mpirun.");
+    options.add("--devices", devices,
+                "Runs one shard on each of these GPUs and merges the results. Give all, or a list "
+                "such as 0,1.");
     options.add("--fresh", fresh, "Moves earlier results aside and starts again.");
     options.add("--dry-run", dry_run, "Only lists the cells, and estimates time and memory.");
     options.add("--json", json, "Prints the table, or the estimate, as JSON.");
@@ -134,7 +138,8 @@ struct Merge {
   void declare(Options& options) {
     options.add("DIR", folders, "Shards, or folders that hold them.");
     options.require();
-    options.add("--output", output, "The results folder. By default the one DIR itself.");
+    options.add("--output", output,
+                "The results folder. If there is only one DIR, the default is that folder.");
     options.add("--fresh", fresh, "Moves its earlier results aside first.");
     options.add("--json", json, "Prints the table as JSON.");
   }

@@ -16,14 +16,18 @@ struct Score {
     options.require();
     options.add("--task", args.task, "The benchmark; see `kvbench tasks`.");
     options.require();
-    options.add("--subtask", args.subtask, "Scores only this one, and names that of rows without.");
+    options.add("--subtask", args.subtask,
+                "Scores only this subtask. Rows that name no subtask are taken to belong to it.");
     options.add("--cell", args.cell, "Scores only this cell or method.");
     options.add("--variant", args.variant, Choices{"kvpress", "official"},
-                "Whose scorer. By default that of the predictions, or else the task's.");
-    options.add("--metric", args.metric, tasks::metric_choices(), "For the task jsonl.");
+                "Whose scoring rule to use. By default it is the variant of the predictions, or "
+                "else the task's.");
+    options.add("--metric", args.metric, tasks::metric_choices(),
+                "The metric, if the task is jsonl.");
     options.add("--prediction-column", args.prediction_column,
                 "The column with the model's output, if it has an unusual name.");
-    options.add("--answer-column", args.answer_column, "The same for the gold answers.");
+    options.add("--answer-column", args.answer_column,
+                "The column with the gold answers, if it has an unusual name.");
     options.add("--json", json, "Prints JSON, with `score` and `by_task`.");
   }
 

@@ -27,10 +27,11 @@ struct BenchCommand {
   void declare(Options& options) {
     constexpr int64_t kMostRounds = 1000;
     study.declare(options);
-    options.add("--cell", bench.cells, "Only this cell, such as knorm@0.5. May be repeated.");
+    options.add("--cell", bench.cells, "Times only this cell, such as knorm@0.5. May be repeated.");
     options.add("--warm-up", bench.warm_up, between(0, kMostRounds),
-                "Runs of each cell to discard.");
-    options.add("--repeats", bench.repeats, between(1, kMostRounds), "Runs of each cell to time.");
+                "How many runs of each cell are not timed.");
+    options.add("--repeats", bench.repeats, between(1, kMostRounds),
+                "How many runs of each cell are timed.");
     options.add("--json", json, "Prints bench.json in place of the table.");
   }
 

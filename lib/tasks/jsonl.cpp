@@ -45,7 +45,8 @@ class Jsonl : public Task {
                 .get = [this] { return Json(renamed_); },
                 .schema = column_map_schema});
     params.add("metric", metric_, metric_choices(),
-               "How answers are scored. With ruler, as the RULER subtask in the task column is.");
+               "How answers are scored. With ruler, each row is scored by the rule of the RULER "
+               "subtask in its task column.");
     params.add("samples", count_, at_least(1), "How many rows to take. By default all.");
     declare_variant(params, variant_, "Whose clean-up of predictions the ruler metric applies.");
     answer_.declare(params);

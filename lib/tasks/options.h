@@ -25,7 +25,7 @@ struct AnswerOptions {
 
   void declare(Params& params) {
     params.add("max_new_tokens", max_new_tokens, between(1, kMostTokens),
-               "The longest answer. By default each sample has its own.");
+               "The most tokens in an answer. By default each sample has its own limit.");
     params.add("stop", stop, Choices{}, "Texts that end an answer.");
     params.add("ignore_eos", ignore_eos, "Goes on after the model's end token.");
   }

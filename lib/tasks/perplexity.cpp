@@ -93,13 +93,15 @@ class Perplexity : public Task {
                "The tokens that are prefilled and compressed, BOS included.");
     params.add("continuation", continuation_, between(2, kMostTokens),
                "The tokens that follow the context. All but the first are scored.");
-    params.add("samples", samples_, at_least(1),
-               "Windows for each context length. By default all that the text holds.");
+    params.add(
+        "samples", samples_, at_least(1),
+        "The number of windows for each context length. By default all that the text holds.");
     params.add("offset", offset_, at_least(0),
                "The token of the text at which the first continuation starts; its context lies "
                "just before. By default the first window starts with the text.");
     params.add("stride", stride_, at_least(1),
-               "Tokens from one continuation's start to the next. By default windows abut.");
+               "Tokens from one continuation's start to the next. By default each window starts "
+               "where the last one ends.");
   }
 
   void prepare(const std::filesystem::path& folder) override {

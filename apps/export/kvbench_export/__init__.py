@@ -1,1 +1,1 @@
-"""Exports Hugging Face models as the TorchScript bundles that docs/models.md describes."""
+"""Exports Hugging Face models as the TorchScript bundles that docs/bundles.md describes."""

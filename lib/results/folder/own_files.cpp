@@ -64,8 +64,9 @@ void check_results_folder(const fs::path& folder) {
   if (holds_data(predictions) || !holds_data(summary)) return;
   check_replaceable(summary, {"a summary", is_own_summary, kFolderAdvice});
   if (samples_counted_in(summary) == 0) return;
-  throw InputError("{}: it sums up answers whose {} is gone, so it cannot be made again; {}",
-                   summary.string(), kPredictionsFile, kFolderAdvice);
+  throw InputError(
+      "{}: it summarises answers, but their {} is gone, so it could not be made again; {}",
+      summary.string(), kPredictionsFile, kFolderAdvice);
 }
 
 OutputKind summary_kind() { return {"a summary", is_own_summary, "choose another --output"}; }

@@ -33,7 +33,8 @@ std::vector<std::string> notes_of(const Sheet& sheet, std::string_view best = "B
                                   std::string_view not_worse = "Marked †:") {
   std::vector<std::string> notes = sheet.notes;
   if (has_mark(sheet, Mark::kBest)) {
-    notes.push_back(fmt::format("{} the best of the caches of like size at its budget.", best));
+    notes.push_back(
+        fmt::format("{} the best at its budget, among caches of about the same size.", best));
   }
   if (has_mark(sheet, Mark::kNotWorse)) {
     notes.push_back(fmt::format("{} not significantly worse than the best (paired test, Holm, 5%).",

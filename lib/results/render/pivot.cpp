@@ -299,10 +299,13 @@ class GridBuilder {
           "With %: the share of the uncompressed cache's bytes.");
     }
     if (aggregate.size.is_over_budget) {
-      add("over budget", "Over budget: it kept more than it may, and is in no verdict.");
+      add("over budget",
+          "Over budget: it kept more than its budget, so it is not ranked against the others.");
     }
     if (aggregate.size.repeats_baseline) {
-      add("as none", "As none: it repeats every answer of the baseline, and is in no verdict.");
+      add("as none",
+          "As none: it repeats every answer of the baseline, so it is not ranked against the "
+          "others.");
     }
     if (aggregate.incomplete || lacks_tasks(aggregate, column.aggregates)) {
       add("!", "Marked !: samples or tasks failed or are missing, and are not in the figure.");

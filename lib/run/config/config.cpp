@@ -108,15 +108,18 @@ class Declarations {
 
   void declare_sampling(Config& config) {
     engine::Sampling& sampling = config.sampling;
-    sampling_.add("temperature", sampling.temperature, at_least(0), "0 takes the likeliest token.");
+    sampling_.add("temperature", sampling.temperature, at_least(0),
+                  "The temperature of sampling. 0 takes the likeliest token.");
     sampling_.add("top_p", sampling.top_p, kUnitInterval, "The probability mass to draw from.");
     sampling_.add("top_k", sampling.top_k, at_least(0), "How many tokens to draw from; 0 for all.");
-    sampling_.add("repeats", config.repeats, between(1, kMostRepeats), "Answers to each sample.");
+    sampling_.add("repeats", config.repeats, between(1, kMostRepeats),
+                  "The number of answers to each sample.");
   }
 
   void declare_engine(Config& config) {
     engine_.add("share", config.share, "Whether the cells of a context share one prefill.");
-    engine_.add("prefill_chunk", config.prefill_chunk, at_least(1), "Rows a call of the model.");
+    engine_.add("prefill_chunk", config.prefill_chunk, at_least(1),
+                "The most tokens in one forward call.");
     engine_.add(
         {.name = "memory_limit",
          .help = R"(The cache that cells decoded together may hold: "auto", or such as "8GiB".)",
@@ -124,8 +127,9 @@ class Declarations {
          .set = [&config](const Json& value) { config.memory_limit = read_size(value); },
          .get = [&config] { return Json(write_size(config.memory_limit)); },
          .schema = [] { return Json{{"type", "string"}}; }});
-    engine_.add("gpu_kernels", config.machine.gpu_kernels, gpu_kernel_names(),
-                "Whose kernels run on a GPU: ATen's, kvbench's own, or the better for each job.");
+    engine_.add(
+        "gpu_kernels", config.machine.gpu_kernels, gpu_kernel_names(),
+        "Whose kernels run on a GPU: ATen's, kvbench's own, or the better for each operation.");
   }
 
   void declare_study(Config& config) {
@@ -154,7 +158,8 @@ class Declarations {
   }
 
   void declare_prompts(Config& config) {
-    top_.add("protocol", config.protocols, text::protocol_names(), "What is compressed.");
+    top_.add("protocol", config.protocols, text::protocol_names(),
+             "Which part of the prompt is compressed.");
     top_.add("max_context_length", config.max_context_length, at_least(1),
              "The most tokens of a context, framing included. It may pass the model's limit.");
     top_.add("truncation", config.truncation, text::truncation_names(),
@@ -171,7 +176,8 @@ class Declarations {
              "Further metrics of each answer.");
     top_.add("device", config.machine.device, Choices{}, "auto, cpu, cuda or cuda:N.");
     top_.add("dtype", config.machine.dtype, dtype_names(), "The type of weights and cache.");
-    top_.add("threads", config.machine.threads, kThreadRange, "CPU threads; 0 for every core.");
+    top_.add("threads", config.machine.threads, kThreadRange,
+             "The number of CPU threads. 0 uses every core.");
     add_object("engine", engine_, "How cells are run, which changes results only by rounding.");
   }
 

@@ -222,7 +222,8 @@ RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Sto
   all.reserve(remaining.groups.size());
   for (const size_t group : remaining.groups) all.push_back(work_of(plan, workload, group, stored));
   const std::vector<Kind> kinds = sort_into_kinds(plan, std::move(all));
-  options.note(fmt::format("probing {} of context", results::counted(std::ssize(kinds), "kind")));
+  options.note(fmt::format("timing one batch for each of {} of context",
+                           results::counted(std::ssize(kinds), "kind")));
   for (const Kind& kind : kinds) estimator.add(kind, estimate);
   return estimate;
 }

@@ -46,9 +46,9 @@ void Benchmark::declare(Params& params) {
              fmt::format("A file, a folder or a data set on the hub. By default {}.", by_default));
   if (spec_.subtasks.size() > 1) {
     params.add("subtasks", subtasks_, spec_.subtasks,
-               "Which to run. By default all, or those that a file or folder holds.");
+               "The subtasks to run. By default all, or those that a file or folder holds.");
   }
-  params.add("samples", count_, at_least(1), "The most of each subtask. By default all.");
+  params.add("samples", count_, at_least(1), "The most samples of each subtask. By default all.");
   declare_variant(params, variant_, "Whose prompts and scorer.");
   answer_.declare(params);
 }

@@ -126,7 +126,8 @@ class Ruler : public Task {
     params.add("context_lengths", context_lengths_, between(1, kMostTokens),
                "Tokens of the whole prompt, its chat framing and the longest answer together.");
     params.add("samples", samples_, between(1, kMostSamples),
-               "For each subtask and length. By default 500, and for qa_2 the 103 that it has.");
+               "The number of samples for each subtask and length. By default 500, and for qa_2 "
+               "the 103 that it has.");
     params.add("source", source_, Choices{},
                "generated, or published rows: a file, a folder or a data set on the hub, such as "
                "kvpress's simonjegou/ruler.");

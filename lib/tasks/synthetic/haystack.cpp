@@ -131,7 +131,8 @@ void HaystackGrid::declare(Params& params) {
   params.add("context_lengths", context_lengths, between(1, kMostTokens),
              "Tokens of the whole prompt, its chat framing and the longest answer together.");
   params.add("depths", depths, between(0, 100), "Percentages of the haystack before the needle.");
-  params.add("samples", samples, between(1, kMostSamples), "For each length and depth.");
+  params.add("samples", samples, between(1, kMostSamples),
+             "The number of samples for each length and depth.");
   answer.declare(params);
 }
 
