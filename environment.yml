@@ -27,7 +27,6 @@ dependencies:
   - libutf8proc=2.11.3
   - nlohmann_json=3.12.0
   - pcre2=10.47
-  - pybind11=3.0.4
   - simdjson=4.6.11
   - yaml-cpp=0.8.0
   # Python: the exporter, figures for print, tests
