@@ -307,3 +307,104 @@ def test_a_wrong_result_fails_its_own_cell_with_file_and_line(study, run, share)
     assert outcomes(knorm)
     for index, ((record,), cause) in enumerate(zip(records, WRONG_RESULTS.values(), strict=True)):
         assert record["error"].startswith(f"s{index}.py:3: ") and cause in record["error"]
+
+
+REUSES = """
+class Reuses:
+    def select(self, keys, layer, budget):
+        if layer == 0:
+            self.first = keys.sum(-1).topk(budget).indices
+        return self.first
+"""
+COUNTS = """
+class Counts:
+    steps = 0
+    def evict(self, keys, budget):
+        self.steps += 1
+        return keys.sum(-1).topk(budget).indices if self.steps % 3 == 0 else None
+"""
+HANDS_OVER = """
+class HandsOver:
+    sign = None
+    def score(self, keys):
+        self.sign = self.sign or -1
+        self.norms = keys.norm(dim=-1)
+        return self.norms
+    def select(self, scores, budget):
+        self.count = budget
+        return (self.sign * self.norms).argsort(descending=True, stable=True)[:, : self.count]
+"""
+
+
+def test_an_attribute_cannot_carry_a_value_to_another_budget_or_sequence(study, run):
+    listed = COUNTS.replace("steps = 0", "steps = [0]").replace("self.steps", "self.steps[0]")
+    write(study, reuses=REUSES, counts=COUNTS, listed=listed, hands=HANDS_OVER)
+    presses = [f"script({name}.py)" for name in ("reuses", "counts", "listed", "hands")]
+    with pytest.warns(RuntimeWarning):
+        reuses, counts, in_list, hands, knorm = run(
+            *presses, "knorm", rows=2, compression_ratios=[0.3, 0.6]
+        )
+    assert all(".py:5: evict reads self.steps" in x["error"] for x in counts + in_list)
+    assert outcomes(hands) == outcomes(knorm)
+    for ratio in (0.3, 0.6):
+        (alone,) = run(presses[0], rows=2, compression_ratios=[ratio], output=f"at{ratio}")
+        kept = {x["sample_id"]: outcomes([x])[0][0] for x in alone}
+        for record in (x for x in reuses if x["compression_ratio"] == ratio):
+            is_refused = "reuses.py:6: select reads self.first" in (record.get("error") or "")
+            assert is_refused or record["kept_hash"] == kept[record["sample_id"]]
+
+
+SETTINGS = {
+    "torch.set_autocast_enabled('cpu', True)": "torch.is_autocast_enabled('cpu')",
+    "torch.set_default_device('meta')": "torch.ones(1).is_meta",
+    "torch.set_grad_enabled(True)": "torch.is_grad_enabled()",
+    "torch.use_deterministic_algorithms(True)": "torch.are_deterministic_algorithms_enabled()",
+    "torch.set_flush_denormal(True)": "torch.tensor(1e-37) / 1000 == 0",
+    "torch.backends.mkldnn.matmul.fp32_precision = 'bf16'": (
+        "torch.get_float32_matmul_precision() != 'highest'"
+    ),
+    "os.chdir('..')": "not os.path.exists('study.json')",
+}
+
+
+def test_a_script_changes_no_setting_for_other_cells(study, run):
+    changes = "".join(f"    {line}\n" for line in SETTINGS)
+    checks = "".join(f"    assert not ({line})\n" for line in SETTINGS.values())
+    write(study, mine=f"import os\ndef score(keys):\n{checks}{changes}    return keys[..., 0]\n")
+    (alone,) = run("snapkv(window_size=8)", rows=2, output="alone")
+    with torch.autocast("cpu"):
+        mine, beside = run("script(mine.py)", "snapkv(window_size=8)", rows=2)
+        assert torch.is_autocast_enabled("cpu")
+    assert outcomes(mine) and outcomes(beside) == outcomes(alone)
+
+
+def test_the_id_holds_code_that_is_run_by_a_computed_name(study, run):
+    write(
+        study,
+        top="import runpy\nA = runpy.run_path('variant.py')['A']\n"
+        "def score(keys): return A * keys.sum(-1)\n",
+        made="class Made:\n    def __init__(self): self.a = __import__('vari' + 'ant').A\n"
+        "    def score(self, keys): return self.a * keys.sum(-1)\n",
+        late="def score(keys): return __import__('vari' + 'ant').A * keys.sum(-1)\n",
+        variant="A = 1\n",
+    )
+    presses = "script(top.py)", "script(made.py)"
+    first = run(*presses)
+    assert run(*presses) == first
+    write(study, variant="A = -1\n")
+    for (old,), (new,) in zip(first, run(*presses), strict=True):
+        assert old["cell_id"] != new["cell_id"] and old["kept_hash"] != new["kept_hash"]
+    with pytest.warns(RuntimeWarning):
+        ((record,),) = run("script(late.py)")
+    assert "cannot read variant.py" in record["error"]
+
+
+def test_a_script_can_use_autograd(study, run):
+    def score(keys):
+        with torch.inference_mode(False):
+            keys = keys.clone().requires_grad_()
+            (keys**2).sum().backward()
+        return -keys.grad.norm(dim=-1)
+
+    ours, knorm = run(score, "knorm")
+    assert outcomes(ours) == outcomes(knorm)

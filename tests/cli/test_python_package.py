@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -55,6 +56,33 @@ def test_an_objects_id_follows_its_code_and_the_values_that_it_uses(study, run):
         "explain", "out", "--sample=rows-0", "--cell", study.lines()[-1]["cell_id"], status=2
     )
     assert "an object of a Python session" in refusal.stderr
+
+
+UP_AND_DOWN = "def up(x): return x\ndef down(x): return -x\n"
+EDITED_OBJECTS = {
+    "a choice among known functions": "ALL = [up, down]\nCHOSEN = up\n"
+    "def press(keys): return CHOSEN(keys.sum(-1)) * len(ALL)",
+    "a function's attribute": "def press(keys): return press.way(keys.sum(-1))\npress.way = up",
+    "a cached property": "import functools\nclass press:\n"
+    "    @functools.cached_property\n    def way(self): return up\n"
+    "    def score(self, keys): return self.way(keys.sum(-1))",
+    "an import in the body": "def press(keys):\n    from ways import way\n"
+    "    return way(keys.sum(-1))",
+}
+
+
+@pytest.mark.parametrize("name", EDITED_OBJECTS)
+def test_an_edit_that_an_object_reaches_indirectly_runs_it_again(study, run, monkeypatch, name):
+    monkeypatch.syspath_prepend(study.folder)
+    records = []
+    for way in ("up", "down"):
+        (study.folder / "ways.py").write_text(f"{UP_AND_DOWN}way = {way}\n")
+        sys.modules.pop("ways", None)
+        text = EDITED_OBJECTS[name].replace("= up", f"= {way}").replace("n up", f"n {way}")
+        names = {"__name__": "__main__"}
+        exec(UP_AND_DOWN + text, names)
+        records += run(names["press"])[0]
+    assert records[0]["kept_hash"] != records[1]["kept_hash"]
 
 
 def test_ctrl_c_saves_and_the_same_process_carries_on(study, run, monkeypatch):

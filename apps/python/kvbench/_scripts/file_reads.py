@@ -24,11 +24,13 @@ _watching: dict[int, tuple["FileReads", bool]] = {}  # by thread
 
 
 class FileReads:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, script: str, folder: Path) -> None:
+        self.script = script
         self._folders = (folder, Path.cwd())
         self._written: set[Path] = set()
         self.hashed: set[Path] = set()  # by the engine, as a parameter or a literal name
         self.noted: set[Path] = set()
+        self.modules: set[Path] = set()  # those that the script's own hash covers
 
     @contextmanager
     def watched(self, *, loading: bool) -> Iterator[None]:
@@ -41,7 +43,7 @@ class FileReads:
             del _watching[get_ident()]
 
     def _is_users(self, file: Path) -> bool:
-        if file.suffix in (".py", ".pyc") or is_installed(str(file)):
+        if is_installed(str(file)):
             return False
         below = [file.relative_to(x) for x in self._folders if file.is_relative_to(x)]
         is_visible = any(not any(part.startswith(".") for part in x.parts) for x in below)
@@ -51,7 +53,7 @@ class FileReads:
         file = Path(os.path.abspath(os.fsdecode(name)))
         if flags & (os.O_WRONLY | os.O_CREAT):
             self._written.add(file)
-        if any(file in known for known in (self._written, self.hashed, self.noted)):
+        if any(file in known for known in (self._written, self.hashed, self.noted, self.modules)):
             return
         if not (file.is_file() if anywhere else self._is_users(file)):
             return
@@ -73,8 +75,13 @@ def _watched_from_file(filename: Any, *arguments: Any, **options: Any) -> torch.
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and (watch := _watching.get(get_ident())):
         name, _, flags = arguments
-        if not isinstance(name, int):
+        # A traceback or a debugger opens source files too, so those count only once they run.
+        if not isinstance(name, int) and not os.fsdecode(name).endswith((".py", ".pyc")):
             watch[0].opened(name, flags, watch[1])
+    elif event == "exec" and (watch := _watching.get(get_ident())):
+        code = arguments[0]
+        if code.co_name == "<module>" and code.co_filename != watch[0].script:
+            watch[0].opened(code.co_filename, os.O_RDONLY, watch[1])
 
 
 sys.addaudithook(_audit)

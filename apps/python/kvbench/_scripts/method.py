@@ -2,10 +2,12 @@
 
 import copy
 import inspect
+import sys
 from pathlib import Path
 from typing import Any
 
 from . import kvpress_parts, objects, signatures
+from .attributes import Attributes
 from .entry import find_entry
 from .faults import ScriptError
 from .layer import Layer
@@ -20,6 +22,7 @@ class Method:
         self._script = script
         self._values: dict[str, Any] = {}
         self._parts: dict[str, Any] = {}
+        self._attributes: Attributes | None = None
         score = script.names.get("score")
         # A script from before `entry` existed may have a parameter of that name.
         self._takes_entry = not (
@@ -100,18 +103,31 @@ class Method:
         self._reads.hashed = {Path(file).absolute().resolve() for file in given["files"]}
         self._reads.hashed |= {Path(file).absolute() for file in given["files"]}
         self._reads.noted = set(script.reads.noted)
+        self._reads.modules = script.module_files()
         values = given["parameters"]
         self._values = {
             x.name: x.from_json(values[x.name]) for x in self._parameters if x.name in values
         }
         if not isinstance(self._entry, dict):
             with script.importing(), self._reads.watched(loading=True):
-                self._parts = self._parts_of(self._instance())
+                before = set(sys.modules)
+                instance = self._instance()
+                self._forget_modules(set(sys.modules) - before)
+                self._parts = self._parts_of(instance)
+            if not kvpress_parts.is_press(instance):
+                self._attributes = Attributes(instance)
         noted = self._reads.noted - script.reads.noted
         digest = script.digest + digest_of([*noted, *self._installed_files()])
         if script.path in objects.registered:
             digest += script.path
         return {"digest": digest, "warning": self._unread_warning()}
+
+    def _forget_modules(self, names: set[str]) -> None:
+        """A module that a constructor imports by a computed name is noted only when it runs."""
+        for name in names:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if file and Path(file).absolute() in self._reads.noted - self._reads.modules:
+                del sys.modules[name]
 
     def _instance(self) -> Any:
         if isinstance(self._entry, type):
@@ -152,6 +168,11 @@ class Method:
 
     def call(self, name: str, layer: Layer) -> None:
         part = self._parts[name]
+        if self._attributes is not None:
+            # Asking for the budget would have a `score` that does not take it called for each.
+            is_shared = name == "score" and not {"budget", "ratio"} & set(part.inputs)
+            has_cell = not is_shared and name in ("score", "select", "initial_state")
+            self._attributes.begin(name, layer.value("cell") if has_cell else None)
         with self._script.importing():
             kvpress_parts.prepare(part, layer)
             with self._reads.watched(loading=False):

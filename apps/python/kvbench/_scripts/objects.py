@@ -3,10 +3,14 @@
 They have no file, so a cell's id holds a hash of their code and of all the values that it uses.
 """
 
+import dis
 import hashlib
+import importlib
 import inspect
+import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
+from importlib.util import resolve_name
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -14,7 +18,7 @@ import numpy
 import torch
 
 from .signatures import PARTS, constructor_parameters, names_in
-from .sources import is_installed
+from .sources import is_installed, own_modules
 
 PREFIX = "python:"
 registered: dict[str, Any] = {}  # by the `path` that stands for each
@@ -62,7 +66,8 @@ class _Content:
     """Spells a value as bytes that do not depend on the session, or on where its code stands."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, Any] = {}  # It holds the values, so that no id is used twice.
+        # Each value's number, and the value itself, so that no id is used twice.
+        self._seen: dict[int, tuple[int, Any]] = {}
 
     def of(self, value: Any) -> Iterator[bytes]:
         yield type(value).__name__.encode()
@@ -75,8 +80,12 @@ class _Content:
         elif isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
             yield from self.of((str(value.dtype), value.shape))
             yield hashlib.sha256(value.tobytes()).digest()
-        elif isinstance(value, tuple) or id(value) not in self._seen:
-            self._seen[id(value)] = value
+        elif id(value) in self._seen:
+            yield f"#{self._seen[id(value)][0]}".encode()
+        else:
+            # Whether equal tuples and code are one object depends on how they were compiled.
+            if not isinstance(value, tuple | frozenset | CodeType):
+                self._seen[id(value)] = len(self._seen), value
             for part in self._parts(value):
                 yield from self.of(part)
         yield b";"
@@ -94,6 +103,8 @@ class _Content:
             return [value.__name__]
         if isinstance(value, property):
             return [value.fget, value.fset]
+        if isinstance(value, cached_property):
+            return [value.func]
         if isinstance(value, FunctionType) and _is_users(value):
             return _function_parts(value)
         if isinstance(value, type) and _is_users(value):
@@ -105,7 +116,7 @@ class _Content:
         if isinstance(value, type):
             return [value.__module__, value.__qualname__]
         if inspect.isroutine(value) or hasattr(type(value), "__wrapped__"):
-            return [getattr(value, "__qualname__", ""), getattr(value, "__wrapped__", None)]
+            return [getattr(value, x, None) for x in ("__module__", "__qualname__", "__wrapped__")]
         try:
             state = value.__reduce_ex__(4)
         except Exception:  # It is something like an open file, which has no content to compare.
@@ -118,8 +129,23 @@ def _function_parts(function: FunctionType) -> list[Any]:
     closure = inspect.getclosurevars(function).nonlocals
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     used += closure.values()
+    used += _imported_by(function.__code__, function.__globals__.get("__package__") or "")
     for value in used:  # The list grows, so that `package.module.function` is followed.
         if isinstance(value, ModuleType) and _is_users(value):
             members = [vars(value)[name] for name in names if name in vars(value)]
             used += [x for x in members if not any(x is other for other in used)]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, used]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), used]
+
+
+def _imported_by(code: CodeType, package: str) -> Iterator[ModuleType]:
+    """The user's modules that a function of that package imports in its body."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME" and (package or not level.argval):
+            module = resolve_name("." * level.argval + step.argval, package)
+            for name in (module, *(f"{module}.{member}" for member in members.argval or ())):
+                if name in own_modules(f"import {name}", sys.path):
+                    yield importlib.import_module(name)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _imported_by(inner, package)

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import linecache
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +33,7 @@ class Script:
         self.names: dict[str, Any] = {}
         self.is_torchscript = False
         self.literal_files: list[str] = []
-        self.reads = FileReads(folder or Path.cwd())
+        self.reads = FileReads(path, folder or Path.cwd())
         # The folder comes last, so that a file such as random.py cannot break a library.
         self._search_path = sys.path + ([str(folder)] if folder else [])
         self._files: dict[str, Path | None] = {}
@@ -69,6 +70,9 @@ class Script:
                 if file and file != self.path and not is_installed(file) and Path(file).is_file():
                     self._files[name] = Path(file)
         self.digest = self.present_digest()
+
+    def module_files(self) -> set[Path]:
+        return {Path(os.path.abspath(file)) for file in self._files.values() if file}
 
     def present_digest(self) -> str:
         return digest_of([*filter(None, self._files.values()), *self.reads.noted])

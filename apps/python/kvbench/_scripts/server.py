@@ -19,28 +19,11 @@ from typing import Any
 import numpy
 import torch
 
-from . import faults, objects, script
+from . import faults, objects, script, settings
 from .layer import Engine, Layer
 from .method import Method
 
 _methods: list[Method] = []
-
-
-@contextmanager
-def _own_settings() -> Iterator[None]:
-    """Undoes changes to those of torch's settings that would alter every cell's arithmetic."""
-    settings: list[tuple[Any, Any]] = [
-        (torch.get_default_dtype, torch.set_default_dtype),
-        (torch.get_num_threads, torch.set_num_threads),
-        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-    ]
-    before = [read() for read, _ in settings]
-    try:
-        yield
-    finally:
-        for (read, write), value in zip(settings, before, strict=True):
-            if read() != value:
-                write(value)
 
 
 def _seed(seed: int, device: torch.device) -> None:
@@ -80,7 +63,7 @@ def _finish(is_exit: bool) -> None:
 def _serve(request: bytes, callback: int) -> None:
     engine = Engine(callback)
     try:
-        with _own_settings():
+        with settings.restored():
             reply = {"value": _answer(json.loads(request), engine)}
     except (KeyboardInterrupt, bdb.BdbQuit):
         reply = {"interrupted": True}
@@ -105,9 +88,8 @@ def hosting() -> Iterator[None]:
     """Surrounds a study in a user's Python program, so that neither changes the other's state."""
     draws = torch.get_rng_state(), random.getstate(), numpy.random.get_state()
     try:
-        with _own_settings():
-            torch.set_default_dtype(torch.float32)
-            torch.set_float32_matmul_precision("highest")
+        with settings.restored():
+            settings.standardize()
             yield
     finally:
         _methods.clear()
