@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/errors.h"
 #include "presses/core/parts.h"
 #include "presses/user/python_link.h"
 

@@ -111,7 +111,7 @@ void ScriptParameters::validate(bool takes_any_text) const {
           "ratio or budget in its place, or give it a fixed value, as in {0}=...",
           name);
     }
-    if (parameter.value() == "" && parameter.fallback != "") {
+    if (const Json no_text = ""; parameter.value() == no_text && parameter.fallback != no_text) {
       throw InputError("{} must not be empty", name);
     }
     const auto* file = std::get_if<PressFile>(&parameter.field);

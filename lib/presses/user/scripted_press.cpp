@@ -101,7 +101,8 @@ void ScriptedPress::select_layers(std::span<Selection> layers, const Budget& bud
                  .layers = scores.size(0),
                  .shape = scores.sizes().vec(),
                  .seed = layers[0].seed,
-                 .inputs = {scores.device(), [&](const std::string&) { return scores; }, value}})
+                 .inputs = {scores.device(),
+                            [scores](const std::string&) { return Tensor(scores); }, value}})
           .at(0);
   for (int64_t layer = 0; layer < kept.size(0); ++layer) layers[layer].kept = kept[layer];
 }

@@ -1,5 +1,7 @@
 #include "run/plan/workload.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iterator>
 #include <map>

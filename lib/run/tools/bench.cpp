@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/io/files.h"
+#include "base/json.h"
 #include "base/suggest.h"
 #include "engine/measure/peak_memory.h"
 #include "engine/measure/timing.h"
