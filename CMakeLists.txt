@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(kvbench VERSION 0.2.0 LANGUAGES CXX)
 
 option(KVBENCH_TESTS "Build the tests" ON)
-option(KVBENCH_UNITY "Compile the sources of each folder as one unit" ON)
+option(KVBENCH_UNITY "Compile the sources of each module as one unit" ON)
 option(KVBENCH_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Kind {
+struct FileKind {
   std::string_view start;
   std::string_view description;
 };
@@ -21,7 +21,7 @@ constexpr std::string_view kArrow = "an Arrow table; save it as Parquet or JSON 
 constexpr std::string_view kPickle = "a Python pickle; save its rows as Parquet or JSON lines";
 constexpr std::string_view kZip = "PK\x03\x04";
 
-constexpr std::array<Kind, 13> kKinds{{
+constexpr std::array<FileKind, 13> kKinds{{
     {"\x1f\x8b", kCompressed},
     {kZip, kCompressed},
     {"BZh91AY&SY", kCompressed},
@@ -51,7 +51,7 @@ void check_is_text(std::string_view start, const std::filesystem::path& path) {
   const std::string ending = to_lower(path.extension().string());
   const bool is_workbook =
       start.starts_with(kZip) && (ending.starts_with(".xls") || ending == ".ods");
-  for (const Kind& kind : kKinds) {
+  for (const FileKind& kind : kKinds) {
     if (!start.starts_with(kind.start)) continue;
     throw InputError("{}: the file is {}", path.string(),
                      is_workbook ? kWorkbook : kind.description);

@@ -6,7 +6,7 @@
 namespace kvbench::presses {
 namespace {
 
-constexpr int64_t kRowsAtOnce = 256;
+constexpr int64_t kKeysAtOnce = 256;
 
 struct Merging : Press {
   ScorerPtr press;
@@ -28,7 +28,7 @@ struct Merging : Press {
 
   // For each of the keys: its largest cosine with one of `others`, and that one's index.
   static std::pair<Tensor, Tensor> nearest(const Tensor& keys, const Tensor& others) {
-    std::vector<Tensor> cosines = keys.split(kRowsAtOnce, 1);
+    std::vector<Tensor> cosines = keys.split(kKeysAtOnce, 1);
     std::vector<Tensor> indices(cosines.size());
     for (size_t i = 0; i < cosines.size(); ++i) {
       std::tie(cosines[i], indices[i]) = cosines[i].bmm(others.mT()).max(-1);

@@ -11,7 +11,7 @@
 namespace kvbench::results {
 namespace {
 
-using Aggregates = std::vector<Aggregate*>;
+using AggregateList = std::vector<Aggregate*>;
 
 using Sizes = std::map<const CellResults*, CacheSize>;
 
@@ -76,7 +76,7 @@ Aggregate make_aggregate(const Coords& coords, const std::vector<const CellResul
   return aggregate;
 }
 
-void mark_missing_tasks(const Aggregates& panel) {
+void mark_missing_tasks(const AggregateList& panel) {
   std::set<std::string> tasks;
   for (const Aggregate* aggregate : panel) {
     for (const Stratum& stratum : aggregate->strata) tasks.insert(stratum.name);
@@ -86,7 +86,7 @@ void mark_missing_tasks(const Aggregates& panel) {
 }
 
 // Finds the candidate that has the aggregate's budget, or that takes no budget.
-const Aggregate* reference_for(const Aggregate& aggregate, const Aggregates& candidates) {
+const Aggregate* reference_for(const Aggregate& aggregate, const AggregateList& candidates) {
   const auto found = std::ranges::find_if(candidates, [&](const Aggregate* candidate) {
     const std::string& budget = candidate->coords[kRatio];
     return budget == aggregate.coords[kRatio] || budget.empty() || budget == kOwnRatio;
@@ -94,8 +94,8 @@ const Aggregate* reference_for(const Aggregate& aggregate, const Aggregates& can
   return found == candidates.end() || *found == &aggregate ? nullptr : *found;
 }
 
-void add_deltas(const Aggregates& panel, const std::string& against) {
-  Aggregates candidates = panel;
+void add_deltas(const AggregateList& panel, const std::string& against) {
+  AggregateList candidates = panel;
   std::erase_if(candidates, [&](const Aggregate* aggregate) {
     return aggregate->info().label != against && aggregate->info().press != against;
   });
@@ -116,9 +116,9 @@ double merit_of(const Aggregate* aggregate) {
 
 // Lists the best aggregate, then the best of those with more samples, and so on. A leader with few
 // samples is significantly better than no one, so rivals are tested against the others too.
-Aggregates champions_of(Aggregates rivals) {
+AggregateList champions_of(AggregateList rivals) {
   std::ranges::stable_sort(rivals, std::greater(), merit_of);
-  Aggregates champions;
+  AggregateList champions;
   for (Aggregate* aggregate : rivals) {
     if (champions.empty() || aggregate->value->samples > champions.back()->value->samples) {
       champions.push_back(aggregate);
@@ -127,9 +127,9 @@ Aggregates champions_of(Aggregates rivals) {
   return champions;
 }
 
-void mark_leaders(const Aggregates& rivals) {
+void mark_leaders(const AggregateList& rivals) {
   if (rivals.size() < 2) return;
-  const Aggregates champions = champions_of(rivals);
+  const AggregateList champions = champions_of(rivals);
   champions.front()->leads = true;
   std::deque<std::pair<Aggregate*, double>> tests;
   std::vector<double*> p_values;
@@ -154,10 +154,10 @@ void mark_leaders(const Aggregates& rivals) {
 }
 
 // Splits the rivals at their widest gaps in size, until the sizes within each part are alike.
-void mark_leaders_by_size(Aggregates rivals) {
+void mark_leaders_by_size(AggregateList rivals) {
   std::ranges::stable_sort(rivals, {}, &Aggregate::relative_size);
-  for (std::vector<Aggregates> parts{rivals}; !parts.empty();) {
-    const Aggregates part = std::move(parts.back());
+  for (std::vector<AggregateList> parts{rivals}; !parts.empty();) {
+    const AggregateList part = std::move(parts.back());
     parts.pop_back();
     if (part.size() < 2 || have_like_sizes(*part.front(), *part.back())) {
       mark_leaders(part);
@@ -199,12 +199,12 @@ std::vector<Aggregate> leaderboard(const Study& study, const RankingOptions& ran
     aggregates.push_back(make_aggregate(coords, cells, ranking, sizes));
   }
 
-  std::map<Coords, Aggregates> panels;
+  std::map<Coords, AggregateList> panels;
   for (Aggregate& aggregate : aggregates) panels[aggregate.panel()].push_back(&aggregate);
   for (const auto& [coords, panel] : panels) {
     mark_missing_tasks(panel);
     add_deltas(panel, ranking.against);
-    std::map<std::string, Aggregates> by_budget;
+    std::map<std::string, AggregateList> by_budget;
     for (Aggregate* aggregate : panel) {
       if (can_compete(*aggregate)) by_budget[aggregate->coords[kRatio]].push_back(aggregate);
     }

@@ -15,7 +15,16 @@ namespace kvbench::results {
 namespace {
 
 // A fingerprint is these seven hashes, and then a letter for each diagnostic.
-enum HashIndex : uint8_t { kModel, kPrompt, kPress, kDecoding, kScoring, kSeed, kDtype, kHashes };
+enum HashIndex : uint8_t {
+  kModelHash,
+  kPromptHash,
+  kPressHash,
+  kDecodingHash,
+  kScoringHash,
+  kSeedHash,
+  kDtypeHash,
+  kHashes
+};
 constexpr size_t kHashDigits = 8;
 constexpr size_t kHashesSize = kHashes * kHashDigits;
 
@@ -178,11 +187,11 @@ Description description_of(const Record& record) {
   Description description =
       description_in(Json::parse(record.description, nullptr, /*allow_exceptions=*/false));
   constexpr auto kFromFingerprint =
-      std::to_array<std::pair<const char*, HashIndex>>({{"model", kModel},
-                                                        {"press", kPress},
-                                                        {"decoding", kDecoding},
-                                                        {"seed_hash", kSeed},
-                                                        {"dtype_hash", kDtype}});
+      std::to_array<std::pair<const char*, HashIndex>>({{"model", kModelHash},
+                                                        {"press", kPressHash},
+                                                        {"decoding", kDecodingHash},
+                                                        {"seed_hash", kSeedHash},
+                                                        {"dtype_hash", kDtypeHash}});
   for (const auto& [key, index] : kFromFingerprint) {
     const std::string_view hash = hash_in(record.fingerprint, index);
     if (!hash.empty()) description[key] = fmt::format("#{}", hash);
@@ -243,12 +252,12 @@ bool has_diagnostics(std::string_view stored, std::string_view wanted) {
 
 std::string run_part_of(std::string_view fingerprint) {
   return model_part_of(fingerprint)
-      .append(hash_in(fingerprint, kSeed))
-      .append(hash_in(fingerprint, kDtype));
+      .append(hash_in(fingerprint, kSeedHash))
+      .append(hash_in(fingerprint, kDtypeHash));
 }
 
 std::string model_part_of(std::string_view fingerprint) {
-  return std::string(hash_in(fingerprint, kModel));
+  return std::string(hash_in(fingerprint, kModelHash));
 }
 
 uint64_t description_hash(const Record& record) {
@@ -257,7 +266,7 @@ uint64_t description_hash(const Record& record) {
   hasher.add(hash_list(record.classes).value())
       .add(record.prompt_hash)
       .add(quick(record.description));
-  for (const HashIndex index : {kModel, kDecoding, kSeed, kDtype}) {
+  for (const HashIndex index : {kModelHash, kDecodingHash, kSeedHash, kDtypeHash}) {
     hasher.add(hash_in(record.fingerprint, index));
   }
   return hasher.value();

@@ -18,7 +18,7 @@ namespace kvbench::results {
 namespace {
 
 constexpr size_t kLargestTables = 900'000;  // bytes of one section
-constexpr size_t kMostWarnings = 100;
+constexpr size_t kMostShownWarnings = 100;
 constexpr size_t kMostFlipCells = 150;
 constexpr size_t kFlipExamples = 4;
 constexpr size_t kLongestId = 60;
@@ -115,10 +115,10 @@ std::string bounded_html(Sheet sheet) {
 
 std::string warnings_html(const Study& study) {
   std::string items = study.complete ? "" : "<li><b>Unfinished run.</b></li>\n";
-  for (size_t at = 0; at < std::min(study.warnings.size(), kMostWarnings); ++at) {
+  for (size_t at = 0; at < std::min(study.warnings.size(), kMostShownWarnings); ++at) {
     items += "<li>" + escape_xml(abbreviated(study.warnings[at], 1000)) + "</li>\n";
   }
-  if (study.warnings.size() > kMostWarnings) items += "<li>There are more.</li>\n";
+  if (study.warnings.size() > kMostShownWarnings) items += "<li>There are more.</li>\n";
   return items.empty() ? "" : "<ul class=\"warnings\">\n" + items + "</ul>\n";
 }
 
