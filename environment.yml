@@ -39,13 +39,13 @@ dependencies:
   - pandas=3.0.6
   - pip=26.2.1
   - pytest=9.1.1
-  - safetensors=0.7.0
-  - tokenizers=0.22.2
-  - transformers=5.9.0
   - pip:
       - antlr4-python3-runtime==4.13.2  # math-verify's parser
       - arro3-core==0.9.1
       - arro3-io==0.9.1  # Parquet
       - jieba==0.42.1  # the Chinese words of LongBench's metrics
       - math-verify==0.9.0
+      - safetensors==0.8.0
       - sentencepiece==0.2.1
+      - tokenizers==0.23.3
+      - transformers==5.17.0

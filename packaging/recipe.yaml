@@ -52,9 +52,9 @@ requirements:
     - numpy 2.*
     - pandas 3.*
     - pip
-    - safetensors 0.7.*
+    - safetensors >=0.7
     - tqdm
-    - transformers 5.9.*
+    - transformers >=5.9,<5.18
 
 tests:
   - script:
