@@ -42,7 +42,15 @@ struct Decoding {
   }
 };
 
-// One question on a context, for any number of cells.
+// A turn of a dialogue after its first.
+struct LaterTurn {
+  // All that comes between the last prompt, or the model's own last answer, and this turn's answer.
+  Tokens prompt;
+  Decoding decoding{};
+  std::vector<int32_t> evidence{};  // see Request
+};
+
+// One question on a context, or one dialogue, for any number of cells.
 struct Request {
   // It is appended after the context is compressed. Under the protocol whole_prompt it is empty,
   // and the first token of the answer comes from the prefill.
@@ -53,9 +61,22 @@ struct Request {
   // Swaps the evidence back into each kept set, for the entries that the press values least.
   bool restore_evidence = false;
 
+  std::vector<LaterTurn> later_turns{};
+  // Whether each answer stays in the dialogue, without a final stop id. If not, it is discarded.
+  bool keeps_answers = false;
+  bool recompress = false;  // The press cuts back to its budget before each later turn.
+
   // At most this many tokens follow the context.
   [[nodiscard]] int64_t planned_tokens() const {
-    return std::ssize(question) + decoding.most_tokens();
+    int64_t history = std::ssize(question);
+    int64_t answer = decoding.most_tokens();
+    int64_t most = history + answer;
+    for (const LaterTurn& turn : later_turns) {
+      history += (keeps_answers ? answer : 0) + std::ssize(turn.prompt);
+      answer = turn.decoding.most_tokens();
+      most = std::max(most, history + answer);
+    }
+    return most;
   }
 };
 
@@ -63,15 +84,19 @@ struct CacheBytes {
   int64_t compressed = 0;  // after the context is compressed
   int64_t peak = 0;
   int64_t final = 0;
-  int64_t full = 0;  // the context uncompressed
+  int64_t full = 0;    // the context uncompressed
+  int64_t read = 0;    // by a step of the answer, on average
+  int64_t summed = 0;  // what was held, summed over the tokens of the answer
+  int64_t state = 0;   // of recurrent layers; no other figure includes it
 };
 
 using TopLogits = std::vector<std::pair<Token, float>>;                // the ten best, best first
 using KeptPositions = std::vector<std::vector<std::vector<int32_t>>>;  // by layer and cache head
 
-// One cell's answer to one request.
+// One cell's answer to one turn of a request.
 struct Outcome {
-  std::string error;                   // If there is one, nothing else is set.
+  int64_t turn = 0;
+  std::string error;                   // If there is one, nothing below is set.
   Tokens tokens;                       // a final stop id included
   std::string finish_reason;           // eos, stop, length or continuation
   double negative_log_likelihood = 0;  // summed over the continuation
@@ -103,9 +128,11 @@ struct Outcome {
 struct Job {
   Tokens context;
   std::vector<Request> requests;
-  // It is called once for each cell of each request, as soon as that answer is finished.
+  // It is called once for each cell and turn of each request, as soon as that answer is finished.
   std::function<void(size_t request, size_t cell, Outcome outcome)> on_outcome;
   int64_t question_tokens = 0;  // how many of the context's last tokens are the question
+  // Ascending positions of the context that the press `protect` keeps.
+  std::vector<int32_t> protected_positions{};
 };
 
 }  // namespace kvbench::engine

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,14 @@ struct Sample {
   // included, and the likelihood of the continuation is measured in place of an answer.
   Tokens context_tokens;
   Tokens continuation;
+
+  std::optional<std::string> system;          // It overrides the config's system turn.
+  std::vector<std::string> protected_pieces;  // of the context, which the press `protect` keeps
+  // What the assistant is taken to have answered, under gold history.
+  std::optional<std::string> gold_reply;
+  // The rest of a dialogue. Each turn has this sample's key and no context, and is scored by
+  // itself.
+  std::vector<Sample> later_turns;
 
   bool operator==(const Sample&) const = default;
 };

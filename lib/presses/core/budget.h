@@ -15,6 +15,12 @@ inline int64_t share_of(int64_t count, double share) {
 struct Budget {
   std::optional<double> ratio{};    // the share evicted
   std::optional<int64_t> tokens{};  // the entries that each head keeps
+  // A budget in bytes is a share of the full cache or a size. The engine turns it into a count for
+  // each context, so a press meets it only in Press::check.
+  std::optional<double> byte_share{};
+  std::optional<int64_t> bytes{};
+
+  [[nodiscard]] bool is_in_bytes() const { return byte_share || bytes; }
 
   // The entries that a head may hold. A token budget may exceed the context, which leaves room
   // while decoding.

@@ -46,7 +46,8 @@ struct CellInfo {
   std::optional<int64_t> token_budget;      // neither is set if the press sets its own ratio
   std::string metric;                       // scores are percent, except for kPerplexityMetric
   bool higher_is_better = true;
-  JsonText params{};  // as in presses::ConfiguredPress; kvbench 0.1 wrote none
+  JsonText params{};       // as in presses::ConfiguredPress; kvbench 0.1 wrote none
+  JsonText byte_budget{};  // as asked: a share of the full cache such as 0.25, or "64MiB"
 
   // Whether this is none or no_context, which give context to the presses but do not compete.
   [[nodiscard]] bool is_reference() const {
@@ -64,6 +65,7 @@ struct Record {
   std::string context_id;  // samples of a task that share a context share it, and no others
   std::string sample_id;   // the same in every cell and protocol
   int64_t repeat = 0;
+  int64_t turn = 0;         // of a dialogue, whose turns share one sample_id
   std::string prompt_hash;  // of the prompt's tokens; the same in every cell of a protocol
 
   std::string error;  // if there is one, the status is "error" and nothing below is kept
@@ -88,6 +90,10 @@ struct Record {
   int64_t peak_cache_bytes = 0;
   int64_t final_cache_bytes = 0;
   int64_t full_cache_bytes = 0;
+  // See engine::CacheBytes for these three. kvbench 0.1 wrote none of them.
+  std::optional<int64_t> read_bytes{};
+  std::optional<int64_t> summed_cache_bytes{};
+  std::optional<int64_t> state_bytes{};
 
   [[nodiscard]] bool ok() const { return error.empty(); }
   bool operator==(const Record&) const = default;
