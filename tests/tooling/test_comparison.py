@@ -29,6 +29,7 @@ ONE_MOVED = [[[0, 1, 2], [3, 4, 5, 6, 7]], [[0, 2, 4, 6], [1, 3, 5, 7]]]
 RAGGED = {"kept": [["03", "fc"], ["55", "aa"]]}
 DECODES = {"final_lengths": [6, 6]}
 RANDOM = {"tie_free": False, "random": True}
+TOLERANT = {"first_tolerance": 0.01, "last_tolerance": 0.2}
 
 
 def tied(*layers):
@@ -60,6 +61,10 @@ def faults(case, output):
         (DECODES | tied(0), shifted("last_logits", 1)),
         ({"note": "compare kept only"}, shifted("first_logits", 1)),
         ({"question_ids": [10]}, {"question_ids": [10]}),
+        (TOLERANT, shifted("first_logits", 0.009) | shifted("last_logits", 0.19)),
+        (TOLERANT | {"min_margin": 0.39}, {"token_ids": [7, 3]}),
+        ({"payload_bytes": 1000}, {"cache_bytes": 1100}),
+        ({"read_bytes": 10000}, {"read_bytes": 9991}),
     ],
 )
 def test_accepts(case, output):
@@ -94,10 +99,23 @@ def test_accepts(case, output):
         ({}, {"text": " seven"}, "text"),
         (DECODES, {"final_counts": [[6, 6], [6, 7]]}, "final lengths"),
         (DECODES | {"final_counts": [[6, 6], [5, 7]]}, {}, "final lengths"),
+        (TOLERANT, shifted("first_logits", 0.011), "first logits"),
+        (TOLERANT, shifted("last_logits", 0.21), "last logits"),
+        (TOLERANT | tied(), {"kept": ONE_SWAP} | shifted("first_logits", 0.06), "first logits"),
+        ({"payload_bytes": 1000}, {"cache_bytes": 999}, "cache bytes"),
+        ({"payload_bytes": 1000}, {"cache_bytes": 1101}, "cache bytes"),
+        ({"read_bytes": 10000}, {"read_bytes": 10011}, "read bytes"),
+        ({"read_bytes": 10000}, {}, "read bytes"),
     ],
 )
 def test_refuses(case, output, subject):
     assert faults(case, output) == [subject]
+
+
+def test_a_case_without_a_kept_set_must_keep_everything():
+    case = {key: value for key, value in CASE.items() if key != "kept"}
+    assert compare(REFERENCE, case, OUTPUT | {"kept": [[list(range(8))]]}).mismatches == []
+    assert compare(REFERENCE, case, OUTPUT | {"kept": [[list(range(7))]]}).mismatches != []
 
 
 def test_a_mask_counts_bits_from_the_low_end_of_the_first_byte():

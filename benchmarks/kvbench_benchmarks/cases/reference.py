@@ -18,7 +18,9 @@ REQUIRED_KEYS = ("model", "context", "question", "answer_prefix", "context_ids",
 
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="as written by `record`, or that gzipped")
-    parser.add_argument("--only", default="", metavar="TEXT", help="cases whose press has TEXT")
+    parser.add_argument(
+        "--only", action="append", metavar="TEXT", help="cases whose press has TEXT; repeatable"
+    )
 
 
 def read_reference(file: Path) -> Json:
@@ -34,15 +36,22 @@ def read_reference(file: Path) -> Json:
 
 
 def case_name(case: Json) -> str:
-    ratio = "" if case["ratio"] is None else f" at {case['ratio']}"
+    budget = "" if case["ratio"] is None else f" at {case['ratio']}"
+    if "token_budget" in case:
+        budget = f" at {case['token_budget']} tokens"
     protocol = "" if case["protocol"] == "question_hidden" else f", {case['protocol']}"
-    return f"{case['press']}{ratio}{protocol}"
+    return f"{case['press']}{budget}{protocol}"
 
 
 def check_case(kvbench: Kvbench, reference: Json, case: Json) -> Verdict:
     cell = case["press"], case["ratio"], case["max_new_tokens"]
+    flags = ["--protocol", case["protocol"]]
+    if "token_budget" in case:
+        flags += ["--token-budget", str(case["token_budget"])]
+    if case.get("ignore_eos"):
+        flags.append("--ignore-eos")
     try:
-        actual, _ = kvbench.generate(reference, *cell, "--protocol", case["protocol"])
+        actual, _ = kvbench.generate(reference, *cell, *flags)
     except ProgramError as error:
         return Verdict(mismatches=[str(error)])
     return compare(reference, case, actual)
@@ -66,5 +75,6 @@ def check_cases(kvbench: Kvbench, reference: Json, cases: list[Json]) -> bool:
 
 def run(options: Namespace) -> bool:
     reference = read_reference(options.file)
-    cases = [case for case in reference["cases"] if options.only in case["press"]]
+    wanted = options.only or [""]
+    cases = [case for case in reference["cases"] if any(text in case["press"] for text in wanted)]
     return check_cases(Kvbench.prepared(options, reference["model"]), reference, cases)

@@ -12,6 +12,8 @@ from .program import Json
 TIGHT = 1e-3  # on logits, if the caches are the same
 LOOSE = 0.05  # if they may differ by a swap
 MAX_SWAPPED_HEADS = 2
+READ_BYTES_ERROR = 0.001
+BOOKKEEPING = 0.1  # the share that a cache may add to the bytes of its codes
 
 Kept = list[list[set[int]]]  # by layer and head
 
@@ -99,9 +101,32 @@ def _length_mismatches(case: Json, actual: list[list[int]], exact: bool) -> Iter
             return
 
 
+def _range_mismatches(actual: int | None, least: float, most: float) -> Iterator[str]:
+    if actual is None or not least <= actual <= most:
+        yield f"expected {least:.0f} to {most:.0f}, got {actual}"
+
+
+def _compare_bytes(case: Json, actual: Json, verdict: Verdict) -> None:
+    if payload := case.get("payload_bytes"):
+        bounds = payload, payload * (1 + BOOKKEEPING)
+        verdict.add("cache bytes", _range_mismatches(actual["cache_bytes"], *bounds))
+    # What a step reads can depend on its token.
+    if (read := case.get("read_bytes")) and case["token_ids"] == actual["token_ids"]:
+        bounds = read * (1 - READ_BYTES_ERROR), read * (1 + READ_BYTES_ERROR)
+        verdict.add("read bytes", _range_mismatches(actual.get("read_bytes"), *bounds))
+
+
+def _expected_kept(case: Json, kept: Kept, tokens: int) -> Kept:
+    """A case without `kept` evicts nothing."""
+    if "kept" not in case:
+        return [[set(range(tokens)) for _ in layer] for layer in kept]
+    return [[from_mask(mask) for mask in layer] for layer in case["kept"]]
+
+
 def _compare_answer(case: Json, actual: Json, tolerance: float, verdict: Verdict) -> None:
     # Swaps while decoding do not show in `kept`.
     tolerance = LOOSE if case.get("final_lengths") else tolerance
+    tolerance = max(tolerance, case.get("last_tolerance", 0))
     same_tokens = case["token_ids"] == actual["token_ids"]
     if same_tokens or case["min_margin"] > 2 * tolerance:
         verdict.add("answer", _sequence_mismatches(case["token_ids"], actual["token_ids"]))
@@ -118,8 +143,8 @@ def compare(reference: Json, case: Json, actual: Json) -> Verdict:
     for key in ("context_ids", "question_ids"):
         verdict.add("prompt", _sequence_mismatches((reference | case)[key], actual[key]))
 
-    expected = [[from_mask(mask) for mask in layer] for layer in case["kept"]]
     kept = [[set(head) for head in layer] for layer in actual["kept"]]
+    expected = _expected_kept(case, kept, len(actual["context_ids"]))
     shapes = [len(layer) for layer in expected], [len(layer) for layer in kept]
     if shapes[0] != shapes[1]:
         verdict.add("kept", [f"expected {shapes[0]} heads by layer, got {shapes[1]}"])
@@ -130,11 +155,14 @@ def compare(reference: Json, case: Json, actual: Json) -> Verdict:
     if "note" in case:
         return verdict
 
-    tie_free = case.get("tie_free", True)
+    _compare_bytes(case, actual, verdict)
+    # A case's own tolerances already allow for its ties.
+    tie_free = case.get("tie_free", True) or "first_tolerance" in case
     decodes = bool(case.get("final_lengths"))
     tolerance = TIGHT if kept == expected else LOOSE
     if tie_free or kept == expected:
-        mismatches = _logit_mismatches(case["first_logits"], actual["first_logits"], tolerance)
+        first = max(tolerance, case.get("first_tolerance", 0))
+        mismatches = _logit_mismatches(case["first_logits"], actual["first_logits"], first)
         verdict.add("first logits", mismatches)
         if "token_ids" in case and (tie_free or not decodes):
             _compare_answer(case, actual, tolerance, verdict)
