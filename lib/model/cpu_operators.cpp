@@ -3,6 +3,7 @@
 #ifdef KVBENCH_HIGHWAY
 
 #include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
@@ -22,6 +23,7 @@ using kernels::cpu::PackedWeight;
 const auto kLinear = c10::Symbol::fromQualString("kvbench::linear");
 const auto kGatedLinear = c10::Symbol::fromQualString("kvbench::gated_linear");
 const auto kRmsNorm = c10::Symbol::fromQualString("kvbench::rms_norm");
+const auto kMixExperts = c10::Symbol::fromQualString("kvbench::mix_experts");
 
 struct PackedAttribute : torch::CustomClassHolder {
   explicit PackedAttribute(PackedWeight packed) : weight(std::move(packed)) {}
@@ -30,6 +32,10 @@ struct PackedAttribute : torch::CustomClassHolder {
 
 const PackedWeight& packed(const c10::IValue& attribute) {
   return dynamic_cast<const PackedAttribute&>(*attribute.toCapsule()).weight;
+}
+
+c10::IValue as_attribute(PackedWeight weight) {
+  return c10::IValue::make_capsule(c10::make_intrusive<PackedAttribute>(std::move(weight)));
 }
 
 Tensor optional_tensor(const c10::IValue& value) {
@@ -51,6 +57,17 @@ void run_rms_norm(jit::Stack& stack) {
   stack.emplace_back(std::move(output));
 }
 
+void run_experts(jit::Stack& stack) {
+  const auto in = jit::last(stack, 4);
+  const c10::ivalue::Object& self = in[0].toObjectRef();
+  Tensor output = kernels::cpu::mix_experts(
+      {packed(self.getAttr("gate_up_weight")), optional_tensor(self.getAttr("gate_up_bias")),
+       packed(self.getAttr("down_weight")), optional_tensor(self.getAttr("down_bias"))},
+      in[1].toTensor(), in[2].toTensor(), in[3].toTensor());
+  jit::drop(stack, 4);
+  stack.emplace_back(std::move(output));
+}
+
 jit::Operator make_operator(c10::Symbol name, const char* arguments, void (*run)(jit::Stack&)) {
   return {std::string(name.toQualString()) + arguments + " -> Tensor", jit::Operation(run),
           c10::AliasAnalysisKind::FROM_SCHEMA};
@@ -62,6 +79,8 @@ const jit::RegisterOperators kOperators({
     make_operator(kLinear, kLinearArguments, run_linear),
     make_operator(kGatedLinear, kLinearArguments, run_linear),
     make_operator(kRmsNorm, "(Tensor input, Tensor weight, float epsilon)", run_rms_norm),
+    make_operator(kMixExperts, "(Any self, Tensor input, Tensor choices, Tensor shares)",
+                  run_experts),
 });
 
 // Resolves a value such as self.mlp.weight to that attribute. Any other value gives None.
@@ -138,11 +157,25 @@ void pack_weight(const jit::Node& linear, const jit::ObjectPtr& self, at::Scalar
   const c10::IValue weight = resolve(linear.input(1), self);
   if (!weight.isTensor()) return;
   const jit::Node& read = *linear.input(1)->node();
-  const auto attribute = c10::make_intrusive<PackedAttribute>(
-      PackedWeight(weight.toTensor(), dtype, linear.kind() == kGatedLinear));
+  PackedWeight packed_weight(weight.toTensor(), dtype, linear.kind() == kGatedLinear);
   resolve(read.input(), self)
       .toObject()
-      ->setAttr(read.s(c10::attr::name), c10::IValue::make_capsule(attribute));
+      ->setAttr(read.s(c10::attr::name), as_attribute(std::move(packed_weight)));
+}
+
+// Packs the stacks of the exporter's Experts, and makes its method one call of our kernel.
+void replace_experts(const jit::Method& method, at::ScalarType dtype) {
+  const jit::ObjectPtr self = method.raw_owner();
+  if (!self->getAttr("down_weight").isTensor()) return;
+  const auto limit = static_cast<float>(self->getAttr("gate_limit").toDouble());
+  for (const auto& [name, gated] : {std::pair{"gate_up_weight", true}, {"down_weight", false}}) {
+    self->setAttr(name, as_attribute({self->getAttr(name).toTensor(), dtype, gated, limit}));
+  }
+  jit::Graph& graph = *method.graph();
+  graph.eraseOutput(0);
+  while (graph.return_node()->prev() != graph.param_node()) graph.return_node()->prev()->destroy();
+  jit::Node* mix = graph.appendNode(graph.create(kMixExperts, graph.inputs()));
+  graph.registerOutput(mix->output()->setType(c10::TensorType::get()));
 }
 
 // Layers of one class share a graph, so a node may be rewritten before its weight is packed.
@@ -163,6 +196,12 @@ void rewrite(jit::Block& block, const jit::ObjectPtr& self, at::ScalarType dtype
 }  // namespace
 
 void use_cpu_operators(std::span<const jit::Method> methods, at::ScalarType dtype) {
+  // This comes first, since a method can no longer be replaced once it has been inlined.
+  for (const jit::Method& method : methods) {
+    for (const jit::Module& module : method.owner().modules()) {
+      if (const auto mix = module.find_method("mix_experts")) replace_experts(*mix, dtype);
+    }
+  }
   std::set<const jit::Graph*> simplified;
   for (const jit::Method& method : methods) {
     std::shared_ptr<jit::Graph> graph = method.graph();

@@ -1,4 +1,4 @@
-// Presses on models with sliding windows or LongRoPE.
+// Presses on models with sliding windows, LongRoPE or experts.
 #include "support/engine_runs.h"
 
 namespace kvbench::engine {
@@ -43,6 +43,14 @@ TEST_CASE("shared equals alone beyond a window and LongRoPE's switch") {
     check_equal(request, answers(context, request, {.attention_loss = true}, *model),
                 answers(context, request, {.share = false}, *model));
   }
+}
+
+TEST_CASE("shared equals alone on a model with experts") {
+  const auto model = model_named("tiny_qwen3_moe");
+  const Request request = every_kind_of_cell({0.5});
+  const Tokens context = random_tokens(1, 100);
+  check_equal(request, answers(context, request, {}, *model),
+              answers(context, request, {.share = false}, *model));
 }
 
 TEST_CASE("a pressed layer's window goes by position, not by slot") {

@@ -54,7 +54,9 @@ void check_runs(const model::Model& model, const Expected& expected, double tole
 TEST_CASE("exported models give transformers' logits, in prefill and while decoding") {
   for (const std::string name :
        {"tiny", "tiny_llama3", "tiny_spm", "tiny_mistral", "tiny_mistral_nemo", "tiny_qwen2",
-        "tiny_qwen3", "tiny_phi3", "tiny_phi4", "tiny_gemma3", "tiny_gemma3_vision"}) {
+        "tiny_qwen3", "tiny_phi3", "tiny_phi4", "tiny_gemma3", "tiny_gemma3_vision",
+        "tiny_qwen3_moe", "tiny_mixtral", "tiny_ministral", "tiny_glm", "tiny_glm4", "tiny_olmo2",
+        "tiny_olmo3", "tiny_smollm3"}) {
     CAPTURE(name);
     const Expected expected(name);
     const model::Bundle bundle(test_model_file(name + ".pt"));
@@ -67,7 +69,9 @@ TEST_CASE("exported models give transformers' logits, in prefill and while decod
 
 TEST_CASE("a second question on a fork, after an answer, gives transformers' logits") {
   // The longer second question takes tiny_phi3 past its window and LongRoPE's switch.
-  for (const std::string name : {"tiny", "tiny_qwen3", "tiny_phi3", "tiny_gemma3"}) {
+  for (const std::string name :
+       {"tiny", "tiny_qwen3", "tiny_phi3", "tiny_gemma3", "tiny_qwen3_moe", "tiny_mixtral",
+        "tiny_ministral", "tiny_glm", "tiny_glm4", "tiny_olmo2", "tiny_olmo3", "tiny_smollm3"}) {
     CAPTURE(name);
     const Expected expected(name);
     const auto model = model::load_model(model::Bundle(test_model_file(name + ".pt")),
@@ -88,6 +92,33 @@ TEST_CASE("a second question on a fork, after an answer, gives transformers' log
       branch->append(turn->at("second_question").get<Tokens>());
       branch->generate({.on_step = [&](const Step& step) { logits = step.logits; }});
       CHECK(kernels::largest_difference(logits, logits_in(*turn, "logits")) < 1e-4);
+    }
+  }
+}
+
+TEST_CASE("snapkv keeps what the weights of transformers' eager attention imply") {
+  for (const std::string name :
+       {"tiny", "tiny_qwen3_moe", "tiny_mixtral", "tiny_ministral", "tiny_glm", "tiny_glm4",
+        "tiny_olmo2", "tiny_olmo3", "tiny_smollm3"}) {
+    CAPTURE(name);
+    const Expected expected(name);
+    const auto model = model::load_model(model::Bundle(test_model_file(name + ".pt")),
+                                         {.device = "cpu", .threads = 2});
+    // Beside its window of 8 it keeps 12 entries, which is fewer than any sliding window shows.
+    Cell cell = cell_of("snapkv(window_size=8, kernel_size=1)", 0);
+    cell.budget = {.tokens = 20};
+    const Request request{.question = expected.part(100, 101), .cells = {cell}};
+    const Outcome outcome = answers(expected.part(0, 100), request, {}, *model)[0];
+    REQUIRE(outcome.error == "");
+    for (int64_t layer = 0; layer < model->layers(); ++layer) {
+      if (!model->manifest().layers[layer].pressed) continue;
+      const Json& heads = expected.json["snapkv"]["scores"].at(layer);
+      for (int64_t head = 0; head < model->manifest().kv_heads; ++head) {
+        const Tensor scores = to_tensor(heads.at(head).get<std::vector<float>>());
+        const Tensor best = std::get<0>(std::get<1>(scores.topk(12)).sort());
+        const Tensor kept = to_tensor(outcome.kept[layer][head]).to(at::kLong);
+        CHECK(kept.equal(at::cat({best, at::arange(92, 100)})));
+      }
     }
   }
 }

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from kvbench_export.cli import main
-from kvbench_export.folder import MODEL_TYPES
+from kvbench_export.families import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.load.*deprecated")
 
@@ -44,7 +44,7 @@ def rotated(vectors, rope):
 
 
 def staged_logits(bundle, tokens):
-    """Runs a bundle as docs/bundles.md describes it, with torch's own attention."""
+    """Runs a bundle as docs/bundles.md describes it."""
     module = torch.jit.load(bundle).float()
     hidden = module.embed(torch.tensor(tokens))
     specs = extra(bundle, "manifest.json")["layers"]
@@ -52,12 +52,13 @@ def staged_logits(bundle, tokens):
         _, q, k, v = layer.project(hidden)
         q, k = (rotated(x, spec["rope"]) for x in (q, k))
         seen = torch.ones(len(tokens), len(tokens), dtype=torch.bool).tril()
-        attention = torch.nn.functional.scaled_dot_product_attention(
-            *(x.transpose(0, 1) for x in (q, k, v)),
-            attn_mask=seen.triu(1 - (spec["sliding_window"] or len(tokens))),
-            scale=spec["attention_scale"],
-            enable_gqa=True,
-        )
+        seen = seen.triu(1 - (spec["sliding_window"] or len(tokens)))
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+        logits = torch.einsum("qhd,khd->hqk", q, k) * spec["attention_scale"]
+        sinks = torch.tensor(spec.get("sink_logits", -torch.inf)).view(-1, 1, 1)
+        logits = logits.masked_fill(~seen, -torch.inf)
+        weights = (logits - logits.logsumexp(-1, keepdim=True).logaddexp(sinks)).exp()
+        attention = weights @ v.transpose(0, 1)
         hidden = layer.finish(hidden, attention.transpose(0, 1).flatten(1))
     return module.logits(hidden)
 
@@ -78,7 +79,7 @@ def assert_matches_transformers(folder, bundle):
 
 def test_stages_and_probes_match_transformers(models):
     bundles = sorted(models.glob("tiny*.pt"))
-    assert {extra(bundle, "manifest.json")["architecture"] for bundle in bundles} == {*MODEL_TYPES}
+    assert {extra(bundle, "manifest.json")["architecture"] for bundle in bundles} == {*FAMILIES}
     for bundle in bundles:
         assert_matches_transformers(bundle.with_suffix(""), bundle)
 
@@ -135,6 +136,21 @@ def test_other_fixed_rope_scalings(copy_of, output, kind, limit):
     edit_json(folder / "config.json", rope_parameters=scaling)
     assert run(folder, output) == 0
     assert extra(output, "manifest.json")["context_limit"] == limit
+    assert_matches_transformers(folder, output)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("tiny_mixtral", {"sliding_window": 48}),
+        ("tiny_qwen3_moe", {"norm_topk_prob": False}),
+        ("tiny_ministral", {"model_type": "mistral"}),
+    ],
+)
+def test_other_settings_of_a_family(copy_of, output, name, changes):
+    folder = copy_of(name)
+    edit_json(folder / "config.json", **changes)
+    assert run(folder, output) == 0
     assert_matches_transformers(folder, output)
 
 
@@ -219,7 +235,14 @@ REFUSALS = [
     ("tiny_gemma3", configure(use_bidirectional_attention=True), "use_bidirectional_attention"),
     ("tiny_gemma3", configure(layer_types=["sliding_attention"] * 14), "all its layers are"),
     ("tiny_qwen3", configure(layer_types=["chunked_attention"] * 2), '"chunked_attention" is not'),
-    ("tiny_mistral", configure(layer_types=["full_attention"] * 2), 'architecture "ministral"'),
+    ("tiny", configure(model_type="chatglm"), "name the repository that ends in -hf"),
+    ("tiny", configure(model_type="deepseek_v2", kv_lora_rank=512), "latent attention (kv_lora"),
+    ("tiny", configure(model_type="gemma2"), "Gemma 2 caps its attention logits"),
+    ("tiny_olmo2", configure(clip_qkv=8), '"clip_qkv" is not supported with the value 8'),
+    ("tiny_gpt_oss", configure(swiglu_limit=5), '"swiglu_limit" is not supported'),
+    ("tiny_mixtral", configure(hidden_act="gelu_pytorch_tanh"), '"hidden_act" is not supported'),
+    ("tiny_mixtral", configure(num_experts_per_tok=5), "must be from 1 to the 4 experts"),
+    ("tiny_qwen3_moe", configure(moe_intermediate_size=8), "experts.0.gate_proj.weight has the"),
     ("tiny", configure(num_hidden_layers=0), "it has no layers"),
     ("tiny", configure(hidden_size="wide"), "config.json is not valid"),
     ("tiny", configure(num_key_value_heads=4), "num_attention_heads is not a multiple"),

@@ -61,7 +61,55 @@ void check_random_gemm(Random& random) {
   CHECK(packed.multiply(input.slice(0, -1), bias, last_residual).equal(output.slice(0, -1)));
 }
 
+void check_random_experts(Random& random, int64_t rows, at::ScalarType dtype, float limit) {
+  constexpr int64_t kExperts = 5;
+  constexpr int64_t kWidth = 64;
+  constexpr int64_t kInner = 38;
+  INFO(rows, " rows of ", dtype, ", limit ", limit);
+  const Tensor gate_up = random_tensor(random, {kExperts, 2 * kInner, kWidth}).to(at::kBFloat16);
+  const Tensor down = random_tensor(random, {kExperts, kWidth, kInner}).div(8).to(dtype);
+  const Tensor gate_up_bias = random_tensor(random, {kExperts, 2 * kInner}).to(dtype);
+  const Tensor down_bias = random_tensor(random, {kExperts, kWidth}).to(dtype);
+  const Tensor input = random_tensor(random, {rows, kWidth}).div(2).to(dtype);
+  // No row chooses expert 0, so its weights must not matter.
+  const Tensor choices =
+      random_tensor(random, {rows, kExperts - 1}).argsort().slice(1, 0, 3).add(1);
+  gate_up[0].fill_(NAN);
+  const Tensor shares = random_tensor(random, {rows, 3}).softmax(1);
+
+  const auto linear = [&](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    const Tensor own = weight.to(at::kDouble).index({choices});
+    return own.matmul(x.to(at::kDouble).unsqueeze(3)).squeeze(3).add(bias.index({choices}));
+  };
+  const std::vector<Tensor> halves = linear(input.unsqueeze(1), gate_up, gate_up_bias).chunk(2, 2);
+  const Tensor gate = limit > 0 ? halves[0].clamp_max(limit) : halves[0];
+  const Tensor up = limit > 0 ? halves[1].clamp(-limit, limit).add(1) : halves[1];
+  const Tensor inner = gate.mul(limit > 0 ? 1.702 : 1).sigmoid().mul(gate).mul(up);
+  const Tensor exact = linear(inner, down, down_bias).mul(shares.unsqueeze(2)).sum(1);
+
+  const PackedWeight first(gate_up, dtype, /*gated=*/true, limit);
+  const PackedWeight second(down, dtype, /*gated=*/false);
+  const cpu::Experts experts{first, gate_up_bias, second, down_bias};
+  const Tensor output = cpu::mix_experts(experts, input, choices, shares);
+  CHECK((output.scalar_type() == dtype));
+  CHECK(output.sub(exact).abs().max().div(exact.abs().max()).item<double>() <
+        (dtype == at::kFloat ? 1e-5 : 1e-2));
+  CHECK(cpu::mix_experts(experts, input.slice(0, -1), choices.slice(0, -1), shares.slice(0, -1))
+            .equal(output.slice(0, -1)));
+}
+
 }  // namespace
+
+TEST_CASE("experts match float64, and a row's result does not depend on its batch") {
+  for_each_target([] {
+    Random random(8);
+    for (const int64_t rows : {1, 7, 90}) {
+      for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+        for (const float limit : {0.0F, 1.5F}) check_random_experts(random, rows, dtype, limit);
+      }
+    }
+  });
+}
 
 TEST_CASE("a packed weight gives the results of examples worked by hand") {
   for_each_target([] {

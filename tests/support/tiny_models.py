@@ -92,6 +92,8 @@ VISION = {
     "patch_size": 1,
 }
 YARN = {"rope_type": "yarn", "factor": 64.0, "original_max_position_embeddings": 64}
+EXPERTS = SMALL | {"num_experts_per_tok": 3}
+FULL_LAST = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 24}
 MODELS = {
     "tiny": {
         "save_tokenizer": saver(tiny_tokenizers.smollm, CHATML, "<|im_start|>", "<|im_end|>"),
@@ -176,16 +178,87 @@ MODELS = {
         "shard_size": "200KB",
         "config": GEMMA3,
     },
+    "tiny_qwen3_moe": {
+        "type": "qwen3_moe",
+        "save_tokenizer": saver(tiny_tokenizers.qwen, THINKING_CHATML, None, "<|im_end|>"),
+        "config": EXPERTS
+        | {
+            "num_hidden_layers": 3,
+            "mlp_only_layers": [1],
+            "num_experts": 12,
+            "moe_intermediate_size": 40,
+            "norm_topk_prob": True,
+        },
+    },
+    "tiny_mixtral": {
+        "type": "mixtral",
+        "save_tokenizer": saver(tiny_tokenizers.mistral, INST, "<s>", "</s>"),
+        "dtype": torch.bfloat16,
+        "config": EXPERTS | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    },
+    "tiny_gpt_oss": {
+        "type": "gpt_oss",
+        "save_tokenizer": saver(tiny_tokenizers.qwen, CHATML, None, "<|im_end|>"),
+        "config": EXPERTS
+        | {
+            "num_hidden_layers": 4,
+            "num_local_experts": 8,
+            "intermediate_size": 32,
+            "head_dim": 16,
+            "sliding_window": 24,
+            "rope_parameters": YARN | {"truncate": False},
+        },
+    },
+    **{
+        f"tiny_{kind}": {
+            "type": kind,
+            "save_tokenizer": saver(tiny_tokenizers.qwen, CHATML, None, "<|im_end|>"),
+            "config": SMALL | config,
+        }
+        for kind, config in {
+            "ministral": {"head_dim": 16} | FULL_LAST,
+            "glm": {"head_dim": 16},
+            "glm4": {"head_dim": 16},
+            "olmo2": {},
+            "olmo3": FULL_LAST | {"rope_scaling": YARN},
+            "smollm3": {"no_rope_layers": [0, 1]},
+        }.items()
+    },
 }
 
 
+def widen_routing_margins(model, experts):
+    """Makes the routing depend on the token alone, so that no rounding can change it.
+
+    The first channels hold evenly spaced levels in an order of the token's own. No layer writes to
+    them, and each router reads them in an order of its own.
+    """
+    levels = torch.linspace(-1, 1, experts)
+    for name, weight in model.named_parameters():
+        if "embed_tokens" in name:
+            weight[:, :experts] = levels[torch.rand(len(weight), experts).argsort()]
+        elif name.endswith(("mlp.gate.weight", "router.weight")):
+            weight.zero_()[torch.randperm(experts), torch.arange(experts)] = 3
+        elif name.endswith("router.bias"):
+            weight.uniform_(-0.03, 0.03)
+        elif "post_attention_layernorm" in name:
+            weight[:experts] = weight[0].item()
+        elif name.endswith("experts.down_proj") and model.config.model_type != "gpt_oss":
+            weight[:, :experts] = 0
+        elif "experts.down_proj" in name:
+            weight[..., :experts] = 0
+        elif any(part in name for part in (".o_proj.", ".out_proj.", ".down_proj.")):
+            weight[:experts] = 0
+
+
 def random_model(recipe):
+    sizes = {
+        "vocab_size": tiny_tokenizers.VOCAB_SIZE,
+        "intermediate_size": 136,
+        "max_position_embeddings": 4096,
+    }
     config = transformers.AutoConfig.for_model(
-        recipe.get("type", "llama"),
-        vocab_size=tiny_tokenizers.VOCAB_SIZE,
-        intermediate_size=136,
-        max_position_embeddings=4096,
-        **copy.deepcopy(recipe["config"]),
+        recipe.get("type", "llama"), **sizes | copy.deepcopy(recipe["config"])
     )
     if "vision" in recipe:
         config = transformers.Gemma3Config(text_config=config, vision_config=recipe["vision"])
@@ -198,10 +271,19 @@ def random_model(recipe):
                 weight.uniform_(0.7, 1.3).sub_(int(config.model_type.startswith("gemma")))
             elif "bias" in name:
                 weight.normal_(std=0.2)
+            elif "sinks" in name:
+                weight.normal_(mean=3)
+            elif "experts" in name and config.model_type == "gpt_oss":
+                # Some gates and values pass the limit of 7.
+                weight.normal_(std=0.5 if "gate_up" in name else 0.02)
+            elif "experts" in name:
+                weight.normal_(std=weight.shape[2] ** -0.5)
             else:
                 # Attention logits spread by about 2, so that it matters which entries are kept.
                 gain = 1.4 if "q_proj" in name or "k_proj" in name else 1.0
                 weight.normal_(std=gain * weight.shape[1] ** -0.5)
+        if experts := getattr(config.get_text_config(), "num_experts", 0):
+            widen_routing_margins(model, experts)
     return model
 
 
@@ -239,14 +321,25 @@ def two_turns(model, tokens, second_question):
     }
 
 
+def snapkv_scores(model, context, window=8):
+    """What the last queries give to each earlier key: [attention layer][KV head][key]."""
+    heads = model.config.get_text_config().num_key_value_heads
+    layers = model(context[None], output_attentions=True, use_cache=False).attentions
+    weights = torch.cat(layers)[:, :, -window:, :-window].unflatten(1, (heads, -1))
+    return {"window": window, "scores": weights.mean((2, 3)).tolist()}
+
+
 def expected_logits(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
     generator = torch.Generator().manual_seed(1)
     tokens = torch.randint(tiny_tokenizers.VOCAB_SIZE, (150,), generator=generator)
     with torch.no_grad():
         runs = [run_in_passes(model, tokens, context) for context in (100, 131)]
         turns = [two_turns(model, tokens, question) for question in (tokens[110:114], tokens[120:])]
-    return {"tokens": tokens.tolist(), "runs": runs, "turns": turns}
+        snapkv = snapkv_scores(model, tokens[:100])
+    return {"tokens": tokens.tolist(), "runs": runs, "turns": turns, "snapkv": snapkv}
 
 
 def build(name, parent):

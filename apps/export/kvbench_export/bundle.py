@@ -17,6 +17,7 @@ from torch._sources import SourceContext
 from .checkpoint import Checkpoint
 from .decoder import Decoder
 from .errors import ModelError, OutputError, one_line
+from .experts import CAPTURABLE_ROWS
 from .folder import Source, read_config, stop_ids
 from .reference import Reference
 from .text import Text, load_text
@@ -95,6 +96,7 @@ def _manifest(
         "stop_ids": listed,
         "turn_end_ids": unlisted,
         "layers": reference.layers,
+        **({"capturable_rows": CAPTURABLE_ROWS} if reference.has_experts else {}),
         "warnings": warnings_for(source.folder, settings, reference.unread_tensors()),
     }
 

@@ -1,74 +1,80 @@
-"""Reads a folder's weights one tensor at a time."""
+"""A model's weights, under the names and in the shapes that transformers' model has."""
 
 import hashlib
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
-from .errors import ModelError, blame
 from .folder import weight_files
+from .stored import FLOAT_TYPES, Stored, Tensors, list_tensors, take, text_model_name
 
-_FLOAT_TYPES = ("F32", "F16", "BF16")
+_MIXTRAL_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 
-def _text_model_name(stored: str) -> str:
-    """A multimodal checkpoint holds the text model under one of two prefixes."""
-    return re.sub(r"^(model\.)?language_model\.", r"\1", stored)
+def _usual_name(name: str) -> str:
+    """Mixtral's files name the experts in a way of their own."""
+    name = name.replace(".block_sparse_moe.", ".mlp.")
+    return re.sub(r"(\.experts\.\d+\.)(w[123])\b", lambda m: m[1] + _MIXTRAL_PARTS[m[2]], name)
+
+
+def _stack(matrices: list[Stored], shape: list[int]) -> Tensor:
+    stack = torch.empty(len(matrices), *matrices[0].shape, dtype=FLOAT_TYPES[matrices[0].dtype])
+    for place, matrix in zip(stack, matrices, strict=True):
+        place.copy_(matrix.load())
+    return stack.view(shape)
 
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self._places: dict[str, tuple[Path, str]] = {}  # the file, and the name in it
-        for name in weight_files(folder):
-            path = folder / name
-            if not path.is_file():
-                raise ModelError(f"the weight file {name} is missing")
-            with blame(f"{name} is truncated or damaged"), safe_open(path, "pt") as file:
-                for stored in file.offset_keys():
-                    self._places[_text_model_name(stored)] = path, stored
+        self._files: Tensors = {}
+        for file in weight_files(folder):
+            listed = list_tensors(folder, file)
+            self._files |= {text_model_name(name): stored for name, stored in listed.items()}
+        self._tensors = {_usual_name(name): stored for name, stored in self._files.items()}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._tensors
 
     def names(self) -> list[str]:
-        return sorted(self._places)
+        return sorted(self._tensors)
 
-    def check(self, expected: Mapping[str, torch.Size]) -> None:
+    def require(self, expected: Mapping[str, torch.Size]) -> None:
+        """Makes sure that there are tensors of these names and shapes."""
         for name, shape in expected.items():
-            if name not in self:
-                raise ModelError(f"the weights lack the tensor {name}")
-            path, key = self._places[name]
-            with safe_open(path, "pt") as file:
-                stored = file.get_slice(key)
-                dtype, stored_shape = stored.get_dtype(), stored.get_shape()
-            if dtype not in _FLOAT_TYPES:
-                raise ModelError(f"the tensor {name} has the unsupported type {dtype}")
-            if stored_shape != list(shape):
-                raise ModelError(
-                    f"the tensor {name} has the shape {stored_shape},"
-                    f" but config.json implies {list(shape)}"
-                )
+            if name not in self and re.search(r"\.experts\.(gate_up|down)_proj$", name):
+                self._stack_experts(name, list(shape))
+            self._tensors[name] = take(self._tensors, name, FLOAT_TYPES, list(shape))
 
     def read(self, *names: str) -> Tensor:
         """The tensors joined along their rows, in memory of their own."""
         return torch.cat([self.mapped(name) for name in names])
 
     def mapped(self, name: str) -> Tensor:
-        """A view of the file. Each has a mapping of its own, so its pages are freed with it."""
-        path, key = self._places[name]
-        with safe_open(path, "pt") as file:
-            tensor: Tensor = file.get_tensor(key)
-        return tensor
+        """The tensor, which may be a view of its file."""
+        return self._tensors[name].load()
 
     def digest(self) -> str:
         """Identifies the tensors, however they are sharded."""
         digest = hashlib.sha256()
-        for name in self.names():
-            tensor = self.mapped(name)
+        for name, stored in sorted(self._files.items()):
+            tensor = stored.load()
             digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
             digest.update(tensor.flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
+
+    def _stack_experts(self, name: str, shape: list[int]) -> None:
+        """Most files hold matrices for each expert, where transformers holds two stacks."""
+        prefix, _, stack = name.rpartition(".")
+        parts = ["gate_proj", "up_proj"] if stack == "gate_up_proj" else [stack]
+        experts, rows, columns = shape
+        each = [rows // len(parts), columns]
+        matrices = [
+            take(self._tensors, f"{prefix}.{expert}.{part}.weight", FLOAT_TYPES, each)
+            for expert in range(experts)
+            for part in parts
+        ]
+        self._tensors[name] = Stored(matrices[0].dtype, shape, partial(_stack, matrices, shape))

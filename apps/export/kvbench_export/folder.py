@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from .errors import ModelError, blame
+from .families import model_type_of
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
 TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3", "phi3", "gemma3", "gemma3_text")
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 
 
@@ -67,14 +67,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise ModelError(f"it has no {CONFIG}, so it is not a Hugging Face model")
     config = read_json(folder / CONFIG)
-    model_type = config.get("model_type")
-    if model_type == "mistral" and "layer_types" in config:
-        model_type = "ministral"  # as transformers reads it
-    if model_type not in MODEL_TYPES:
-        raise ModelError(
-            f"the architecture {json.dumps(model_type)} is not supported"
-            f" (supported: {', '.join(MODEL_TYPES)})"
-        )
+    model_type_of(config)
     if config.get("quantization_config"):
         raise ModelError("quantised weights are not supported; use the unquantised model")
     return config

@@ -90,9 +90,20 @@ HWY_INLINE Vector silu(Vector x) {
   return hn::Div(numerator, hn::Add(decay, hn::Set(kFloats, 1.0F)));
 }
 
+// The comparisons pass a NaN on, which Min and Max do not on every processor.
+HWY_INLINE Vector apply_gate(Vector gate, Vector up, float limit) {
+  if (limit == 0) return hn::Mul(silu(gate), up);
+  const Vector most = hn::Set(kFloats, limit);
+  const Vector slope = hn::Set(kFloats, 1.702F);
+  gate = hn::IfThenElse(hn::Gt(gate, most), most, gate);
+  up = hn::IfThenElse(hn::Gt(hn::Abs(up), most), hn::CopySign(most, up), up);
+  return hn::Mul(hn::Div(silu(hn::Mul(gate, slope)), slope), hn::Add(up, hn::Set(kFloats, 1.0F)));
+}
+
 template <typename T>
 HWY_NOINLINE void write_rows(const Gemm& gemm, const float* block_sums, Range rows, int64_t panel) {
   const bool gated = gemm.weights.gated;
+  const float limit = gemm.weights.gate_limit;
   const int64_t columns = gemm.columns;
   const int64_t width = gated ? kPanelWidth / 2 : kPanelWidth;
   const int64_t end = std::min(columns, (panel + 1) * width);
@@ -107,7 +118,7 @@ HWY_NOINLINE void write_rows(const Gemm& gemm, const float* block_sums, Range ro
         const Vector sum = load(sums + half * width);
         return bias == nullptr ? sum : hn::Add(sum, load(bias + half * columns + column, count));
       };
-      Vector result = gated ? hn::Mul(silu(biased(0)), biased(1)) : biased(0);
+      Vector result = gated ? apply_gate(biased(0), biased(1), limit) : biased(0);
       const int64_t offset = row * columns + column;
       if (residual != nullptr) result = hn::Add(result, load(residual + offset, count));
       store(result, output + offset, count);

@@ -13,6 +13,9 @@ struct Panels {
   bool bfloat16;
   // If set, each panel holds gate columns and then up columns, and the output is silu(gate) * up.
   bool gated;
+  // If it is above 0, the gate is gpt-oss's instead: (up + 1) * gate * sigmoid(1.702 * gate), where
+  // gate is at most the limit, and up is within the limit of 0.
+  float gate_limit;
 };
 
 // The blocking that suits the instruction set chosen for this processor.
@@ -29,7 +32,7 @@ constexpr int64_t kAmxDepthMultiple = 32;
 // AMX multiplies only bfloat16, so each float32 input is split exactly into three bfloat16 terms.
 constexpr int64_t kTermsOfFloat = 3;
 
-// An input for AMX: bfloat16 [rows][terms][stride], padded to a multiple of PanelShape::rows.
+// An input for AMX: bfloat16 [rows][terms][stride], and then PanelShape::rows rows of padding.
 struct AmxLayout {
   int64_t depth;
   int64_t terms;  // kTermsOfFloat for a float32 input, and 1 for bfloat16
