@@ -55,7 +55,7 @@ endforeach()
 set_source_files_properties(
   model/checksums.cpp results/record/record_parser.cpp results/record/study.cpp text/bpe.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-set(vector_sources attention.cpp dense.cpp packed_weight.cpp tile.cpp)
+set(vector_sources attention.cpp delta_head.cpp dense.cpp packed_weight.cpp tile.cpp)
 list(TRANSFORM vector_sources PREPEND kernels/cpu/)
 set_source_files_properties(kernels/cpu/rows.cpp ${vector_sources}
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -14,7 +14,8 @@ inline void declare_model(Options& options, std::string_view name, model::ModelS
 }
 
 inline void declare_machine(Options& options, model::ModelOptions& machine) {
-  options.add("--device", machine.device, "auto, cpu, cuda or cuda:N.");
+  options.add("--device", machine.device,
+              "auto, cpu, cuda, cuda:N, or GPUs to spread the layers over, as in cuda:0,cuda:1.");
   options.add("--dtype", machine.dtype, run::dtype_names(), "The type of weights and cache.");
   options.add("--threads", machine.threads, run::kThreadRange,
               "The number of CPU threads. 0 uses every core.");

@@ -28,7 +28,7 @@ Sequence Sequence::prefill(const model::Model& model, std::span<const Token> con
   FullLayers full;
   Memories memories;
   std::string edit_error;
-  PhaseClock clock(phases, model.options().device());
+  PhaseClock clock(phases, model.devices());
   const auto compress = [&](presses::LayerView& layer,
                             std::shared_ptr<const cache::RaggedCache> entries) {
     clock.observe(layer, [&] { compression.observe(layer); });
@@ -43,14 +43,15 @@ Sequence Sequence::prefill(const model::Model& model, std::span<const Token> con
   };
   PrefillOptions first_part = options;
   first_part.wants_output = options.wants_output && first_tokens == tokens;
-  const Tensor output = prefill_layers(model, context, first_tokens, first_part, compress);
+  const Prefilled prefilled = prefill_layers(model, context, first_tokens, first_part, compress);
   clock.finish();
 
   Sequence sequence(model, compression, options.chunk, planned_tokens);
   if (!edit_error.empty()) sequence.state_.error = edit_error;
   if (!sequence.error().empty()) return sequence;
   sequence.cache_ = compression.cache_of(model, std::move(memories), tokens);
-  sequence.state_.output = output;
+  sequence.state_.output = prefilled.output;
+  sequence.state_.recurrent = prefilled.recurrent;
   for (int64_t first = first_tokens; first < tokens; first += chunks.chunk) {
     sequence.append(context.subspan(first, std::min(chunks.chunk, tokens - first)));
   }

@@ -73,6 +73,7 @@ class Sequence {
     Outcome notes;
     std::deque<WaitingPass> waiting{};
     Tensor output{};  // [1, hidden_size], of the last token that went through the model
+    model::RecurrentState recurrent{};
   };
 
   Sequence(const model::Model& model, const Compression& compression, int64_t chunk,

@@ -56,15 +56,26 @@ Tensor make_mask(const Tensor& flags, at::Device device) {
 Attention::Attention(const Queries& queries, bool with_entropy)
     : output(queries.vectors.new_zeros(queries.vectors.sizes())),
       log_sum_exp(output.new_full(output.sizes().slice(0, 2), -kInfinity)),
-      entropy(with_entropy ? output.new_zeros(log_sum_exp.sizes()) : Tensor()) {}
+      entropy(with_entropy ? output.new_zeros(log_sum_exp.sizes()) : Tensor()) {
+  if (queries.sink_logits.defined()) log_sum_exp.copy_(queries.sink_logits);
+}
 
 void attend(const Queries& queries, std::span<const AttentionCall> calls, Attention& state) {
   TORCH_CHECK(queries.vectors.is_contiguous() && queries.positions.is_contiguous() &&
                   queries.positions.numel() == queries.vectors.size(0) &&
                   queries.positions.device() == queries.vectors.device(),
               "queries must be contiguous, with one position for each row");
+  const Tensor& sinks = queries.sink_logits;
+  TORCH_CHECK(
+      !sinks.defined() || (sinks.is_contiguous() && sinks.numel() == queries.vectors.size(1) &&
+                           sinks.device() == queries.vectors.device()),
+      "each query head needs one sink logit");
   for (const AttentionCall& call : calls) check(queries, call);
   kernels_of(queries.vectors.device()).attend(queries, calls, state);
+  if (!sinks.defined() || !state.entropy.defined()) return;
+  // A kernel gives the entropy of weights that sum to 1. The true ones sum to this share.
+  const Tensor share = sinks.sub(state.log_sum_exp).expm1().neg().clamp_min(0);
+  state.entropy.mul_(share).sub_(share.xlogy(share));
 }
 
 }  // namespace kvbench::kernels

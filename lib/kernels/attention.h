@@ -62,9 +62,13 @@ struct Queries {
   Tensor positions;  // int32 [rows]
   float scale = 1;
   int64_t window = 0;  // the size of the sliding window; 0 for none
+  // float32 [query heads], if the model has them. Each joins every softmax of its head as a key
+  // whose value is 0, so the weights of the real keys sum to less than 1.
+  Tensor sink_logits{};
 };
 
-// The result over the keys seen so far. With none, the output is 0 and the log-sum-exp -infinity.
+// The result over the keys seen so far. With none, the output is 0, and the log-sum-exp is the sink
+// logit or else -infinity.
 struct Attention {
   explicit Attention(const Queries& queries, bool with_entropy = false);
 
@@ -74,7 +78,8 @@ struct Attention {
 };
 
 // Attends to the caches and merges the result into `state`, in memory linear in the keys. A row may
-// be in only one range. Column sums and entropy come from the softmax over these caches alone.
+// be in only one range. Column sums and entropy come from the softmax over these caches and the
+// sink logit alone.
 void attend(const Queries& queries, std::span<const AttentionCall> calls, Attention& state);
 
 }  // namespace kvbench::kernels

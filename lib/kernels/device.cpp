@@ -4,8 +4,11 @@
 
 #include <charconv>
 #include <cstring>
+#include <map>
+#include <ranges>
 
 #include "base/errors.h"
+#include "base/utf8.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/gpu_kernels.h"
 #include "kernels/gpu_log.h"
@@ -14,7 +17,7 @@ namespace kvbench::kernels {
 namespace {
 
 Accelerator* installed = nullptr;
-std::optional<GpuKernels> started_kernels;
+std::map<at::DeviceIndex, GpuKernels> started_kernels;
 bool uses_graphs = true;
 
 // A CUDA graph cannot read temporary host memory. What the captured work uploads never changes, so
@@ -46,17 +49,23 @@ Accelerator* accelerator() { return installed; }
 const Kernels& kernels_of(at::Device device) {
   static const cpu::CpuKernels kCpu;
   if (device.is_cpu()) return kCpu;
-  TORCH_CHECK(started_kernels && installed->type() == device.type(), "no kernels for ", device);
-  return *started_kernels;
+  const auto found = started_kernels.find(device.index());
+  TORCH_CHECK(found != started_kernels.end() && installed->type() == device.type(),
+              "no kernels for ", device);
+  return found->second;
 }
 
-void start_gpu(at::Device device, const std::string& gpu_kernels) {
-  installed->select(device);
+void start_gpus(at::ArrayRef<at::Device> devices, const std::string& gpu_kernels) {
   gpu_log() = {};
-  uses_graphs = true;
-  started_kernels.emplace(*installed, device, gpu_kernels);
+  for (const at::Device device : devices) {
+    installed->select(device);
+    started_kernels.erase(device.index());
+    started_kernels.try_emplace(device.index(), *installed, device, gpu_kernels);
+  }
+  uses_graphs = devices.size() == 1;
+  if (!uses_graphs) return;
   const std::string failure =
-      first_failure(check_operation(Operation::kCudaGraphs, *started_kernels, device, 1));
+      first_failure(check_operation(Operation::kCudaGraphs, kernels_of(devices[0]), devices[0], 1));
   require_live_device();
   if (!failure.empty()) stop_capturing(failure);
 }
@@ -66,7 +75,7 @@ bool is_memory_shortage(const std::exception& error) {
   // The allocator, the runtime and the driver say "out of memory", and cuBLAS, cuSOLVER and cuDNN
   // give a status. If cuBLAS finds no memory as it starts, it only names the function that failed.
   const std::string_view text = error.what();
-  return started_kernels &&
+  return !started_kernels.empty() &&
          std::ranges::any_of(std::array{"out of memory", "_STATUS_ALLOC_FAILED", "cublasCreate"},
                              [&](const char* words) { return text.find(words) != text.npos; });
 }
@@ -128,6 +137,22 @@ at::Device find_device(const std::string& name) {
     throw InputError("device {}: the machine's last GPU is cuda:{}", name, count - 1);
   }
   return {installed->type(), static_cast<at::DeviceIndex>(index)};
+}
+
+std::vector<at::Device> find_devices(const std::string& names) {
+  if (names.find(',') == std::string::npos) return {find_device(names)};
+  std::vector<at::Device> devices;
+  for (const auto part : std::views::split(names, ',')) {
+    const std::string name(trim(std::string_view(part.begin(), part.end())));
+    if (!name.starts_with("cuda:")) {
+      throw InputError("each of several devices must be cuda:N, got \"{}\"", name);
+    }
+    const at::Device device = find_device(name);
+    if (std::ranges::count(devices, device) > 0)
+      throw InputError("device {} is listed twice", name);
+    devices.push_back(device);
+  }
+  return devices;
 }
 
 std::string name_of(at::Device device) {

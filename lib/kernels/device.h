@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "kernels/tensor.h"
 
@@ -26,10 +27,12 @@ class Accelerator {
   virtual void select(at::Device device) = 0;
   // The card's memory, less this process's tensors. What other processes hold does not count.
   [[nodiscard]] virtual int64_t spare_bytes(at::Device device) const = 0;
+  // What this process could still allocate on the card.
+  [[nodiscard]] virtual int64_t free_bytes(at::Device device) const { return spare_bytes(device); }
   // Frees the allocator's cache of unused blocks, which cuBLAS and CUDA graphs cannot draw on.
   virtual void release_cached_memory() = 0;
-  // Why the selected device can do no more work in this process. Empty if it can, or if none is
-  // selected. This waits for the device.
+  // Why a device that was selected can do no more work in this process. Empty if all can, or if
+  // none was selected. This waits for the devices.
   [[nodiscard]] virtual std::string fatal_error() const = 0;
   // Captures `work` as a CUDA graph without running it, and returns a function that launches it.
   // Destroy that function before the next capture, since it may free cuBLAS's workspace.
@@ -42,11 +45,14 @@ Accelerator* accelerator();
 
 // Parses auto, cpu, cuda or cuda:N. Throws InputError if the build or the machine lacks the device.
 at::Device find_device(const std::string& name);
+// The same for one name, or for several GPUs with commas between them.
+std::vector<at::Device> find_devices(const std::string& names);
 std::string name_of(at::Device device);
 
-// Makes a GPU ready for a model: selects it, and picks and checks its kernels and CUDA graphs.
-// `gpu_kernels` is auto, aten or own. Throws RunError if a check leaves the GPU unusable.
-void start_gpu(at::Device device, const std::string& gpu_kernels);
+// Makes GPUs ready for a model: selects each, and picks and checks its kernels. A CUDA graph lies
+// on one GPU, so with several there are none. `gpu_kernels` is auto, aten or own. Throws RunError
+// if a check leaves a GPU unusable.
+void start_gpus(at::ArrayRef<at::Device> devices, const std::string& gpu_kernels);
 
 // These read the exception's text, since TorchScript and presses rethrow errors without their type.
 // A device fault is a lack of GPU memory or a broken CUDA context, so no press is to blame for it.

@@ -1,5 +1,7 @@
 #include "kernels/gpu_kernels.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include "base/errors.h"
 #include "kernels/gpu_log.h"
 
@@ -51,6 +53,8 @@ void GpuKernels::fall_back(Operation operation, const std::string& fault) const 
 
 template <typename Work>
 auto GpuKernels::run(Operation operation, const Work& work) const {
+  // Our kernels are launched on the current device.
+  const c10::DeviceGuard guard(device_);
   const Route& route = routes_.at(operation);
   while (route.fault.empty()) {
     try {

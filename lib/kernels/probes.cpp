@@ -147,6 +147,7 @@ ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeR
   Queries& queries = probe.queries;
   send(queries.vectors);
   send(queries.positions);
+  if (queries.sink_logits.defined()) send(queries.sink_logits);
   Tensor step = probe.calls[0].step;
   if (step.defined()) send(step);
   std::vector<Tensor> sums{queries.vectors.new_zeros({0})};

@@ -70,7 +70,8 @@ LayerSpec read_layer(const Json& json, int64_t head_dim) {
       .rope = {rope.at("frequencies").get<std::vector<float>>(), rope.at("amplitude").get<float>()},
       .attention_scale = json.at("attention_scale").get<float>(),
       .sliding_window = count_in(json, "sliding_window", 0),
-      .pressed = json.value("pressed", true)};
+      .pressed = json.value("pressed", true),
+      .sink_logits = json.value("sink_logits", std::vector<float>{})};
   if (rope.contains("long_frequencies")) {
     rope.at("long_frequencies").get_to(layer.rope.long_frequencies);
     layer.rope.switch_length = count_in(rope, "switch_length");
@@ -83,6 +84,24 @@ LayerSpec read_layer(const Json& json, int64_t head_dim) {
                      layer.rope.frequencies.size(), head_dim);
   }
   return layer;
+}
+
+// Reads the recurrent layers, and numbers those that come before each attention layer.
+void read_recurrent(const Json& json, Manifest& manifest) {
+  const Json& sizes = json.at("recurrent");
+  RecurrentSpec& spec = manifest.recurrent = {.key_heads = count_in(sizes, "key_heads"),
+                                              .value_heads = count_in(sizes, "value_heads"),
+                                              .key_dim = count_in(sizes, "key_dim"),
+                                              .value_dim = count_in(sizes, "value_dim"),
+                                              .filter_width = count_in(sizes, "filter_width")};
+  constexpr int64_t kMostRecurrentLayers = 4096;
+  for (size_t layer = 0; layer < manifest.layers.size(); ++layer) {
+    const int64_t end = spec.layers + count_in(json.at("layers").at(layer), "recurrent_before", 0);
+    if (end > kMostRecurrentLayers) {
+      throw InputError("manifest.json: there are over {} recurrent layers", kMostRecurrentLayers);
+    }
+    while (spec.layers < end) manifest.layers[layer].recurrent_before.push_back(spec.layers++);
+  }
 }
 
 Manifest read_manifest(const Json& json) {
@@ -107,7 +126,15 @@ Manifest read_manifest(const Json& json) {
   }
   for (const Json& layer : json.at("layers")) {
     manifest.layers.push_back(read_layer(layer, manifest.head_dim));
+    const int64_t sinks = std::ssize(manifest.layers.back().sink_logits);
+    if (sinks != 0 && sinks != manifest.query_heads) {
+      throw InputError("manifest.json: {} sink_logits do not fit {} query heads", sinks,
+                       manifest.query_heads);
+    }
   }
+  if (json.contains("recurrent")) read_recurrent(json, manifest);
+  if (json.contains("capturable_rows"))
+    manifest.capturable_rows = count_in(json, "capturable_rows", 0);
   if (std::ranges::none_of(manifest.layers, &LayerSpec::pressed)) {
     throw InputError("manifest.json: there are no layers to press");
   }

@@ -14,8 +14,10 @@ namespace {
 // The logits after a short prompt, with no cache and no press.
 Tensor last_logits(const Model& model, const Tokens& prompt) {
   const int64_t count = std::ssize(prompt);
-  Rows rows{.positions = at::arange(count, model.options().dtype(at::kInt)), .chunk = count};
-  Tensor hidden = model.embed(to_tensor(prompt, model.options().device()));
+  RecurrentState state;
+  Rows rows{
+      .positions = at::arange(count, at::kInt), .chunk = count, .sequences = {{count, &state}}};
+  Tensor hidden = model.embed(to_tensor(prompt));
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
     hidden = run_layer(model, layer, hidden, rows,
                        [](const Projected& projected) { return self_attention(projected).output; });
@@ -43,9 +45,12 @@ int64_t gpu_count() {
 }
 
 ModelOptions resolve_options(const ModelOptions& options) {
-  const at::Device device = kernels::find_device(options.device);
-  const char* usual_dtype = device.is_cpu() ? "float32" : "bfloat16";
-  return {.device = kernels::name_of(device),
+  std::string names;
+  for (const at::Device device : kernels::find_devices(options.device)) {
+    names += (names.empty() ? "" : ",") + kernels::name_of(device);
+  }
+  const char* usual_dtype = names == "cpu" ? "float32" : "bfloat16";
+  return {.device = names,
           .dtype = options.dtype == "auto" ? usual_dtype : options.dtype,
           .threads = options.threads > 0 ? options.threads : at::get_num_threads(),
           .gpu_kernels = options.gpu_kernels};
@@ -54,15 +59,15 @@ ModelOptions resolve_options(const ModelOptions& options) {
 std::shared_ptr<const Model> load_model(const Bundle& bundle, const ModelOptions& options) {
   const ModelOptions resolved = resolve_options(options);
   at::set_num_threads(static_cast<int>(resolved.threads));
-  const at::Device device = kernels::find_device(resolved.device);
-  if (!device.is_cpu()) {
+  const std::vector<at::Device> devices = kernels::find_devices(resolved.device);
+  if (!devices[0].is_cpu()) {
     const c10::InferenceMode inference;
-    kernels::start_gpu(device, resolved.gpu_kernels);
+    kernels::start_gpus(devices, resolved.gpu_kernels);
   }
   reuse_freed_memory();  // so that a packed weight takes the place of the one packed before it
   std::shared_ptr<const Model> model;
   try {
-    model = std::make_shared<Model>(bundle, device,
+    model = std::make_shared<Model>(bundle, devices,
                                     resolved.dtype == "bfloat16" ? at::kBFloat16 : at::kFloat);
     check_probe(*model, bundle);
   } catch (const c10::Error& error) {

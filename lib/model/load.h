@@ -10,7 +10,7 @@ class Bundle;
 class Model;
 
 struct ModelOptions {
-  std::string device = "auto";       // auto, cpu, cuda or cuda:N
+  std::string device = "auto";       // auto, cpu, cuda, cuda:N or several: "cuda:0,cuda:1"
   std::string dtype = "auto";        // auto, float32 or bfloat16
   int64_t threads = 0;               // 0 for every core
   std::string gpu_kernels = "auto";  // auto, aten or own

@@ -5,6 +5,7 @@
 #include "kernels/device.h"
 #include "kernels/gpu_log.h"
 #include "model/doctor.h"
+#include "support/sink_logits.h"
 
 namespace kvbench::kernels {
 namespace {
@@ -55,6 +56,16 @@ TEST_CASE("every kernel matches its reference") {
     }
   });
   CHECK(counts == std::vector<size_t>{27, 1, 21});
+}
+
+TEST_CASE("each backend gives a sink logit its share") {
+  if (lacks_gpu()) return;
+  accelerator()->select(find_device("cuda"));
+  for (const Backend backend : {Backend::kAten, Backend::kOwn}) {
+    for (const int64_t round : {2, 3, 4}) {
+      check_sink_logits(accelerator()->kernels(backend), find_device("cuda"), round, 0x1p-6);
+    }
+  }
 }
 
 TEST_CASE(

@@ -40,30 +40,47 @@ void wait_for_device() {
   ++stand_in().waits;
 }
 
+int64_t room_on(at::DeviceIndex index) {
+  const StandIn& all = stand_in();
+  return std::min(all.capacity - all.held,
+                  all.own_capacities.at(index) - all.held_by_device.at(index));
+}
+
 struct Memory : at::Allocator {
+  explicit Memory(at::DeviceIndex own) : index(own) {}
+
   at::DataPtr allocate(size_t size) override {
     StandIn& device = stand_in();
     const auto count = static_cast<int64_t>(size);
-    if (count > device.capacity - device.held) {
+    if (count > room_on(index)) {
       ++device.refusals;
       TORCH_CHECK_WITH(OutOfMemoryError, false, "the stand-in is out of memory");
     }
     device.most_held = std::max(device.most_held, device.held += count);
-    const Bytes bytes(new char[size], [count](const char* data) {
+    device.held_by_device.at(index) += count;
+    const Bytes bytes(new char[size], [count, own = index](const char* data) {
+      stand_in().held_by_device.at(own) -= count;
       stand_in().held -= count;
       delete[] data;
     });
     std::memset(bytes.get(), 0xff, size);  // NaN
     if (capturing != nullptr) capturing->memory.push_back(bytes);
     return {bytes.get(), new Bytes(bytes), [](void* owner) { delete static_cast<Bytes*>(owner); },
-            at::Device(kType, 0)};
+            at::Device(kType, index)};
   }
 
   void copy_data(void* target, const void* source, size_t count) const override {
     default_copy_data(target, source, count);
   }
+
+  at::DeviceIndex index;
 };
-Memory memory;
+
+Memory* memory_of(std::optional<at::Device> device) {
+  static std::array<Memory, StandIn::kMostDevices> memories{Memory(0), Memory(1), Memory(2),
+                                                            Memory(3)};
+  return &memories.at(device && device->has_index() ? device->index() : 0);
+}
 
 Tensor on_host(const Tensor& tensor) {
   if (tensor.is_cpu()) return tensor;
@@ -82,6 +99,9 @@ Tensor copy_from(const Tensor& source, const Tensor& target, bool non_blocking) 
     copy();
     return target;
   }
+  if (!source.is_cpu() && !target.is_cpu() && source.device() != target.device()) {
+    stand_in().crossings.push_back(source.sizes().vec());
+  }
   if (target.is_cpu() || (source.is_cpu() && !non_blocking)) wait_for_device();
   TORCH_CHECK(capturing == nullptr || !source.is_cpu(), "captured work must not read the host");
   copy();
@@ -89,13 +109,18 @@ Tensor copy_from(const Tensor& source, const Tensor& target, bool non_blocking) 
   return target;
 }
 
-void require_one_device(const c10::OperatorHandle& op, const c10::IValue& argument) {
+void require_one_device(const c10::OperatorHandle& op, const c10::IValue& argument,
+                        std::optional<at::Device>& device) {
   if (argument.isList()) {
-    for (const c10::IValue& item : argument.toListRef()) require_one_device(op, item);
+    for (const c10::IValue& item : argument.toListRef()) require_one_device(op, item, device);
   }
   if (!argument.isTensor() || !argument.toTensor().defined()) return;
-  TORCH_CHECK(!argument.toTensor().is_cpu() || argument.toTensor().dim() == 0, op.schema().name(),
-              " mixes tensors of the CPU and the device");
+  const Tensor& tensor = argument.toTensor();
+  if (tensor.is_cpu() && tensor.dim() == 0) return;
+  TORCH_CHECK(!tensor.is_cpu(), op.schema().name(), " mixes tensors of the CPU and the device");
+  TORCH_CHECK(device.value_or(tensor.device()) == tensor.device(), op.schema().name(),
+              " mixes tensors of two devices");
+  device = tensor.device();
 }
 
 using Operator = void (*)(const c10::OperatorHandle&, torch::jit::Stack&);
@@ -141,7 +166,8 @@ void run_operator(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   require_alive();
   const torch::jit::Stack arguments =
       torch::jit::last(*stack, op.schema().arguments().size()).vec();
-  for (const c10::IValue& argument : arguments) require_one_device(op, argument);
+  std::optional<at::Device> device;
+  for (const c10::IValue& argument : arguments) require_one_device(op, argument, device);
   if (kWaiting.contains(op.schema().name())) wait_for_device();
   if (capturing == nullptr) {
     run_now(run, op, *stack);
@@ -177,8 +203,9 @@ void fused_attention(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   } else {
     ++stand_in().efficient_calls;
   }
+  const at::Device device =
+      torch::jit::peek(stack, 0, schema.arguments().size()).toTensor().device();
   torch::jit::drop(stack, schema.arguments().size());
-  const at::Device device(kType, 0);
   torch::jit::push(stack, output.to(device), log_sum_exp.to(device));
   for (const c10::Argument& unused : std::span(schema.returns()).subspan(2)) {
     const bool is_tensor = unused.type()->kind() == c10::TypeKind::TensorType;
@@ -188,16 +215,16 @@ void fused_attention(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
 
 Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
                      std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
-                     std::optional<at::Device> /*device*/, std::optional<bool> /*pinned*/) {
-  return at::detail::empty_strided_generic(size, stride, &memory,
+                     std::optional<at::Device> device, std::optional<bool> /*pinned*/) {
+  return at::detail::empty_strided_generic(size, stride, memory_of(device),
                                            c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
                                            c10::dtype_or_default(dtype));
 }
 
 Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype,
-             std::optional<at::Layout> /*layout*/, std::optional<at::Device> /*device*/,
+             std::optional<at::Layout> /*layout*/, std::optional<at::Device> device,
              std::optional<bool> /*pinned*/, std::optional<at::MemoryFormat> format) {
-  return at::detail::empty_generic(size, &memory,
+  return at::detail::empty_generic(size, memory_of(device),
                                    c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
                                    c10::dtype_or_default(dtype), format);
 }
@@ -233,7 +260,7 @@ struct StandInAccelerator : Accelerator {
   StandInAccelerator() {
     static const c10::impl::NoOpDeviceGuardImpl<kType> kGuard;
     c10::impl::registerDeviceGuard(kType, &kGuard);
-    at::SetAllocator(kType, &memory);
+    at::SetAllocator(kType, memory_of({}));
     static Hooks hooks;
     at::RegisterPrivateUse1HooksInterface(&hooks);
     install_accelerator(this);
@@ -251,8 +278,8 @@ struct StandInAccelerator : Accelerator {
   [[nodiscard]] int64_t device_count() const override { return stand_in().devices; }
   [[nodiscard]] std::string describe(at::Device /*device*/) const override { return "a stand-in"; }
   void select(at::Device /*device*/) override {}
-  [[nodiscard]] int64_t spare_bytes(at::Device /*device*/) const override {
-    return stand_in().capacity - stand_in().held;
+  [[nodiscard]] int64_t spare_bytes(at::Device device) const override {
+    return room_on(device.index());
   }
   void release_cached_memory() override {}
   [[nodiscard]] std::string fatal_error() const override { return stand_in().fatal_error; }

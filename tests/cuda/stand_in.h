@@ -1,21 +1,29 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <limits>
 #include <string>
 #include <utility>
+#include <vector>
 
 // A stand-in for a GPU, which "cuda" names in this test program. Its tensors are of a device type
 // of their own, kept in host memory: ATen's operators run on the CPU, and ours in the emulation.
-// Like a GPU it refuses to mix its tensors with the CPU's, and can run out of memory.
+// Like a GPU it refuses to mix its tensors with the CPU's or another device's, and can run out of
+// memory.
 namespace kvbench::kernels {
 
 class Kernels;
 
 struct StandIn {
+  static constexpr size_t kMostDevices = 4;
+  static constexpr int64_t kPlenty = int64_t{1} << 50U;
+  using ByDevice = std::array<int64_t, kMostDevices>;
+
   int64_t devices = 1;
-  int64_t capacity = std::numeric_limits<int64_t>::max();
+  int64_t capacity = std::numeric_limits<int64_t>::max();  // of all devices together
+  ByDevice own_capacities{kPlenty, kPlenty, kPlenty, kPlenty};
   const Kernels* own_kernels = nullptr;  // if set, they replace the emulated ones
   const Kernels* aten_kernels = nullptr;
   // Called with the name of each of ATen's operators, so that a test can make it fail.
@@ -24,9 +32,11 @@ struct StandIn {
 
   bool is_capturing = false;
   int64_t held = 0;  // bytes
+  ByDevice held_by_device{};
   int64_t most_held = 0;
-  int64_t refusals = 0;  // allocations that failed
-  int64_t waits = 0;     // times that the host would have had to wait for a GPU
+  std::vector<std::vector<int64_t>> crossings;  // the shape of each copy between two devices
+  int64_t refusals = 0;                         // allocations that failed
+  int64_t waits = 0;  // times that the host would have had to wait for a GPU
   int64_t graph_launches = 0;
   int64_t dense_flash_calls = 0;
   int64_t ragged_flash_calls = 0;

@@ -6,6 +6,7 @@
 
 #include "kernels/kernels.h"
 #include "kernels/self_check.h"
+#include "support/sink_logits.h"
 #include "support/targets.h"
 
 namespace kvbench::kernels {
@@ -116,6 +117,13 @@ TEST_CASE("attention over two parts of the keys merges into that over all") {
     }
     CHECK(largest_difference(merged.output, whole.output) < 2e-5);
     CHECK(largest_difference(merged.log_sum_exp, whole.log_sum_exp) < 5e-5);
+  }
+}
+
+TEST_CASE("a sink logit takes its share of the output, the column sums and the entropy") {
+  for (int64_t round = 0; round < 7; ++round) {
+    check_sink_logits(Kernels(), at::kCPU, round, 1e-5);
+    for_each_target([&] { check_sink_logits(tuned(), at::kCPU, round, 0x1p-8); });
   }
 }
 

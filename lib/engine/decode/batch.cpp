@@ -42,6 +42,7 @@ class Batch {
       if (state.waiting.empty()) continue;
       states.push_back(&state);
       inputs.push_back({.cache = &member.sequence.cache(),
+                        .recurrent = &state.recurrent,
                         .tokens = state.waiting.front().tokens,
                         .generated = state.waiting.front().generated,
                         .error = &state.error,

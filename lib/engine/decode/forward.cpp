@@ -78,13 +78,16 @@ Forward::PassTensors Forward::tensors_of(std::span<const BatchInput> inputs) con
     lengths.resize(tokens.size(), std::max<int64_t>(position, input.cache->context_tokens()));
     last_rows.push_back(std::ssize(tokens) - 1);
   }
-  const at::Device device = model_.options().device();
+  // Each of several GPUs gets its own copy from the host.
+  const at::Device device = model_.devices().size() > 1 ? at::kCPU : model_.options().device();
   return {to_tensor(tokens, device), to_tensor(positions, device), to_tensor(lengths, device),
           to_tensor(last_rows, device)};
 }
 
 Tensor Forward::run_layers(std::span<const BatchInput> inputs, const PassTensors& pass) const {
   model::Rows rows{pass.positions, pass.lengths, chunk_, pass.outputs};
+  for (const BatchInput& input : inputs)
+    rows.sequences.push_back({std::ssize(input.tokens), input.recurrent});
   const model::Attend attend = [&](const model::Projected& projected) {
     return attend_batch(inputs, projected, pass.step);
   };
@@ -97,6 +100,9 @@ Tensor Forward::run_layers(std::span<const BatchInput> inputs, const PassTensors
 
 int64_t Forward::capturable_steps(std::span<const BatchInput> inputs) {
   if (!kernels::can_capture(model_.options().device())) return 0;
+  // A recurrent state moves to new tensors at each step, and a capture would advance it twice.
+  const model::Manifest& manifest = model_.manifest();
+  if (manifest.recurrent.layers > 0 || std::ssize(inputs) > manifest.capturable_rows) return 0;
   std::vector<const SequenceCache*> batch;
   int64_t steps = std::numeric_limits<int64_t>::max();
   for (const BatchInput& input : inputs) {

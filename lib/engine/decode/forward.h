@@ -17,6 +17,7 @@ using Trace = std::vector<std::vector<presses::Pass>>;
 // One sequence's part of a batch.
 struct BatchInput {
   SequenceCache* cache = nullptr;
+  model::RecurrentState* recurrent = nullptr;
   std::span<const Token> tokens;
   bool generated = false;
   std::string* error = nullptr;  // It is set if the sequence's policy fails. The others go on.
@@ -34,7 +35,7 @@ class Forward {
   Tensor run(std::span<const BatchInput> inputs);
 
  private:
-  // What differs between two passes, on the device. See model::Rows.
+  // What differs between two passes. See model::Rows.
   struct PassTensors {
     Tensor tokens;
     Tensor positions;

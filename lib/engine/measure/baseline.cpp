@@ -1,5 +1,7 @@
 #include "engine/measure/baseline.h"
 
+#include "model/layer.h"
+
 namespace kvbench::engine {
 namespace {
 
@@ -25,8 +27,7 @@ double follow(LayerMemory& layer, presses::Pass pass) {
     row.entries.first_row = 0;
     const Tensor position =
         at::full({1}, row.entries.first_position, row.queries.options().dtype(at::kInt));
-    const kernels::Queries queries{row.queries, position, layer.spec().attention_scale,
-                                   layer.spec().sliding_window};
+    const kernels::Queries queries = model::queries_in(layer.spec(), row.queries, position);
     BatchAttention attention(queries);
     layer.attend(row, attention);
     mass = attention.run().log_sum_exp.sub(row.log_sum_exp).exp().view({own.head_count(), -1});

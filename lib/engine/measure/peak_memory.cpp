@@ -31,16 +31,18 @@ int64_t peak_resident_bytes() {
 
 PeakMemory peak_memory(const model::Model& model) {
   PeakMemory peak{.resident = peak_resident_bytes()};
-  if (const at::Device device = model.options().device(); device.is_cuda()) {
+  for (const at::Device device : model.devices()) {
+    if (!device.is_cuda()) continue;
     const auto statistics = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
-    peak.device = statistics.allocated_bytes[0].peak;  // of all pools together
+    // The first figure is of all pools together.
+    peak.device = peak.device.value_or(0) + statistics.allocated_bytes[0].peak;
   }
   return peak;
 }
 
 bool restart_peak_memory(const model::Model& model) {
-  if (const at::Device device = model.options().device(); device.is_cuda()) {
-    c10::getDeviceAllocator(device.type())->resetPeakStats(device.index());
+  for (const at::Device device : model.devices()) {
+    if (device.is_cuda()) c10::getDeviceAllocator(device.type())->resetPeakStats(device.index());
   }
   return_freed_memory();
   constexpr char kResetPeak = '5';  // see proc_pid_clear_refs(5)

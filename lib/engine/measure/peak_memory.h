@@ -11,7 +11,7 @@ namespace kvbench::engine {
 
 struct PeakMemory {
   int64_t resident = 0;           // of this process, the weights and libraries included
-  std::optional<int64_t> device;  // what tensors take on the model's GPU
+  std::optional<int64_t> device;  // what tensors take on the model's GPUs, summed
 };
 
 // Since the process started, or since the last restart.

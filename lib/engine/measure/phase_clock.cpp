@@ -5,22 +5,24 @@
 namespace kvbench::engine {
 namespace {
 
-double seconds_once_idle(at::Device device) {
+double seconds_once_idle(std::span<const at::Device> devices) {
   // Reading a number back waits for all that was launched before it.
-  if (!device.is_cpu()) at::zeros({1}, at::device(device)).item<float>();
+  for (const at::Device device : devices) {
+    if (!device.is_cpu()) at::zeros({1}, at::device(device)).item<float>();
+  }
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace
 
-PhaseClock::PhaseClock(PhaseSeconds* account, at::Device device)
+PhaseClock::PhaseClock(PhaseSeconds* account, std::span<const at::Device> devices)
     : account_(account),
-      device_(device),
-      last_(account == nullptr ? 0 : seconds_once_idle(device)) {}
+      devices_(devices),
+      last_(account == nullptr ? 0 : seconds_once_idle(devices)) {}
 
 double PhaseClock::lap(Phase phase) {
   if (account_ == nullptr) return 0;
-  const double start = std::exchange(last_, seconds_once_idle(device_));
+  const double start = std::exchange(last_, seconds_once_idle(devices_));
   account_->*phase += last_ - start;
   return last_ - start;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "engine/engine.h"
 #include "presses/core/layer_view.h"
@@ -8,12 +9,12 @@
 namespace kvbench::engine {
 
 // Splits the time of one prefill into phases. Given no account, it only runs the work;
-// otherwise it waits for the device at each change of phase.
+// otherwise it waits for the devices at each change of phase.
 class PhaseClock {
  public:
   using Work = std::function<void()>;
 
-  PhaseClock(PhaseSeconds* account, at::Device device);
+  PhaseClock(PhaseSeconds* account, std::span<const at::Device> devices);
 
   // A press that looks at a layer. If it wants statistics of the attention pass, it is charged for
   // what they add to a plain pass, which is run first.
@@ -30,7 +31,7 @@ class PhaseClock {
   double lap(Phase phase);
 
   PhaseSeconds* account_;
-  at::Device device_;
+  std::span<const at::Device> devices_;
   double last_ = 0;
 };
 

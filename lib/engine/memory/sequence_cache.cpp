@@ -62,7 +62,8 @@ SequenceCache::SequenceCache(const model::Model& model, Memories memories,
   account_.bytes = {
       .compressed = bytes(),
       .peak = peak_of_prefill(memories_, layer_bytes(model, next_position()), spans_layers),
-      .full = full_cache_bytes(model, context_tokens)};
+      .full = full_cache_bytes(model, context_tokens),
+      .state = model.state_bytes()};
 }
 
 SequenceCache SequenceCache::fork() const {

@@ -20,6 +20,13 @@ void restore(presses::Selection& selection, const std::vector<int32_t>& position
   selection.kept = presses::rank_descending(worth).lt(kept.sum(1, /*keepdim=*/true));
 }
 
+// Moves what Parts::reconcile may read or replace.
+void move_selection(presses::Selection& selection, at::Device device) {
+  for (Tensor* tensor : {&selection.kept, &selection.ranks, &selection.scores}) {
+    if (tensor->defined()) *tensor = tensor->to(device);
+  }
+}
+
 }  // namespace
 
 Compression::Compression(Cell cell, std::vector<int32_t> restored)
@@ -36,7 +43,17 @@ void Compression::reconcile() {
   for (size_t layer = 0; layer < specs_.size(); ++layer) {
     if (specs_[layer]->pressed) pressed.push_back(std::move(selections_[layer]));
   }
+  // The layers may lie on several GPUs, and are compared on one.
+  std::vector<at::Device> devices;
+  for (presses::Selection& selection : pressed) {
+    devices.push_back(selection.kept.device());
+    move_selection(selection, devices[0]);
+  }
   parts_.reconcile(pressed, cell_.budget);
+  for (size_t index = 0; index < pressed.size(); ++index) {
+    pressed[index].scores.reset();
+    move_selection(pressed[index], devices[index]);
+  }
   for (size_t layer = 0, next = 0; layer < specs_.size(); ++layer) {
     if (specs_[layer]->pressed) selections_[layer] = std::move(pressed[next++]);
   }

@@ -50,15 +50,17 @@ Tensor attend_last_token(kernels::Queries queries, const kernels::KeyValues& ent
 
 }  // namespace
 
-Tensor prefill_layers(const model::Model& model, std::span<const Token> context, int64_t count,
-                      const PrefillOptions& options, const LayerVisitor& visit) {
+Prefilled prefill_layers(const model::Model& model, std::span<const Token> context, int64_t count,
+                         const PrefillOptions& options, const LayerVisitor& visit) {
   const std::span<const Token> tokens = context.first(count);
-  const Tensor positions = at::arange(count, model.options().dtype(at::kInt));
+  const Tensor positions = at::arange(count, at::kInt);
+  model::RecurrentState recurrent;
   model::Rows rows{.positions = positions,
                    .lengths = positions.new_full({1}, std::ssize(context)),
                    .chunk = options.chunk,
-                   .outputs = positions.new_full({1}, count - 1, at::kLong)};
-  PrefillReplay replay(model, count, options.chunk);
+                   .outputs = positions.new_full({1}, count - 1, at::kLong),
+                   .sequences = {{count, &recurrent}}};
+  PrefillReplay replay(model, recurrent, count, options.chunk);
   presses::LayerView::Statistics wanted;
   const auto show_and_attend = [&](const model::Projected& projected) {
     const presses::LayerTensors tensors = tensors_of(projected, tokens, replay);
@@ -74,11 +76,11 @@ Tensor prefill_layers(const model::Model& model, std::span<const Token> context,
     if (!projected.wanted.defined()) return layer.attention().output;
     return options.wants_output ? attend_last_token(projected.queries, entries) : Tensor();
   };
-  Tensor hidden = model.embed(to_tensor(tokens, positions.device()));
+  Tensor hidden = model.embed(to_tensor(tokens));
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
     hidden = model::run_layer(model, layer, hidden, rows, show_and_attend);
   }
-  return hidden;
+  return {hidden, recurrent};
 }
 
 }  // namespace kvbench::engine

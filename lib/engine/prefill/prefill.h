@@ -5,7 +5,7 @@
 #include <span>
 
 #include "cache/ragged_cache.h"
-#include "model/model.h"
+#include "model/recurrent.h"
 #include "presses/core/layer_view.h"
 
 namespace kvbench::engine {
@@ -22,10 +22,15 @@ struct PrefillOptions {
 using LayerVisitor =
     std::function<void(presses::LayerView&, std::shared_ptr<const cache::RaggedCache>)>;
 
+// What a prefill leaves besides its cache.
+struct Prefilled {
+  Tensor output;  // [1, hidden_size], of the last token, if that is wanted
+  model::RecurrentState recurrent;
+};
+
 // Runs the first `count` tokens of a context through the model, and shows each layer to `visit`
-// while its queries are at hand. Returns the last token's output [1, hidden_size], if that is
-// wanted.
-Tensor prefill_layers(const model::Model& model, std::span<const Token> context, int64_t count,
-                      const PrefillOptions& options, const LayerVisitor& visit);
+// while its queries are at hand.
+Prefilled prefill_layers(const model::Model& model, std::span<const Token> context, int64_t count,
+                         const PrefillOptions& options, const LayerVisitor& visit);
 
 }  // namespace kvbench::engine

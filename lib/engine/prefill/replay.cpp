@@ -8,7 +8,7 @@ namespace kvbench::engine {
 const presses::Replayed& PrefillReplay::run(const Tokens& tokens) {
   Progress& progress = replays_[tokens];
   if (progress.next_layer == 0) {
-    progress.hidden = model_.embed(to_tensor(tokens, model_.options().device()));
+    progress.hidden = model_.embed(to_tensor(tokens));
   }
   while (progress.next_layer < std::ssize(layers_)) run_next_layer(progress);
   return progress.last;
@@ -18,13 +18,14 @@ void PrefillReplay::run_next_layer(Progress& progress) const {
   const std::shared_ptr<const cache::RaggedCache> context = layers_[progress.next_layer].lock();
   if (!context) throw RunError("a replay needs the full cache, so its press must span layers");
   const int64_t count = progress.hidden.size(0);
-  model::Rows rows{.positions = at::arange(context_tokens_, context_tokens_ + count,
-                                           model_.options().dtype(at::kInt)),
-                   .chunk = chunk_};
+  model::RecurrentState discarded = recurrent_;
+  model::Rows rows{.positions = at::arange(context_tokens_, context_tokens_ + count, at::kInt),
+                   .chunk = chunk_,
+                   .sequences = {{count, &discarded}}};
   const auto attend = [&](const model::Projected& projected) {
     progress.last = {.queries = projected.queries.vectors,
                      .keys = projected.keys.transpose(0, 1).contiguous(),
-                     .positions = rows.positions,
+                     .positions = projected.queries.positions,
                      .hidden = projected.raw.normed};
     if (projected.layer + 1 == model_.layers()) return Tensor();
     kernels::Attention attention = model::self_attention(projected);

@@ -8,7 +8,7 @@ SharedPrefill::SharedPrefill(const model::Model& model, std::span<const Token> c
                              const PrefillOptions& options,
                              std::span<Compression* const> compressions)
     : model_(model), context_tokens_(std::ssize(context)), chunk_(options.chunk) {
-  output_ = prefill_layers(
+  prefilled_ = prefill_layers(
       model, context, context_tokens_, options,
       [&](presses::LayerView& layer, std::shared_ptr<const cache::RaggedCache> full) {
         for (Compression* compression : compressions) compression->observe(layer);
@@ -27,7 +27,8 @@ Sequence SharedPrefill::start(const Compression& compression, int64_t planned_to
   });
   if (!sequence.error().empty()) return sequence;
   sequence.cache_ = compression.cache_of(model_, std::move(memories), context_tokens_);
-  sequence.state_.output = output_;
+  sequence.state_.output = prefilled_.output;
+  sequence.state_.recurrent = prefilled_.recurrent;
   return sequence;
 }
 

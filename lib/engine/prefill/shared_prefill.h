@@ -22,7 +22,7 @@ class SharedPrefill {
   int64_t context_tokens_;
   int64_t chunk_;
   FullLayers full_;
-  Tensor output_;
+  Prefilled prefilled_;
 };
 
 }  // namespace kvbench::engine

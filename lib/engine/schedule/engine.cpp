@@ -34,6 +34,20 @@ std::vector<std::vector<size_t>> group_equal_cells(const PrefilledJob& prefilled
   return groups;
 }
 
+// Each device holds the cache of its own layers, so the one that fills first sets the limit.
+int64_t default_memory_limit(const model::Model& model) {
+  int64_t limit = std::numeric_limits<int64_t>::max();
+  for (const at::Device device : model.devices()) {
+    int64_t layers = 0;
+    for (int64_t layer = 0; layer < model.layers(); ++layer)
+      layers += model.device_of(layer) == device ? 1 : 0;
+    if (layers == 0) continue;
+    const int64_t of_layer = kernels::usual_memory_limit(device) / layers;
+    if (of_layer < limit / model.layers()) limit = of_layer * model.layers();
+  }
+  return limit;
+}
+
 // Runs the work, and returns false if the device ran out of memory.
 template <typename Work>
 bool fits_memory(const Work& work) {
@@ -56,9 +70,7 @@ bool fits_memory(const Work& work) {
 class Engine::Impl {
  public:
   Impl(const model::Model& model, const EngineOptions& options) : model_(model), options_(options) {
-    if (options_.memory_limit == 0) {
-      options_.memory_limit = kernels::usual_memory_limit(model.options().device());
-    }
+    if (options_.memory_limit == 0) options_.memory_limit = default_memory_limit(model);
   }
 
   void submit(const std::shared_ptr<const Job>& job) {
@@ -145,8 +157,10 @@ class Engine::Impl {
     most_claimed_bytes_ = std::max(most_claimed_bytes_, read + waiting_bytes_ + batch_bytes_);
   }
 
+  // The entries of a context or of a sequence's own tokens, and the recurrent state after them.
   [[nodiscard]] int64_t bytes_of_tokens(int64_t tokens) const {
-    return tokens * model_.layers() * model_.manifest().kv_heads * entry_bytes(model_);
+    return tokens * model_.layers() * model_.manifest().kv_heads * entry_bytes(model_) +
+           model_.state_bytes();
   }
 
   const model::Model& model_;

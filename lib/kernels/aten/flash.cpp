@@ -121,7 +121,9 @@ bool suits_flash_sums(const Queries& queries, const Bucket& bucket) {
 void add_flash_sums(const Queries& queries, const Bucket& bucket, const Partial& attention) {
   const Tensor vectors = prefill_queries(queries, bucket);
   const Tensor normalisers = vectors.new_zeros({vectors.size(0), vectors.size(1), kAlignment});
-  Tensor rest = attention.log_sum_exp[0].transpose(0, 1).flatten(1).div(-queries.scale);
+  Tensor rest = attention.log_sum_exp[0].transpose(0, 1).flatten(1);
+  if (queries.sink_logits.defined()) rest = rest.logaddexp(queries.sink_logits);
+  rest = rest.div(-queries.scale);
   for (int64_t channel = 0; channel < 3; ++channel) {
     rest = rest.sub(normalisers.select(2, channel).copy_(rest));
   }

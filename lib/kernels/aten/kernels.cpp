@@ -29,18 +29,24 @@ void measure_weights(const Queries& queries, const Bucket& bucket, bool wants_su
   const Tensor sums = keys.new_zeros({keys.size(0), keys.size(1), keys.size(2), vectors.size(3)});
   for (const Block& block : padded.blocks()) {
     const Tensor excluded = padded.excluded(block).unsqueeze(3);
-    // [ranges, heads, rows, group, keys]. The second fill clears the NaN of a row that sees no key.
-    const Tensor weights = block.rows_of(vectors)
-                               .mul(queries.scale)
-                               .flatten(2, 3)
-                               .matmul(block.keys_of(keys).mT())
-                               .unflatten(2, {block.rows, -1})
-                               .masked_fill_(excluded, -kInfinity)
-                               .softmax(4)
-                               .masked_fill_(excluded, 0);
+    // [ranges, heads, rows, group, keys]
+    Tensor logits = block.rows_of(vectors)
+                        .mul(queries.scale)
+                        .flatten(2, 3)
+                        .matmul(block.keys_of(keys).mT())
+                        .unflatten(2, {block.rows, -1})
+                        .masked_fill_(excluded, -kInfinity);
+    const Tensor& sinks = queries.sink_logits;
+    const Tensor keys_share =
+        sinks.defined() ? logits.logsumexp(4).sub(sinks.view({keys.size(1), 1, -1})).sigmoid()
+                        : Tensor();
+    // The fill clears the NaN of a row that sees no key.
+    const Tensor weights = std::exchange(logits, {}).softmax(4).masked_fill_(excluded, 0);
+    if (entropy.defined()) {
+      block.rows_of(bucket.rows_of(entropy)).copy_(weights.xlogy(weights).sum(4).neg());
+    }
+    if (sinks.defined()) weights.mul_(keys_share.unsqueeze(4));
     if (wants_sums) block.keys_of(sums).add_(weights.sum(2).mT());
-    if (!entropy.defined()) continue;
-    block.rows_of(bucket.rows_of(entropy)).copy_(weights.xlogy(weights).sum(4).neg());
   }
   if (wants_sums) padded.add_column_sums(sums);
 }

@@ -156,14 +156,17 @@ class TilePlan {
     float* output = state_.output.data_ptr<float>();
     float* log_sum_exp = state_.log_sum_exp.data_ptr<float>();
     float* entropy = state_.entropy.defined() ? state_.entropy.data_ptr<float>() : nullptr;
+    const Tensor& sinks = queries_.sink_logits;
     const bool* visible =
         range.visible.defined() ? range.visible.data_ptr<bool>() + span.start : nullptr;
     for (int32_t member = 0; member < group; ++member) {
+      const float sink_logit =
+          sinks.defined() ? sinks.data_ptr<float>()[head * group + member] : -INFINITY;
       for (int64_t row = range.first_row; row < range.first_row + range.rows; ++row) {
         const int64_t index = row * query_heads + head * group + member;
         rows_.push_back({vectors + index * head_dim, output + index * head_dim, log_sum_exp + index,
                          entropy == nullptr ? nullptr : entropy + index, visible, positions[row],
-                         member});
+                         member, sink_logit});
       }
     }
   }

@@ -45,7 +45,7 @@ class NarrowTile {
     for (int row = 0; row < kRows; ++row) {
       finish_row(tile_.rows[row], sums[row], outputs_ + row * tile_.head_dim, 1, tile_.head_dim);
       if (tile_.column_sums != nullptr && sums[row].total > 0) {
-        add_column_sums(row, 1 / sums[row].total);
+        add_column_sums(row, normaliser_of(tile_.rows[row], sums[row].peak, sums[row].total));
       }
     }
   }

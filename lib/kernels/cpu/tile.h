@@ -16,7 +16,8 @@ struct TileRow {
   float* entropy;       // may be null
   const bool* visible;  // one flag for each key of the head; null if all are visible
   int32_t position;
-  int32_t member;  // which query head of its group
+  int32_t member;    // which query head of its group
+  float sink_logit;  // -infinity if the model has none
 };
 
 // Merges attention over further keys, whose output is `factor` * `values`, into a row's result.

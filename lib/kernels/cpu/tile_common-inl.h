@@ -136,6 +136,11 @@ struct RowSums {
   float weighted_log;  // of p * (logit - peak)
 };
 
+// The factor that turns p into a true weight, which leaves the sink logit its share.
+HWY_INLINE float normaliser_of(const TileRow& row, float peak, float total) {
+  return 1 / (total + std::exp(row.sink_logit - std::numbers::ln2_v<float> * peak));
+}
+
 // Merges a row into its state. `values`, with its stride, is the sum of p * value.
 HWY_NOINLINE inline void finish_row(const TileRow& row, RowSums sums, const float* values,
                                     int64_t stride, int64_t head_dim) {

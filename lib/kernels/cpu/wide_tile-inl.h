@@ -267,7 +267,9 @@ class WideTile {
     if (std::ranges::count(tile_.rows, member, &TileRow::member) == 0) return;
     PerRow normaliser{};
     for (int64_t row = 0; row < std::ssize(tile_.rows); ++row) {
-      if (tile_.rows[row].member == member && total_[row] > 0) normaliser[row] = 1 / total_[row];
+      if (tile_.rows[row].member == member && total_[row] > 0) {
+        normaliser[row] = normaliser_of(tile_.rows[row], peak_[row], total_[row]);
+      }
     }
     for (int64_t first = 0; first < list_.size(); first += kBlockKeys) {
       const float* weights = weights_ + first / kBlockKeys * block_stride_;

@@ -131,7 +131,10 @@ __global__ void __launch_bounds__(kThreads) merge_splits(AttentionLaunch launch)
     total += share * sums[1];
     weighted_log += share * (sums[2] + (sums[0] - peak) * sums[1]);
   }
-  if (lane() == 0) launch.log2_totals[index] = total == 0 ? 0 : peak + log2f(total);
+  const float sink = launch.sink_logits == nullptr
+                         ? 0
+                         : exp2f(launch.sink_logits[index % launch.query_heads] / kLn2 - peak);
+  if (lane() == 0) launch.log2_totals[index] = total == 0 ? 0 : peak + log2f(total + sink);
   if (total == 0) return;
 
   const float before = launch.log_sum_exp[index];

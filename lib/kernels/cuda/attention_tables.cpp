@@ -104,6 +104,8 @@ void CudaKernels::attend(const Queries& queries, std::span<const AttentionCall> 
       .head_dim = static_cast<int32_t>(head_dim),
       .scale = queries.scale,
       .window = queries.window,
+      .sink_logits =
+          queries.sink_logits.defined() ? queries.sink_logits.data_ptr<float>() : nullptr,
       .output = state.output.data_ptr<float>(),
       .log_sum_exp = state.log_sum_exp.data_ptr<float>(),
       .entropy = state.entropy.defined() ? state.entropy.data_ptr<float>() : nullptr,

@@ -60,6 +60,7 @@ struct AttentionLaunch {
   float scale;
   int64_t window;
 
+  const float* sink_logits;  // [query heads]; may be null
   float* output;
   float* log_sum_exp;
   float* entropy;      // may be null

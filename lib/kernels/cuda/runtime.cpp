@@ -4,7 +4,10 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+
+#include <set>
 
 #include "base/errors.h"
 #include "kernels/aten/kernels.h"
@@ -51,6 +54,7 @@ class CudaRuntime : public Accelerator {
     const c10::InferenceMode writable_in_any_mode(false);
     marker_ = at::empty({1}, at::device(device));
     c10::cuda::set_device(device.index());
+    selected_.insert(device.index());
     at::globalContext().setAllowTF32CuBLAS(false);  // some containers turn it on
     // The default stream cannot be captured.
     if (c10::cuda::getCurrentCUDAStream() == c10::cuda::getDefaultCUDAStream()) {
@@ -64,17 +68,29 @@ class CudaRuntime : public Accelerator {
     return static_cast<int64_t>(properties_of(device).totalGlobalMem) - held[0].current;
   }
 
+  [[nodiscard]] int64_t free_bytes(at::Device device) const override {
+    const c10::cuda::CUDAGuard guard(device);
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    const auto own = c10::cuda::CUDACachingAllocator::getDeviceStats(device.index());
+    return static_cast<int64_t>(free) + own.reserved_bytes[0].current -
+           own.allocated_bytes[0].current;
+  }
+
   void release_cached_memory() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
 
   [[nodiscard]] std::string fatal_error() const override {
-    if (!marker_.defined()) return "";
-    // An error that broke the CUDA context is sticky: every later call returns it again.
-    cudaGetLastError();
-    const cudaError_t status = cudaStreamSynchronize(c10::cuda::getCurrentCUDAStream());
-    cudaGetLastError();
-    const bool is_alive = status == cudaSuccess || status == cudaErrorStreamCaptureUnsupported ||
-                          status == cudaErrorStreamCaptureInvalidated;
-    return is_alive ? "" : cudaGetErrorString(status);
+    for (const at::DeviceIndex index : selected_) {
+      // An error that broke the CUDA context is sticky: every later call returns it again.
+      cudaGetLastError();
+      const cudaError_t status = cudaStreamSynchronize(c10::cuda::getCurrentCUDAStream(index));
+      cudaGetLastError();
+      const bool is_alive = status == cudaSuccess || status == cudaErrorStreamCaptureUnsupported ||
+                            status == cudaErrorStreamCaptureInvalidated;
+      if (!is_alive) return cudaGetErrorString(status);
+    }
+    return "";
   }
 
   std::function<void()> capture(const std::function<void()>& work) override {
@@ -119,7 +135,8 @@ class CudaRuntime : public Accelerator {
 
   CudaKernels own_{current_stream};
   aten::AtenKernels aten_;
-  Tensor marker_;  // on the selected device
+  std::set<at::DeviceIndex> selected_;
+  Tensor marker_;  // on the device that was selected last
   // The first graph is kept so that all later ones reuse its memory pool, and no pools pile up.
   std::shared_ptr<at::cuda::CUDAGraph> first_;
 };

@@ -34,7 +34,13 @@ void attend_block(const Queries& queries, const AttentionCall& call, const Query
                             .masked_fill(seen.logical_not(), -kInfinity);
   const Tensor log_sum_exp = logits.logsumexp(-1);
   const Tensor weights = exp_relative(logits, log_sum_exp.unsqueeze(-1));
-  if (call.column_sums.defined()) slots_of(call.column_sums).add_(weights.sum(0).t());
+  if (call.column_sums.defined()) {
+    Tensor normaliser = log_sum_exp;
+    if (queries.sink_logits.defined()) {
+      normaliser = normaliser.logaddexp(queries.sink_logits.narrow(0, head * group, group));
+    }
+    slots_of(call.column_sums).add_(exp_relative(logits, normaliser.unsqueeze(-1)).sum(0).t());
+  }
   if (state.entropy.defined()) rows_of(state.entropy).copy_(weights.xlogy(weights).sum(-1).neg());
 
   const Tensor output = weights.matmul(slots_of(call.cache.values).to(at::kFloat));

@@ -41,10 +41,10 @@ struct KvCompose : Press {
   Scores score(LayerView& layer, WatchedBudget /*budget*/) const {
     const model::LayerSpec& spec = *layer.place().spec;
     const Tokens context(layer.token_ids().begin(), layer.token_ids().end());
-    const Tensor weights = replay_columns(
-        layer.replay().run(context),
-        {layer.keys(), layer.tensors().positions[0], spec.attention_scale, spec.sliding_window},
-        agg_task == "max" ? OverRows::kMax : OverRows::kMean);
+    const Tensor weights = replay_columns(layer.replay().run(context),
+                                          {spec, layer.keys(), layer.tensors().positions[0],
+                                           spec.attention_scale, spec.sliding_window},
+                                          agg_task == "max" ? OverRows::kMax : OverRows::kMean);
     Tensor scores = aggregate(weights, agg_group, 1);
     if (add_v_norm) scores = scores.mul(layer.values().norm(2, -1));
     return {add_mean_across_heads ? scores.add(scores.mean(0)) : scores};

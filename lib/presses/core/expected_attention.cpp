@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "model/rope.h"
+#include "presses/core/attention_weights.h"
 
 namespace kvbench::presses {
 
@@ -36,7 +37,7 @@ Scores ExpectedAttentionScorer::score(LayerView& layer, WatchedBudget /*budget*/
     const Tensor turned = turn.t().matmul(queries.covariance).matmul(turn);
     logits = logits.add(keys.matmul(turned).mul_(keys).sum(-1).div(2 * width));
   }
-  Tensor scores = logits.softmax(-1).mean(1);
+  Tensor scores = attention_weights(logits, *layer.place().spec, layer.place().first_head).mean(1);
   if (use_vnorm) scores = scores.add(epsilon).mul(layer.values().slice(1, n_sink).norm(2, -1));
   return {.values = at::cat({scores.new_zeros({layer.heads(), n_sink}), scores}, 1),
           .sinks = n_sink};

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "model/rope.h"
+#include "presses/core/attention_weights.h"
 #include "presses/core/scorer.h"
 
 namespace kvbench::presses {
@@ -123,14 +124,19 @@ Tensor LayerView::window_attention(int64_t rows) {
   // Only the last entries can lie in a query's future.
   const Tensor newest = tensors_.positions.slice(1, -rows).view({heads_, 1, 1, -1});
   logits.slice(3, -rows).masked_fill_(newest.gt(query_positions(rows).unsqueeze(1)), -kInfinity);
-  weights = logits.softmax(-1);
+  weights = attention_weights(logits, *place_.spec, place_.first_head);
   return weights;
 }
 
 kernels::Queries LayerView::observers(int64_t window) const {
   const int64_t rows = tensors_.observing;
-  return {tensors_.queries.slice(0, -rows), query_positions(rows), place_.spec->attention_scale,
-          window};
+  kernels::Queries queries{tensors_.queries.slice(0, -rows), query_positions(rows),
+                           place_.spec->attention_scale, window};
+  if (place_.spec->sink_logits.empty()) return queries;
+  const int64_t group = queries.vectors.size(1) / heads_;
+  queries.sink_logits =
+      sink_logits_of(*place_.spec, place_.first_head, heads_, group, device()).flatten();
+  return queries;
 }
 
 kernels::AttentionCall LayerView::whole_layer() const {
@@ -172,8 +178,8 @@ Tensor LayerView::row_entropy() {
 
 Tensor LayerView::mass_within(const Tensor& marked, int64_t window) {
   const int64_t own_window = place_.spec->sliding_window;
-  const kernels::Queries queries =
-      observers(own_window > 0 ? std::min(window, own_window) : window);
+  kernels::Queries queries = observers(own_window > 0 ? std::min(window, own_window) : window);
+  queries.sink_logits.reset();  // They belong to the whole softmax, and not to this part.
   kernels::AttentionCall call = whole_layer();
   call.ranges[0].visible = kernels::make_mask(marked, device());
   kernels::Attention part(queries);

@@ -66,7 +66,8 @@ Tensor Reconstruction::scores(LayerView& layer) const {
     };
     const Replayed& replayed =
         layer.replay().run(repetition(layer, first, end, first == start ? 0 : chunk_size));
-    ReplaySoftmax softmax{.keys = sinks_and_chunk(keys, 1),
+    ReplaySoftmax softmax{.spec = *layer.place().spec,
+                          .keys = sinks_and_chunk(keys, 1),
                           .positions = sinks_and_chunk(layer.tensors().positions[0], 0),
                           .scale = 1 / std::sqrt(keys.size(2))};
     if (normalized) softmax.row_factors = replayed.hidden.to(at::kFloat).norm(2, -1).reciprocal();

@@ -1,5 +1,7 @@
 #include "presses/core/replay_columns.h"
 
+#include "presses/core/attention_weights.h"
+
 namespace kvbench::presses {
 
 Tensor replay_columns(const Replayed& replayed, const ReplaySoftmax& softmax, OverRows over) {
@@ -26,7 +28,7 @@ Tensor replay_columns(const Replayed& replayed, const ReplaySoftmax& softmax, Ov
       const Tensor last_hidden = own.sub(softmax.window).unsqueeze(1);
       logits.masked_fill_(positions.narrow(0, 0, seen).le(last_hidden), -kInfinity);
     }
-    const Tensor weights = logits.softmax(-1).narrow(3, 0, count);
+    const Tensor weights = attention_weights(logits, softmax.spec).narrow(3, 0, count);
     if (softmax.row_factors.defined()) {
       weights.mul_(softmax.row_factors.narrow(0, first, rows).unsqueeze(1));
     }

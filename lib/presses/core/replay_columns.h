@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/manifest.h"
 #include "presses/core/replay.h"
 
 namespace kvbench::presses {
@@ -7,6 +8,7 @@ namespace kvbench::presses {
 // Each replayed query's softmax covers these keys of the context, and the replay's own keys up to
 // that query.
 struct ReplaySoftmax {
+  const model::LayerSpec& spec;
   Tensor keys;       // float32 [heads, count, head_dim]
   Tensor positions;  // int32 [count]
   double scale = 1;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "presses/core/attention_weights.h"
 #include "presses/core/subsets.h"
 #include "presses/decode/periodic_press.h"
 #include "presses/decode/recent_passes.h"
@@ -10,9 +11,13 @@ namespace {
 // Each entry's state is the attention that it has had from the last token of every pass.
 class CacheMerging : public CopiedPolicy<CacheMerging> {
  public:
-  CacheMerging(const FixedSizePress& press, int64_t target, int64_t merge_budget,
-               RecentPasses recent)
-      : press_(press), target_(target), merge_budget_(merge_budget), recent_(std::move(recent)) {}
+  CacheMerging(const FixedSizePress& press, const model::LayerSpec& spec, int64_t target,
+               int64_t merge_budget, RecentPasses recent)
+      : press_(press),
+        spec_(spec),
+        target_(target),
+        merge_budget_(merge_budget),
+        recent_(std::move(recent)) {}
 
   void start(cache::RaggedCache& cache, int64_t /*planned_tokens*/) override {
     cache.set_state(cache.positions().new_zeros({cache.slots(), 1}, at::kFloat));
@@ -22,7 +27,8 @@ class CacheMerging : public CopiedPolicy<CacheMerging> {
     recent_.add(pass);
     const Tensor keys = cache.by_head(cache.read().keys).to(at::kFloat);
     const Tensor queries = pass.queries[-1].unflatten(0, {cache.head_count(), -1});
-    const Tensor weights = queries.bmm(keys.mT()).div(std::sqrt(keys.size(2))).softmax(-1);
+    const Tensor weights =
+        attention_weights(queries.bmm(keys.mT()).div(std::sqrt(keys.size(2))), spec_);
     attention(cache).add_(weights.mean(1));
 
     const bool is_over = cache.longest_head() > target_;
@@ -75,6 +81,7 @@ class CacheMerging : public CopiedPolicy<CacheMerging> {
   }
 
   const FixedSizePress& press_;
+  const model::LayerSpec& spec_;
   int64_t target_;
   int64_t merge_budget_;
   RecentPasses recent_;
@@ -107,8 +114,8 @@ struct Cam : FixedSizePress {
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = keep_all(layer);
     const int64_t size = target(budget, layer.place().context_tokens, layer.tokens());
-    selection.policy =
-        std::make_shared<CacheMerging>(*this, size, merge_budget, RecentPasses(scorer(), layer));
+    selection.policy = std::make_shared<CacheMerging>(*this, *layer.place().spec, size,
+                                                      merge_budget, RecentPasses(scorer(), layer));
     return selection;
   }
 };

@@ -72,6 +72,7 @@ void Artefact::load(const Press& press, const model::Manifest& model, const std:
       throw InputError("{}: no such file or folder", source.location);
     }
     const bool is_plain = source.exists() && source.location.ends_with(".safetensors");
+    on_gpus_.clear();
     tensors_ =
         model::read_safetensors(is_plain ? fs::path(source.location)
                                          : converted(source, member.empty() ? member_ : member));
@@ -112,8 +113,9 @@ void Artefact::require_layers(int64_t layers) const {
 
 const Tensor& Artefact::get(const std::string& name, at::Device device) const {
   if (!has(name)) throw RunError("{} is not loaded; check the press against the model first", name);
-  Tensor& tensor = tensors_.at(name);
-  if (tensor.device() != device) tensor = tensor.to(device);
+  if (device.is_cpu()) return tensors_.at(name);
+  Tensor& tensor = on_gpus_[{name, device.index()}];
+  if (!tensor.defined()) tensor = tensors_.at(name).to(device);
   return tensor;
 }
 

@@ -26,7 +26,7 @@ class Artefact {
   // Checks the number of layers, going by the tensors that in_layer names.
   void require_layers(int64_t layers) const;
 
-  // float32, moved to the device on first use.
+  // float32, copied to each device on first use.
   [[nodiscard]] const Tensor& get(const std::string& name, at::Device device) const;
 
  private:
@@ -38,6 +38,7 @@ class Artefact {
   PressFile given_;
   mutable std::string loaded_;  // the press and the location, with which messages start
   mutable model::NamedTensors tensors_;
+  mutable std::map<std::pair<std::string, at::DeviceIndex>, Tensor> on_gpus_;
 };
 
 // The name of a layer's tensor, such as "layers.3.weight".

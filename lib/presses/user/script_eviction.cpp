@@ -1,6 +1,7 @@
 #include "presses/user/script_eviction.h"
 
 #include "base/hash.h"
+#include "presses/core/attention_weights.h"
 
 namespace kvbench::presses {
 
@@ -8,6 +9,7 @@ ScriptEviction::ScriptEviction(const ScriptMethod& method, const LayerView& cont
                                const Budget& budget, std::vector<int64_t> state_shape,
                                uint64_t seed)
     : method_(&method),
+      spec_(context.place().spec),
       layer_(context.place().index),
       layers_(context.place().layers),
       capacity_(budget.capacity(context.tokens())),
@@ -45,6 +47,10 @@ void ScriptEviction::decide(cache::RaggedCache& cache, const Pass& pass, int64_t
     if (name == "queries") return by_group(pass.queries);
     if (name == "raw_queries") return by_group(pass.raw_queries);
     if (name == "hidden") return pass.hidden;
+    if (name == "sink_logits") {
+      const int64_t group = pass.queries.size(1) / cache.head_count();
+      return sink_logits_of(*spec_, first_head, heads, group, kept.device());
+    }
     return at::arange(end - pass.entries.count, end, at::device(kept.device()));
   };
   const auto value = [&](const std::string& name) {

@@ -20,6 +20,7 @@ class ScriptEviction : public CopiedPolicy<ScriptEviction> {
               const Tensor& kept) const;
 
   const ScriptMethod* method_;
+  const model::LayerSpec* spec_;
   int64_t layer_;
   int64_t layers_;
   int64_t capacity_;

@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "base/errors.h"
+#include "presses/core/attention_weights.h"
 
 namespace kvbench::presses {
 namespace {
@@ -20,6 +21,12 @@ Tensor query_positions_of(LayerView& layer) {
   return at::arange(end - layer.tensors().queries.size(0), end, at::device(layer.device()));
 }
 
+Tensor sinks_of(LayerView& layer) {
+  const LayerPlace& place = layer.place();
+  return sink_logits_of(*place.spec, place.first_head, layer.heads(), layer.queries().size(1),
+                        layer.device());
+}
+
 const std::map<std::string, Tensor (*)(LayerView&)> kTensorInputs{
     {"keys", [](LayerView& layer) { return layer.keys(); }},
     {"raw_keys", [](LayerView& layer) { return layer.raw_keys(); }},
@@ -29,6 +36,7 @@ const std::map<std::string, Tensor (*)(LayerView&)> kTensorInputs{
     {"hidden", [](LayerView& layer) { return layer.hidden(); }},
     {"column_sums", [](LayerView& layer) { return layer.column_sums(); }},
     {"output_projection", [](LayerView& layer) { return layer.output_projection(); }},
+    {"sink_logits", sinks_of},
     {"token_ids", token_ids_of},
     {"positions", positions_of},
     {"query_positions", query_positions_of}};
@@ -63,7 +71,7 @@ Tensor tensor_input(const std::string& name, LayerView& layer) {
 
 bool needs_queries(std::string_view input) {
   return input == "queries" || input == "raw_queries" || input == "query_positions" ||
-         input == "column_sums";
+         input == "column_sums" || input == "sink_logits";
 }
 
 bool is_reserved_key(std::string_view name) {

@@ -14,6 +14,7 @@
 #include "base/params.h"
 #include "base/utf8.h"
 #include "results/folder/config_paths.h"
+#include "run/config/device_entry.h"
 #include "text/chat.h"
 
 namespace kvbench::run {
@@ -174,7 +175,7 @@ class Declarations {
     add_object("sampling", sampling_, "How answers are drawn; greedy by default.");
     top_.add("diagnostics", config.diagnostics, Choices{"kl", "attention_loss"},
              "Further metrics of each answer.");
-    top_.add("device", config.machine.device, Choices{}, "auto, cpu, cuda or cuda:N.");
+    top_.add(device_entry(config.machine.device));
     top_.add("dtype", config.machine.dtype, dtype_names(), "The type of weights and cache.");
     top_.add("threads", config.machine.threads, kThreadRange,
              "The number of CPU threads. 0 uses every core.");

@@ -17,7 +17,7 @@ from .faults import ScriptError
 _BUDGET = ("budget", "ratio")
 _PLACE = ("layer", "layers")
 _ENTRIES = ("keys", "values", "positions")
-_ROWS = ("queries", "raw_queries", "hidden", "query_positions")
+_ROWS = ("queries", "raw_queries", "hidden", "query_positions", "sink_logits")
 LAYER_INPUTS = (*_ENTRIES, *_ROWS, "raw_keys", "column_sums", "output_projection", "token_ids")
 # The functions that a method may have, and the inputs that each may name.
 PARTS = {

@@ -4,6 +4,7 @@
 
 #include "base/io/files.h"
 #include "model/rope.h"
+#include "presses/core/attention_weights.h"
 #include "presses/learned/fits/fit.h"
 
 namespace kvbench::presses {
@@ -24,7 +25,8 @@ struct DuoAttentionFit : Fit {
     const Tensor keys = everywhere(layer.raw_keys().mean(1)).permute({1, 2, 0});
     const Tensor queries = everywhere(layer.raw_queries().mean(2).flatten(0, 1))[-1];
     const Tensor logits = queries.unflatten(0, {layer.heads(), -1}).bmm(keys);
-    const Tensor weights = logits.div(std::sqrt(keys.size(1))).softmax(-1);
+    const Tensor weights =
+        attention_weights(logits.div(std::sqrt(keys.size(1))), *layer.place().spec);
     layers[layer.place().index].push_back(weights.cumsum(-1).mean(-1).mean(-1));
   }
 
