@@ -1,5 +1,6 @@
 // What `import kvbench` calls through ctypes. The other side is apps/python/kvbench/_library.py.
 #include <map>
+#include <tuple>
 
 #include "base/errors.h"
 #include "base/interrupt.h"
@@ -52,13 +53,15 @@ Json run_for_python(const Json& request) {
 Json places_of_records(const std::filesystem::path& folder) {
   const results::Study study = results::read_results(folder);
   // A study lists only the records that have a score, so those that failed are looked up.
-  std::map<std::string, std::map<std::pair<std::string, int64_t>, results::LinePlace>> failed;
+  std::map<std::string, std::map<std::tuple<std::string, int64_t, int64_t>, results::LinePlace>>
+      failed;
   const auto has_errors = [](const results::CellResults& cell) { return cell.errors > 0; };
   if (std::ranges::any_of(study.cells, has_errors)) {
     const auto visit = [&](const results::Record& record, results::LinePlace place) {
       auto& of_cell = failed[results::cell_key(record.cell)];
-      of_cell.erase({record.sample_id, record.repeat});
-      if (!record.ok()) of_cell[{record.sample_id, record.repeat}] = place;
+      const std::tuple answer(record.sample_id, record.turn, record.repeat);
+      of_cell.erase(answer);
+      if (!record.ok()) of_cell[answer] = place;
     };
     results::read_records(folder / results::kPredictionsFile, visit);
   }

@@ -26,9 +26,7 @@ std::string lines_of(const Records& records) {
   return text;
 }
 
-bool holds(const RecordWriter& store, const Record& record) {
-  return store.find(record.cell, record.sample_id, record.repeat) == record;
-}
+bool holds(const RecordWriter& store, const Record& record) { return store.find(record) == record; }
 
 // As a run does it. Returns how many lines were there already.
 int64_t resume(const fs::path& folder, const Records& records) {
@@ -85,6 +83,39 @@ TEST_CASE("a record reads back as it was written") {
   CHECK(holds(store, record));
   CHECK(!store.find(record.cell, record.sample_id, 1));
   CHECK(store.notices().empty());
+}
+
+TEST_CASE("each turn of a dialogue is an answer of its own") {
+  const Scratch folder;
+  Records turns(3, make_record("knorm", 0.5, 0, 100));
+  for (int64_t turn = 0; turn < 3; ++turn) {
+    Record& record = turns[turn];
+    record.turn = turn;
+    record.cell.compression_ratio.reset();
+    record.cell.byte_budget.text = R"("64MiB")";
+    record.read_bytes = 10 * (turn + 1);
+    record.summed_cache_bytes = 700;
+    record.state_bytes = 0;
+  }
+  turns[2].score = 0;
+  CHECK(resume(folder.path(), turns) == 0);
+  CHECK(resume(folder.path(), turns) == 3);
+
+  ResultsFile file{.complete = true,
+                   .plan = {{turns[0].cell, 3}},
+                   .samples = {{"ruler", "niah", 1024, 1, {"niah/0"}, {3}}}};
+  CHECK(finish(folder.path(), file).complete);
+  const Json summary = read_json(folder.path() / kResultsFile)["cells"][0];
+  CHECK(summary["byte_budget"] == "64MiB");
+  CHECK(summary["samples"] == 1);
+  CHECK(summary["score"].get<double>() == near(200.0 / 3));
+  CHECK(summary["read_bytes"] == 20);
+  CHECK(read_results(folder.path()).cells.at(0).scored.size() == 3);
+
+  // The dialogue has lost its last turn.
+  file.plan[0].lines = file.samples[0].turns[0] = 2;
+  finish(folder.path(), file);
+  CHECK(mean_of(read_results(folder.path()).cells.at(0), kScore) == 100);
 }
 
 TEST_CASE("ids that are not UTF-8 are found again, and a NaN score becomes an error") {

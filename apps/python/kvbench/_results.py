@@ -40,6 +40,9 @@ class Results:
         by_cell = {cell["cell_id"]: cell.get("params") for cell in cells}
         rows = self.records()
         for row in rows:
+            row.setdefault("turn", 0)
+            for name in ("byte_budget", "read_bytes", "summed_cache_bytes", "state_bytes"):
+                row.setdefault(name, None)
             row["params"] = row.get("params") or by_cell.get(row["cell_id"]) or {}
             row |= {f"param:{name}": value for name, value in row["params"].items()}
         return pandas.DataFrame(rows)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 namespace kvbench::results {
@@ -62,15 +63,15 @@ Mismatches mismatches(const CellResults& one, const Description& settings_of_one
   };
 
   // The context's id is left out, since editing the context changes it.
-  std::map<std::pair<uint64_t, int64_t>, const RecordDigest*> twins;
+  std::map<std::tuple<uint64_t, int64_t, int64_t>, const RecordDigest*> twins;
   if (one.info.subtask == other.info.subtask &&
       one.info.context_length == other.info.context_length) {
-    for (const RecordDigest& record : other.scored) twins[{record.sample, record.repeat}] = &record;
+    for (const RecordDigest& record : other.scored) twins[record.answer()] = &record;
   }
   Mismatches found;
   bool has_compared = false;
   for (const RecordDigest& record : one.scored) {
-    const auto twin = twins.find({record.sample, record.repeat});
+    const auto twin = twins.find(record.answer());
     if (twin == twins.end()) continue;
     if (has_compared && record.description == twin->second->description) continue;
     add_new(compare(record, *twin->second, /*is_one_sample=*/true), found);

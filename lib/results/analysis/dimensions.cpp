@@ -87,7 +87,7 @@ Coords without(Coords coords, const std::vector<Dimension>& dimensions) {
 }
 
 std::string spelled_budget(const std::string& name) {
-  return name.empty() || name.find(' ') != std::string::npos ? name : "ratio " + name;
+  return name.empty() || name.find_first_of(" B") != std::string::npos ? name : "ratio " + name;
 }
 
 std::string coords_name(const Coords& coords) {

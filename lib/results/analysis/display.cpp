@@ -41,6 +41,9 @@ ByteUnit unit_for(double bytes) {
 
 std::string budget_name(const CellInfo& cell) {
   if (cell.is_reference()) return "";
+  if (const std::string& asked = cell.byte_budget.text; !asked.empty()) {
+    return asked.starts_with('"') ? asked.substr(1, asked.size() - 2) : asked + " of bytes";
+  }
   if (cell.token_budget) return counted(*cell.token_budget, "token");
   if (cell.compression_ratio) return fmt::format("{}", *cell.compression_ratio);
   return std::string(kOwnRatio);

@@ -13,7 +13,7 @@ namespace kvbench::results {
 
 inline constexpr std::string_view kOwnRatio = "own ratio";
 
-// "0.5", "256 tokens" or kOwnRatio, and nothing for a reference cell.
+// "0.5", "256 tokens", "0.25 of bytes", "64MiB" or kOwnRatio, and nothing for a reference cell.
 std::string budget_name(const CellInfo& cell);
 // "knorm at 0.5"
 std::string cell_name(const CellInfo& cell);

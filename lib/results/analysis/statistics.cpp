@@ -4,6 +4,7 @@
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numbers>
+#include <tuple>
 #include <utility>
 
 namespace kvbench::results {
@@ -24,6 +25,7 @@ struct Moments {
   double variance = 0;
   double freedom = 0;   // 0 if a stratum has one context, so that the variance is unknown
   double contexts = 0;  // the effective number: a plain mean of this many is as precise
+  double measurements = 0;
   int64_t samples = 0;
 };
 
@@ -83,7 +85,8 @@ std::optional<Moments> moments_of(Strata strata) {
     const double share = stratum.share / shares;
     const size_t before = influences.size();
     moments.mean += stratum.share * add_influences(stratum, share, influences);
-    moments.samples += static_cast<int64_t>(stratum.samples.size());
+    moments.measurements += static_cast<double>(stratum.samples.size());
+    moments.samples += stratum.sample_count();
     const auto contexts = static_cast<double>(influences.size() - before);
     has_variance &= contexts > 1;
     spread += square(share) / contexts;
@@ -136,7 +139,7 @@ Interval percent_interval(const Moments& moments) {
   if (moments.freedom == 0) {
     interval = wilson_interval(proportion, moments.contexts);
   } else if (moments.variance > kNegligible && binomial > 0) {
-    const auto samples = static_cast<double>(moments.samples);
+    const double samples = moments.measurements;
     const double design_effect = moments.variance / (binomial / (samples - 1));
     const double few_contexts = square(t_quantile(samples - 1) / t_quantile(moments.freedom));
     interval = wilson_interval(proportion, samples / design_effect * few_contexts);
@@ -191,7 +194,9 @@ void add_pairs(const Stratum& subject, const Stratum& reference, std::vector<Str
                std::vector<Stratum>& references) {
   Stratum& gaps = differences.emplace_back(Stratum{.share = subject.share});
   Stratum& bases = references.emplace_back(Stratum{.share = subject.share});
-  const auto id = [](const Measurement& one) { return std::pair(one.context, one.sample); };
+  const auto id = [](const Measurement& one) {
+    return std::tuple(one.context, one.sample, one.turn);
+  };
   auto other = reference.samples.begin();
   for (Measurement sample : subject.samples) {
     while (other != reference.samples.end() && id(*other) < id(sample)) ++other;
@@ -204,6 +209,16 @@ void add_pairs(const Stratum& subject, const Stratum& reference, std::vector<Str
 }
 
 }  // namespace
+
+int64_t Stratum::sample_count() const {
+  int64_t count = 0;
+  for (size_t at = 0; at < samples.size(); ++at) {
+    const bool is_later_turn =
+        samples[at].turn > 0 && at > 0 && samples[at].sample == samples[at - 1].sample;
+    if (!is_later_turn) ++count;
+  }
+  return count;
+}
 
 std::optional<Estimate> estimate(Strata strata, Scale scale) {
   const std::optional<Moments> moments = moments_of(strata);

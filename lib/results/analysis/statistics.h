@@ -28,13 +28,17 @@ struct Measurement {
   uint64_t prompt = 0;  // samples whose prompts differ are not paired
   double value = 0;
   double weight = 1;
+  int64_t turn = 0;
 };
 
 // The samples of one task. A result is the mean of its strata's means, weighted by their shares.
 struct Stratum {
   std::string name;
   double share = 1;
-  std::vector<Measurement> samples;  // ordered by context, then sample
+  std::vector<Measurement> samples;  // one for each turn, ordered by context, sample and turn
+
+  // A dialogue counts once.
+  [[nodiscard]] int64_t sample_count() const;
 };
 using Strata = std::span<const Stratum>;
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <tuple>
 
 #include "base/errors.h"
 #include "base/json.h"
@@ -19,11 +18,12 @@ constexpr std::string_view kPassAt = "pass@";
 
 using Repeats = std::span<const RecordDigest>;
 
+// Each turn of a dialogue stands by itself.
 std::vector<Repeats> by_sample(const CellResults& cell) {
   std::vector<Repeats> samples;
   for (auto first = cell.scored.begin(); first != cell.scored.end();) {
     const auto last = std::find_if(first, cell.scored.end(), [&](const RecordDigest& record) {
-      return record.sample != first->sample;
+      return record.sample != first->sample || record.turn != first->turn;
     });
     samples.emplace_back(first, last);
     first = last;
@@ -142,7 +142,8 @@ Stratum stratum_of(const CellResults& cell, std::string_view measure) {
                                .sample = record.sample,
                                .prompt = record.prompt,
                                .value = value,
-                               .weight = weight > 0 ? weight : 1});
+                               .weight = weight > 0 ? weight : 1,
+                               .turn = record.turn});
   }
   return stratum;
 }
@@ -180,13 +181,10 @@ Overlap overlap_of(const CellResults& one, const CellResults& other) {
 void for_each_shared_record(
     const CellResults& one, const CellResults& other,
     const std::function<void(const RecordDigest&, const RecordDigest&)>& visit) {
-  const auto id = [](const RecordDigest& record) {
-    return std::tuple(record.context, record.sample, record.repeat);
-  };
   auto twin = other.scored.begin();
   for (const RecordDigest& record : one.scored) {
-    while (twin != other.scored.end() && id(*twin) < id(record)) ++twin;
-    if (twin != other.scored.end() && id(*twin) == id(record)) visit(record, *twin);
+    while (twin != other.scored.end() && twin->order() < record.order()) ++twin;
+    if (twin != other.scored.end() && twin->order() == record.order()) visit(record, *twin);
   }
 }
 
@@ -210,7 +208,7 @@ Json summarize(const CellResults& cell, const CellResults* baseline) {
   const std::vector<Repeats> samples = by_sample(cell);
   summary["planned_lines"] = cell.planned;
   if (cell.scorer_revision > 0) summary["scorer_revision"] = cell.scorer_revision;
-  summary["samples"] = samples.size();
+  summary["samples"] = stratum_of(cell, kScore).sample_count();
   summary["errors"] = cell.errors;
   add_estimate(estimate(cell, kScore), "score", "ci95", summary);
   std::optional<Estimate> delta;

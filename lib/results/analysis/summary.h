@@ -18,7 +18,7 @@ inline constexpr std::string_view kScore = "score";
 Scale scale_of(const CellInfo& cell, std::string_view measure);
 bool higher_is_better(const CellInfo& cell, std::string_view measure);
 
-// One measurement for each sample that has the measure: the mean of its repeats.
+// One measurement for each sample, or turn of one, that has the measure: the mean of its repeats.
 Stratum stratum_of(const CellResults& cell, std::string_view measure);
 
 std::optional<Estimate> estimate(const CellResults& cell, std::string_view measure);
@@ -28,14 +28,14 @@ std::optional<Difference> paired_difference(const CellResults& subject,
 // The plain mean of a field or metric over the records that have it.
 std::optional<double> mean_of(const CellResults& cell, std::string_view column);
 
-// Visits the scored records that two cells have for the same sample and repeat.
+// Visits the scored records that two cells have for the same sample, turn and repeat.
 void for_each_shared_record(
     const CellResults& one, const CellResults& other,
     const std::function<void(const RecordDigest&, const RecordDigest&)>& visit);
 
 // Counts the records that two cells share, and those of them whose prompts or scores differ.
 struct Overlap {
-  int64_t shared = 0;  // by sample and repeat
+  int64_t shared = 0;  // by sample, turn and repeat
   int64_t other_prompt = 0;
   int64_t other_score = 0;
 };

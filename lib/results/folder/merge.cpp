@@ -201,10 +201,9 @@ std::vector<std::string> check_records(const std::vector<ShardResults>& parts,
   std::map<std::pair<const ShardResults*, const ShardResults*>, int64_t> doubled;
   for (const ShardResults& part : parts) {
     visit_records(part, [&](const Record& record) {
-      const auto [seen, is_new] =
-          first_seen.try_emplace(answer_key(record.cell, record.sample_id, record.repeat), &part);
+      const auto [seen, is_new] = first_seen.try_emplace(answer_key(record), &part);
       if (!is_new) ++doubled[{seen->second, &part}];
-      const auto stored = merged.find(record.cell, record.sample_id, record.repeat);
+      const auto stored = merged.find(record);
       if (stored && stored->ok() && record.ok()) {
         refuse_other_answer(*stored, description_of(record), part, merged.folder());
       }
@@ -232,7 +231,7 @@ Merged merge_shards(const std::vector<fs::path>& sources, const fs::path& output
   RecordWriter writer(output, fresh);
   for (const ShardResults& part : parts) {
     visit_records(part, [&](const Record& record) {
-      const auto stored = writer.find(record.cell, record.sample_id, record.repeat);
+      const auto stored = writer.find(record);
       if (!stored || supersedes(record, *stored)) writer.append(record);
     });
   }

@@ -13,7 +13,9 @@
 namespace kvbench::results {
 
 // Identifies an answer. A record supersedes the earlier ones with the same key.
-uint64_t answer_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat);
+uint64_t answer_key(const CellInfo& cell, std::string_view sample_id, int64_t repeat,
+                    int64_t turn = 0);
+uint64_t answer_key(const Record& record);
 
 // Finds the records in a results folder's predictions file.
 class RecordIndex {
@@ -24,9 +26,14 @@ class RecordIndex {
   // predictions file is damaged, and as check_results_folder does.
   explicit RecordIndex(std::filesystem::path folder);
 
-  // Finds the last record of this cell (see cell_key), sample and repeat, even if it is an error.
+  // Finds the last record of this cell (see cell_key), sample, repeat and turn, even if it is an
+  // error.
   [[nodiscard]] std::optional<Record> find(const CellInfo& cell, std::string_view sample_id,
-                                           int64_t repeat) const;
+                                           int64_t repeat, int64_t turn = 0) const;
+  // Finds the last record of the same answer.
+  [[nodiscard]] std::optional<Record> find(const Record& record) const {
+    return find(record.cell, record.sample_id, record.repeat, record.turn);
+  }
 
   // Whether the record at that place is the one that find gives.
   [[nodiscard]] bool is_last(const Record& record, LinePlace place) const;

@@ -34,7 +34,7 @@ Study read_predictions(const fs::path& folder, const SampleFilter& filter) {
   const std::optional<TornLine> torn =
       read_records(file, [&](const Record& record, LinePlace place) {
         if (filter.leaves_out(record)) {
-          left_out.insert(answer_key(record.cell, record.sample_id, record.repeat));
+          left_out.insert(answer_key(record));
         } else {
           builder.add(record, place);
         }
@@ -177,8 +177,8 @@ std::vector<PlannedCell> plan_in(const Json& file) {
     PlannedCell planned;
     read_field(cell, "planned_lines", planned.lines);
     read_field(cell, "scorer_revision", planned.scorer_revision);
-    visit_cell_fields(planned.info,
-                      [&](const char* name, auto& field) { read_field(cell, name, field); });
+    read_cell_fields(planned.info,
+                     [&](const char* name, auto& field) { read_field(cell, name, field); });
     if (planned.lines > 0) plan.push_back(std::move(planned));
   }
   return plan;

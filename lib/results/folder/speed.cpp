@@ -25,6 +25,8 @@ void visit_plain_fields(auto& speed, const auto& visit) {
   visit("peak_cache_bytes", speed.peak_cache_bytes);
   visit("final_cache_bytes", speed.final_cache_bytes);
   visit("full_cache_bytes", speed.full_cache_bytes);
+  visit("read_bytes", speed.read_bytes);
+  visit("state_bytes", speed.state_bytes);
   visit_peaks(speed, visit);
 }
 
@@ -49,7 +51,7 @@ Json to_json(const Speed& speed) {
 Speed speed_in(const Json& object) {
   Speed speed;
   const auto read = [&](const char* name, auto& field) { read_field(object, name, field); };
-  visit_cell_fields(speed.cell, read);
+  read_cell_fields(speed.cell, read);
   read("error", speed.error);
   speed.description = description_in(member(object, "description"));
   visit_plain_fields(speed, read);

@@ -43,6 +43,8 @@ struct Speed {
   int64_t peak_cache_bytes = 0;
   int64_t final_cache_bytes = 0;
   int64_t full_cache_bytes = 0;
+  std::optional<int64_t> read_bytes{};
+  std::optional<int64_t> state_bytes{};
   std::optional<int64_t> peak_resident_bytes;
   std::optional<int64_t> peak_device_bytes;
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/errors.h"
 #include "results/record/record.h"
 
 // The one list of a record's plain fields, for writing, reading and averaging them.
@@ -21,14 +22,27 @@ void visit_cell_fields(auto& cell, const auto& visit) {
   visit("params", cell.params);
   visit("compression_ratio", cell.compression_ratio);
   visit("token_budget", cell.token_budget);
+  visit("byte_budget", cell.byte_budget);
   visit("metric", cell.metric);
   visit("higher_is_better", cell.higher_is_better);
+}
+
+// `read` assigns a field if the file has it. Throws InputError.
+void read_cell_fields(CellInfo& cell, const auto& read) {
+  visit_cell_fields(cell, read);
+  if (!cell.params.text.empty() && !cell.params.text.starts_with('{')) {
+    throw InputError("\"params\" must be an object");
+  }
+  if (cell.has_byte_budget() && cell.byte_budget.text.find_first_of("\"0123456789") != 0) {
+    throw InputError(R"("byte_budget" must be a share such as 0.25, or a size such as "64MiB")");
+  }
 }
 
 void visit_sample_fields(auto& record, const auto& visit) {
   visit("context_id", record.context_id);
   visit("sample_id", record.sample_id);
   visit("repeat", record.repeat);
+  visit("turn", record.turn);
   visit("prompt_hash", record.prompt_hash);
   visit("fingerprint", record.fingerprint);
   visit("build", record.build);
@@ -44,6 +58,9 @@ void visit_size_fields(auto& record, const auto& visit) {
   visit("peak_cache_bytes", record.peak_cache_bytes);
   visit("final_cache_bytes", record.final_cache_bytes);
   visit("full_cache_bytes", record.full_cache_bytes);
+  visit("read_bytes", record.read_bytes);
+  visit("summed_cache_bytes", record.summed_cache_bytes);
+  visit("state_bytes", record.state_bytes);
 }
 
 // These fields are null in the record of an error.

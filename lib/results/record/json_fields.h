@@ -26,9 +26,7 @@ inline Json field_json(const JsonText& field) {
   return field.text.empty() ? Json() : Json::parse(field.text);
 }
 
-inline void assign_field(const Json& value, JsonText& field) {
-  field.text = dump_json(value.get_ref<const Json::object_t&>());
-}
+inline void assign_field(const Json& value, JsonText& field) { field.text = dump_json(value); }
 
 template <typename T>
 void assign_field(const Json& value, T& field) {

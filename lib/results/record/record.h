@@ -24,7 +24,7 @@ inline constexpr std::string_view kPerplexityMetric = "perplexity";
 // Throws InputError unless this release can read results of that format.
 void check_format_version(int64_t version);
 
-// A JSON object that is kept as its text, which is quick to read, copy and compare.
+// A JSON value that is kept as its text, which is quick to read, copy and compare.
 struct JsonText {
   std::string text;  // empty for null
 
@@ -53,6 +53,7 @@ struct CellInfo {
   [[nodiscard]] bool is_reference() const {
     return press == kBaselinePress || press == kNoContextPress;
   }
+  [[nodiscard]] bool has_byte_budget() const { return !byte_budget.text.empty(); }
   [[nodiscard]] const std::string& shown_label() const { return label.empty() ? press : label; }
   bool operator==(const CellInfo&) const = default;
 };

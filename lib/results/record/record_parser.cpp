@@ -43,7 +43,6 @@ const char* assign(element value, bool& field) {
 }
 
 const char* assign(element value, JsonText& field) {
-  if (!value.is_object()) return "an object";
   field.text = simdjson::minify(value);
   return nullptr;
 }
@@ -142,7 +141,7 @@ void read_record(Fields fields, Record& record) {
   require(fields.read("format_version", version), "format_version");
   check_format_version(version);
   const auto read = [&](std::string_view name, auto& field) { fields.read(name, field); };
-  visit_cell_fields(record.cell, read);
+  read_cell_fields(record.cell, read);
   visit_sample_fields(record, read);
   if (const auto description = fields.find("description")) {
     if (!description->is_object()) throw InputError("\"description\" must be an object");
@@ -151,6 +150,7 @@ void read_record(Fields fields, Record& record) {
   require(!record.cell.cell_id.empty(), "cell_id");
   require(!record.cell.press.empty(), "press");
   require(!record.sample_id.empty(), "sample_id");
+  if (record.turn < 0) throw InputError("\"turn\" must be at least 0, got {}", record.turn);
   if (record.cell.label.empty()) record.cell.label = record.cell.press;
   read_outcome(fields, record);
 }

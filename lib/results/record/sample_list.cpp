@@ -1,5 +1,7 @@
 #include "results/record/sample_list.h"
 
+#include <algorithm>
+
 #include "results/format/escape.h"
 #include "results/record/json_fields.h"
 
@@ -23,6 +25,11 @@ std::vector<SampleList> sample_lists_in(const Json& file) {
   for (const Json& object : objects) {
     visit_fields(lists.emplace_back(),
                  [&](const char* name, auto& field) { read_field(object, name, field); });
+    SampleList& list = lists.back();
+    if (read_field(object, "turns", list.turns) && list.turns.size() != list.ids.size()) {
+      throw InputError(R"("turns" has {} numbers, but there are {} "ids")", list.turns.size(),
+                       list.ids.size());
+    }
   }
   return lists;
 }
@@ -33,6 +40,9 @@ Json sample_lists_json(const std::vector<SampleList>& lists) {
     Json& object = objects.emplace_back();
     visit_fields(list,
                  [&](const char* name, const auto& field) { object[name] = field_json(field); });
+    if (std::ranges::any_of(list.turns, [](int64_t turns) { return turns > 1; })) {
+      object["turns"] = list.turns;
+    }
   }
   return objects;
 }
@@ -42,7 +52,9 @@ SampleFilter::SampleFilter(const std::vector<SampleList>& lists) {
   for (const SampleList& list : lists) {
     Wanted& wanted = wanted_[{list.task, valid_utf8(list.subtask), list.context_length}];
     wanted.repeats = list.repeats;
-    for (const std::string& id : list.ids) wanted.ids.insert(valid_utf8(id));
+    for (size_t at = 0; at < list.ids.size(); ++at) {
+      wanted.turns[valid_utf8(list.ids[at])] = list.turns.empty() ? 1 : list.turns.at(at);
+    }
   }
 }
 
@@ -50,7 +62,10 @@ bool SampleFilter::leaves_out(const Record& record) const {
   const CellInfo& cell = record.cell;
   const auto found = wanted_.find(std::tie(cell.task, cell.subtask, cell.context_length));
   if (found == wanted_.end()) return false;
-  return record.repeat >= found->second.repeats || !found->second.ids.contains(record.sample_id);
+  const Wanted& wanted = found->second;
+  const auto turns = wanted.turns.find(record.sample_id);
+  return record.repeat >= wanted.repeats || turns == wanted.turns.end() ||
+         record.turn >= turns->second;
 }
 
 }  // namespace kvbench::results

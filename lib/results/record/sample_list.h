@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -20,6 +20,7 @@ struct SampleList {
   std::optional<int64_t> context_length;
   int64_t repeats = 1;
   std::vector<std::string> ids{};
+  std::vector<int64_t> turns{};  // of each sample; if it is empty, each has one
 };
 
 // From a file's `samples`, which kvbench 0.1 did not write. Throws InputError.
@@ -30,13 +31,13 @@ class SampleFilter {
  public:
   explicit SampleFilter(const std::vector<SampleList>& lists = {});
 
-  // Whether a list covers the record's task, but lacks its sample or its repeat.
+  // Whether a list covers the record's task, but lacks its sample, repeat or turn.
   [[nodiscard]] bool leaves_out(const Record& record) const;
 
  private:
   struct Wanted {
     int64_t repeats = 0;
-    std::unordered_set<std::string> ids;
+    std::unordered_map<std::string, int64_t> turns;  // by the sample's id
   };
   std::map<std::tuple<std::string, std::string, std::optional<int64_t>>, Wanted, std::less<>>
       wanted_;

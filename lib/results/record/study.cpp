@@ -68,6 +68,7 @@ void StudyBuilder::add(const Record& record, LinePlace place) {
   partial.lines.push_back({
       .context = hash_id(record.context_id.empty() ? record.sample_id : record.context_id),
       .sample = hash_id(record.sample_id),
+      .turn = record.turn,
       .repeat = record.repeat,
       .prompt = hash_id(record.prompt_hash),
       .kept = hash_id(record.kept_hash),
@@ -104,15 +105,13 @@ void StudyBuilder::tally(const Record& record, int sign, PartialCell& partial) {
 
 void StudyBuilder::keep_last_records(PartialCell& partial) {
   std::vector<RecordDigest>& lines = partial.lines;
-  std::ranges::sort(lines, {}, [](const RecordDigest& record) {
-    return std::tuple(record.sample, record.repeat, record.row);
-  });
+  std::ranges::sort(
+      lines, {}, [](const RecordDigest& record) { return std::pair(record.answer(), record.row); });
   CellResults& cell = partial.cell;
   cell.scored.reserve(lines.size());
   for (auto record = lines.begin(); record != lines.end(); ++record) {
     const auto next = record + 1;
-    const bool counts =
-        next == lines.end() || next->sample != record->sample || next->repeat != record->repeat;
+    const bool counts = next == lines.end() || next->answer() != record->answer();
     if (const auto error = partial.errors.find(record->row); error != partial.errors.end()) {
       if (counts && (cell.errors++ == 0 || error->second < cell.first_error)) {
         cell.first_error = error->second;
@@ -123,9 +122,7 @@ void StudyBuilder::keep_last_records(PartialCell& partial) {
       tally(cell.read(*record), -1, partial);
     }
   }
-  std::ranges::sort(cell.scored, {}, [](const RecordDigest& record) {
-    return std::tuple(record.context, record.sample, record.repeat);
-  });
+  std::ranges::sort(cell.scored, {}, &RecordDigest::order);
 }
 
 CellResults StudyBuilder::finish(PartialCell partial) const {

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct Speed;
 struct RecordDigest {
   uint64_t context = 0;
   uint64_t sample = 0;
+  int64_t turn = 0;
   int64_t repeat = 0;
   uint64_t prompt = 0;
   uint64_t kept = 0;
@@ -32,14 +34,18 @@ struct RecordDigest {
   LinePlace place{};
   uint32_t row = 0;      // in the cell's columns
   bool cut_off = false;  // by max_new_tokens
+
+  // Names the answer within its cell.
+  [[nodiscard]] auto answer() const { return std::tuple(sample, turn, repeat); }
+  [[nodiscard]] auto order() const { return std::tuple(context, sample, turn, repeat); }
 };
 
 struct CellResults {
   CellInfo info;
-  int64_t planned = 0;               // records that the last config asks for
-  int64_t errors = 0;                // records
-  std::string first_error;           // in the alphabet, so that order does not matter
-  std::vector<RecordDigest> scored;  // the records without an error, by context, sample and repeat
+  int64_t planned = 0;                     // records that the last config asks for
+  int64_t errors = 0;                      // records
+  std::string first_error;                 // in the alphabet, so that order does not matter
+  std::vector<RecordDigest> scored;        // the records without an error, by RecordDigest::order
   std::filesystem::path predictions_file;  // empty if another tool made the results
   std::string run;                         // tells apart runs that must not be mixed; see combine.h
   std::string model_hash;                  // empty if the records have no fingerprint
@@ -77,14 +83,14 @@ struct Study {
   std::set<std::string> builds;  // that last ran on the folder, or on its shards
 };
 
-// A cell that a config asks for, and how many records (samples times repeats) it will have.
+// A cell that a config asks for, and how many records (turns times repeats) it will have.
 struct PlannedCell {
   CellInfo info;
   int64_t lines = 0;
   int64_t scorer_revision = 0;  // as in CellResults
 };
 
-// Gathers records into cells. Of two with the same cell, sample and repeat, the later counts.
+// Gathers records into cells. Of two with the same cell, sample, turn and repeat, the later counts.
 class StudyBuilder {
  public:
   // Superseded records are read again from this file. The path may be empty if there can be none.

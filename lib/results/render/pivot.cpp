@@ -160,12 +160,12 @@ std::string direction_of(const Aggregates& aggregates) {
 
 std::string describe(const Aggregates& aggregates, const RankingOptions& ranking) {
   std::set<std::string> tasks;
-  std::set<size_t> counts;
+  std::set<int64_t> counts;
   for (const Aggregate* aggregate : aggregates) {
     for (const CellResults* cell : aggregate->cells) tasks.insert(cell->info.subtask);
-    for (const Stratum& stratum : aggregate->strata) counts.insert(stratum.samples.size());
+    for (const Stratum& stratum : aggregate->strata) counts.insert(stratum.sample_count());
   }
-  const std::string most = counted(static_cast<int64_t>(*counts.rbegin()), "sample");
+  const std::string most = counted(*counts.rbegin(), "sample");
   const std::string samples =
       counts.size() == 1 ? most : fmt::format("{} to {}", *counts.begin(), most);
   const std::string measure = measure_name(aggregates, ranking.measure) + direction_of(aggregates);
