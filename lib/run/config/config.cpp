@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "base/lists.h"
 #include "base/params.h"
+#include "base/sizes.h"
 #include "base/utf8.h"
 #include "results/folder/config_paths.h"
 #include "run/config/device_entry.h"
@@ -24,41 +25,15 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMostRepeats = 1024;
 
-struct Unit {
-  std::string_view name;
-  int64_t bytes;
-};
-constexpr std::array<Unit, 9> kUnits{{{"TiB", int64_t{1} << 40U},
-                                      {"GiB", int64_t{1} << 30U},
-                                      {"MiB", int64_t{1} << 20U},
-                                      {"KiB", int64_t{1} << 10U},
-                                      {"B", 1},
-                                      {"TB", 1'000'000'000'000},
-                                      {"GB", 1'000'000'000},
-                                      {"MB", 1'000'000},
-                                      {"kB", 1'000}}};
-
 // "auto" is 0.
 int64_t read_size(const Json& value) {
   if (value == "auto") return 0;
   const std::string text = value.is_string() ? value.get<std::string>() : "";
-  char* rest = nullptr;
-  const double count = std::strtod(text.c_str(), &rest);
-  const std::string name = to_lower(trim(rest));
-  for (const Unit& unit : kUnits) {
-    const double bytes = count * static_cast<double>(unit.bytes);
-    if (name == to_lower(unit.name) && bytes >= 1 && bytes < 0x1p53) {
-      return static_cast<int64_t>(bytes);
-    }
-  }
+  if (const std::optional<int64_t> bytes = parse_size(text)) return *bytes;
   throw InputError(R"(must be a size such as "8GiB" or "512MB", got {})", excerpt(value));
 }
 
-std::string write_size(int64_t bytes) {
-  if (bytes == 0) return "auto";
-  const Unit unit = *std::ranges::find_if(kUnits, [&](Unit u) { return bytes % u.bytes == 0; });
-  return fmt::format("{}{}", bytes / unit.bytes, unit.name);
-}
+std::string write_size(int64_t bytes) { return bytes == 0 ? "auto" : size_text(bytes); }
 
 Json one_or_list(const Json& item) {
   return {{"anyOf", Json::array({item, Json{{"type", "array"}, {"items", item}}})}};
