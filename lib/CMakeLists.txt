@@ -55,10 +55,13 @@ endforeach()
 set_source_files_properties(
   model/checksums.cpp results/record/record_parser.cpp results/record/study.cpp text/bpe.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-set(vector_sources attention.cpp delta_head.cpp dense.cpp packed_weight.cpp tile.cpp)
+set(vector_sources attention.cpp decode.cpp delta_head.cpp dense.cpp packed_weight.cpp tile.cpp)
 list(TRANSFORM vector_sources PREPEND kernels/cpu/)
-set_source_files_properties(kernels/cpu/rows.cpp ${vector_sources}
+set_source_files_properties(kernels/cpu/encode.cpp kernels/cpu/rows.cpp ${vector_sources}
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+# A format defines each rounding, so a product and a sum must not be fused.
+set_property(SOURCE kernels/cpu/decode.cpp kernels/cpu/encode.cpp
+  APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 if(hwy_FOUND)
   target_link_libraries(kvbench_kernels_objects PUBLIC hwy::hwy)
   target_compile_definitions(kvbench_kernels_objects PUBLIC KVBENCH_HIGHWAY)

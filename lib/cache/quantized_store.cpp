@@ -1,7 +1,5 @@
 #include "cache/quantized_store.h"
 
-#include <numeric>
-
 #include "kernels/rows.h"
 
 namespace kvbench::cache {
@@ -14,13 +12,7 @@ constexpr int32_t kEmpty = -1;
 constexpr int32_t exact_id(int64_t row) { return static_cast<int32_t>(-2 - row); }
 constexpr int64_t exact_row(int32_t id) { return -2 - int64_t{id}; }
 
-std::vector<int64_t> count_up(size_t count) {
-  std::vector<int64_t> indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
-}
-
-class QuantizedStore final : public RowStore {
+class QuantizedStore final : public PackedStore {
  public:
   QuantizedStore(const Tensor& rows, const Quantization& format) : format_(format), exact_(rows) {
     const int64_t channels = rows.size(1);
@@ -33,18 +25,13 @@ class QuantizedStore final : public RowStore {
                .bits = format.bits};
   }
 
-  [[nodiscard]] Tensor read() const override {
-    Tensor rows = kernels::dequantize(codes_, ranges_).to(exact_.scalar_type());
-    std::vector<int64_t> from;
-    std::vector<int64_t> to;
+  [[nodiscard]] std::shared_ptr<const kernels::CodedRows> coded() const override {
+    kernels::CodedRows rows{codes_, ranges_, format_.rotation, exact_};
     const std::span<int32_t> id = ids();
     for (int64_t slot = 0; slot < std::ssize(id); ++slot) {
-      if (id[slot] >= kEmpty) continue;
-      from.push_back(exact_row(id[slot]));
-      to.push_back(slot);
+      if (id[slot] < kEmpty) rows.exact_slots.emplace_back(slot, exact_row(id[slot]));
     }
-    kernels::copy_rows(exact_, from, rows, to);
-    return rows;
+    return std::make_shared<kernels::CodedRows>(std::move(rows));
   }
 
   void write(const Tensor& rows, kernels::Indices from, const kernels::Targets& slots,
@@ -119,9 +106,8 @@ class QuantizedStore final : public RowStore {
     }
     const int64_t parts = ranges_.table.size(2);
     const Tensor group = to_tensor(groups, exact_.device());
-    const Tensor values = exact_.index_select(0, to_tensor(rows, exact_.device()))
-                              .to(at::kFloat)
-                              .unflatten(1, {parts, -1});
+    const Tensor due = exact_.index_select(0, to_tensor(rows, exact_.device())).to(at::kFloat);
+    const Tensor values = kernels::hadamard(due, format_.rotation).unflatten(1, {parts, -1});
     const auto over_groups = [&](const Tensor& by_row, const char* reduction) {
       return by_row.new_zeros({std::ranges::max(groups) + 1, parts})
           .scatter_reduce(0, group.unsqueeze(1).expand_as(by_row), by_row, reduction, false);

@@ -17,6 +17,7 @@ struct Quantization {
   int64_t group_size = 1;
   int64_t residual = 0;  // the newest rows of a head that stay exact
   at::ScalarType range_type = at::kFloat;
+  int64_t rotation = 1;  // see kernels::CodedRows
 };
 
 // Each row is quantised once, in RowStore::settle.

@@ -47,6 +47,7 @@ RaggedCache RaggedCache::gathered(const SlotLists& slots, kernels::Indices capac
   kernels::copy_rows(positions_, from, result.positions_, to);
   if (state_.defined()) result.state_ = rearrange(state_, from, to, start);
   result.growth_limit_ = growth_limit_;
+  result.codes_at_once_ = codes_at_once_;
   return result;
 }
 
@@ -102,9 +103,9 @@ RaggedCache::SlotLists RaggedCache::filled_slots() const {
 }
 
 RaggedCache RaggedCache::without_entries() const {
-  const auto none = [](const Tensor& rows) { return at::empty_like(rows.slice(0, 0, 0)); };
-  return RaggedCache({none(keys_->read()), none(values_->read()), none(positions_),
-                      std::vector<kernels::HeadSpan>(heads_.size())});
+  const kernels::KeyValues entries = read_packed();
+  return RaggedCache({without_rows(entries.keys), without_rows(entries.values),
+                      without_rows(positions_), std::vector<kernels::HeadSpan>(heads_.size())});
 }
 
 RaggedCache RaggedCache::clone() const {
@@ -152,6 +153,7 @@ void RaggedCache::write(const NewEntries& entries, const kernels::Targets& first
   moves.add(entries.positions, position_rows, positions_, to);
   if (state_.defined()) moves.add_zeros(state_, to);
   own.run();
+  if (codes_at_once_) settle();
 }
 
 void RaggedCache::append(const NewEntries& entries) {
@@ -238,8 +240,7 @@ void RaggedCache::discard(const Tensor& marked) {
 }
 
 void RaggedCache::set_values(const Tensor& rows) {
-  std::vector<int64_t> all(slots());
-  std::iota(all.begin(), all.end(), 0);
+  const std::vector<int64_t> all = count_up(slots());
   kernels::RowMoves moves;
   values_->write(rows.contiguous(), all, {all}, moves);
   moves.run();
@@ -247,8 +248,14 @@ void RaggedCache::set_values(const Tensor& rows) {
 
 void RaggedCache::recode(const Store& store) {
   for (auto [rows, coding] : {std::pair{&keys_, &store.keys}, {&values_, &store.values}}) {
-    if (auto coded = *coding ? (*coding)((*rows)->read(), heads_) : nullptr)
-      *rows = std::move(coded);
+    if (!*coding || (*rows)->coded()) continue;
+    if (auto coded = (*coding)((*rows)->read(), heads_)) *rows = std::move(coded);
+  }
+  codes_at_once_ = store.codes_at_once;
+  if (store.positions.list.defined()) {
+    TORCH_CHECK(store.positions.list.sizes() == positions_.sizes(), "the positions do not fit");
+    positions_ = store.positions.list;
+    counts_positions_ = store.positions.is_counted;
   }
   settle();
 }
@@ -260,6 +267,17 @@ void RaggedCache::settle() {
 
 kernels::KeyValues RaggedCache::read() const {
   return {keys_->read(), values_->read(), positions_, heads_};
+}
+
+kernels::KeyValues RaggedCache::read_packed() const {
+  kernels::KeyValues entries{.positions = positions_,
+                             .heads = heads_,
+                             .coded_keys = keys_->coded(),
+                             .coded_values = values_->coded()};
+  entries.keys = entries.coded_keys ? entries.coded_keys->exact.slice(0, 0, 0) : keys_->read();
+  entries.values =
+      entries.coded_values ? entries.coded_values->exact.slice(0, 0, 0) : values_->read();
+  return entries;
 }
 
 int64_t RaggedCache::longest_head() const {
@@ -292,8 +310,8 @@ Tensor RaggedCache::held(int64_t limit) const {
 }
 
 int64_t RaggedCache::bytes() const {
-  return keys_->bytes() + values_->bytes() + allocated_bytes(positions_) + allocated_bytes(state_) +
-         head_count() * kHeadBytes;
+  return keys_->bytes() + values_->bytes() + (counts_positions_ ? allocated_bytes(positions_) : 0) +
+         allocated_bytes(state_) + head_count() * kHeadBytes;
 }
 
 }  // namespace kvbench::cache

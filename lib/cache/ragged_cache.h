@@ -73,12 +73,15 @@ class RaggedCache {
   // Counts each head's next slot as an entry, after a CUDA graph has filled it.
   void extend();
 
-  // Codes the entries in this way from now on.
+  // Codes the entries in this way from now on. Keys or values that are packed already stay so.
   void recode(const Store& store);
   // Call this after each pass's attention, so that a store can quantise the new entries.
   void settle();
 
+  // This restores coded entries, which takes time and the memory of an uncompressed layer.
   [[nodiscard]] kernels::KeyValues read() const;
+  // The same for kernels::attend, to which packed codes go as they are.
+  [[nodiscard]] kernels::KeyValues read_packed() const;
   [[nodiscard]] const std::vector<kernels::HeadSpan>& heads() const { return heads_; }
   [[nodiscard]] int64_t head_count() const { return std::ssize(heads_); }
   [[nodiscard]] int64_t slots() const { return positions_.numel(); }
@@ -119,6 +122,8 @@ class RaggedCache {
   Tensor state_;
   std::vector<kernels::HeadSpan> heads_;
   int64_t growth_limit_ = std::numeric_limits<int64_t>::max();
+  bool codes_at_once_ = false;
+  bool counts_positions_ = true;
 };
 
 }  // namespace kvbench::cache

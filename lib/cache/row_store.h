@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <stdexcept>
 
 #include "kernels/attention.h"
+#include "kernels/codecs.h"
 #include "kernels/row_moves.h"
 
 namespace kvbench::cache {
@@ -17,6 +19,8 @@ class RowStore {
 
   // [slots, head_dim]
   [[nodiscard]] virtual Tensor read() const = 0;
+  // The rows as they are packed, if attention can read them so.
+  [[nodiscard]] virtual std::shared_ptr<const kernels::CodedRows> coded() const { return nullptr; }
   // write and move take effect only once `moves` has run.
   virtual void write(const Tensor& rows, kernels::Indices from, const kernels::Targets& slots,
                      kernels::RowMoves& moves) = 0;
@@ -29,6 +33,10 @@ class RowStore {
   // Called once the rows last written have been attended to, so that they may lose precision.
   virtual void settle(std::span<const kernels::HeadSpan> /*heads*/) {}
   [[nodiscard]] virtual int64_t bytes() const = 0;
+  // What a step reads for one filled row, on average.
+  [[nodiscard]] virtual double read_bytes_per_row(int64_t slots) const {
+    return static_cast<double>(bytes()) / static_cast<double>(slots);
+  }
 };
 
 // The base of a store for rows that never change.
@@ -47,15 +55,39 @@ class ReadOnlyStore : public RowStore {
   [[noreturn]] static void refuse() { throw std::logic_error("this store can only be read"); }
 };
 
+// The base of a store of packed codes.
+class PackedStore : public RowStore {
+ public:
+  [[nodiscard]] Tensor read() const final { return kernels::restore(*coded()); }
+};
+
 // Makes a store of the rows [slots, head_dim] that these heads fill, or gives null to leave them.
 using Coding = std::function<std::unique_ptr<RowStore>(const Tensor& rows,
                                                        std::span<const kernels::HeadSpan> heads)>;
+
+// One list of positions that several caches read. Only one of them counts its bytes.
+struct SharedPositions {
+  Tensor list{};  // int32 [slots]
+  bool is_counted = true;
+};
 
 // How a cache's entries are coded. Without a coding, rows are stored as they are.
 struct Store {
   Coding keys{};
   Coding values{};
+  bool codes_at_once = false;   // An entry is coded before the pass that brings it can read it.
+  SharedPositions positions{};  // for a cache that never changes, to hold in place of its own
 };
+
+// 0, 1, ... count - 1
+inline std::vector<int64_t> count_up(size_t count) {
+  std::vector<int64_t> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+// An empty tensor for rows like these.
+inline Tensor without_rows(const Tensor& rows) { return at::empty_like(rows.slice(0, 0, 0)); }
 
 // A zeroed tensor of `slots` rows that holds the rows `from` of `rows` at `to`.
 inline Tensor rearrange(const Tensor& rows, kernels::Indices from, kernels::Indices to,

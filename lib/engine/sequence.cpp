@@ -42,6 +42,7 @@ Sequence Sequence::prefill(const model::Model& model, std::span<const Token> con
     });
   };
   PrefillOptions first_part = options;
+  first_part.store = compression.parts().prefill_store;
   first_part.wants_output = options.wants_output && first_tokens == tokens;
   const Prefilled prefilled = prefill_layers(model, context, first_tokens, first_part, compress);
   clock.finish();

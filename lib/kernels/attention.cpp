@@ -5,18 +5,38 @@
 namespace kvbench::kernels {
 namespace {
 
+bool has_codes(const AttentionCall& call) {
+  return call.cache.coded_keys || call.cache.coded_values;
+}
+
+std::vector<AttentionCall> with_restored_rows(std::span<const AttentionCall> calls) {
+  std::vector<AttentionCall> plain(calls.begin(), calls.end());
+  for (AttentionCall& call : plain) {
+    KeyValues& cache = call.cache;
+    if (cache.coded_keys) cache.keys = restore(*std::exchange(cache.coded_keys, nullptr));
+    if (cache.coded_values) cache.values = restore(*std::exchange(cache.coded_values, nullptr));
+  }
+  return plain;
+}
+
+bool has_shape(const Tensor& rows, const CodedRows* coded, int64_t slots, int64_t width) {
+  if (coded == nullptr)
+    return rows.is_contiguous() && rows.size(0) == slots && rows.size(1) == width;
+  return coded->codes.is_contiguous() && coded->codes.size(0) == slots &&
+         coded->exact.is_contiguous() && coded->exact.size(1) == width;
+}
+
 // The kernels work on raw pointers, so nothing may reach them unchecked.
 void check(const Queries& queries, const AttentionCall& call) {
   const KeyValues& cache = call.cache;
   const at::Device device = queries.vectors.device();
-  const int64_t slots = cache.keys.size(0);
+  const int64_t slots = cache.positions.numel();
   const int64_t heads = std::ssize(cache.heads);
+  const int64_t width = queries.vectors.size(2);
   TORCH_CHECK(queries.vectors.size(1) % heads == 0, "query heads must be a multiple of ", heads);
-  TORCH_CHECK(cache.keys.is_contiguous() && cache.values.is_contiguous() &&
-                  cache.positions.is_contiguous() && cache.positions.numel() == slots &&
-                  cache.keys.sizes() == cache.values.sizes() &&
-                  cache.keys.dtype() == cache.values.dtype() &&
-                  cache.keys.size(1) == queries.vectors.size(2),
+  TORCH_CHECK(has_shape(cache.keys, cache.coded_keys.get(), slots, width) &&
+                  has_shape(cache.values, cache.coded_values.get(), slots, width) &&
+                  cache.positions.is_contiguous() && cache.keys.dtype() == cache.values.dtype(),
               "keys, values and positions do not fit the queries or each other");
   for (const Tensor* tensor : {&cache.keys, &cache.values, &cache.positions, &call.column_sums}) {
     TORCH_CHECK(!tensor->defined() || tensor->device() == device, "a cache is on another device");
@@ -71,7 +91,12 @@ void attend(const Queries& queries, std::span<const AttentionCall> calls, Attent
                            sinks.device() == queries.vectors.device()),
       "each query head needs one sink logit");
   for (const AttentionCall& call : calls) check(queries, call);
-  kernels_of(queries.vectors.device()).attend(queries, calls, state);
+  const Kernels& kernels = kernels_of(queries.vectors.device());
+  if (kernels.attends_to_codes(queries.vectors.size(2)) || std::ranges::none_of(calls, has_codes)) {
+    kernels.attend(queries, calls, state);
+  } else {
+    kernels.attend(queries, with_restored_rows(calls), state);
+  }
   if (!sinks.defined() || !state.entropy.defined()) return;
   // A kernel gives the entropy of weights that sum to 1. The true ones sum to this share.
   const Tensor share = sinks.sub(state.log_sum_exp).expm1().neg().clamp_min(0);

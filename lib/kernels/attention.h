@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "kernels/tensor.h"
 
 namespace kvbench::kernels {
+
+struct CodedRows;
 
 // The filled slots of one head.
 struct HeadSpan {
@@ -23,6 +26,9 @@ struct KeyValues {
   Tensor values;     // the same
   Tensor positions;  // int32 [slots]
   std::vector<HeadSpan> heads;
+  // If one of these is given, it stands in for `keys` or `values`, which then has no rows.
+  std::shared_ptr<const CodedRows> coded_keys{};
+  std::shared_ptr<const CodedRows> coded_values{};
 };
 
 // Consecutive rows of the queries, usually one sequence's tokens, and the slots that they may see.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention.h"
+#include "kernels/codecs.h"
 #include "kernels/row_moves.h"
 #include "kernels/rows.h"
 
@@ -17,11 +18,16 @@ class Kernels {
                       Attention& state) const;
   // Whether attention over bfloat16 keys is only as precise as bfloat16.
   [[nodiscard]] virtual bool rounds_attention() const { return false; }
+  // Whether attention reads coded rows of that width. If not, it is given them restored.
+  [[nodiscard]] virtual bool attends_to_codes(int64_t /*head_dim*/) const { return false; }
   virtual void move_rows(std::span<const RowCopy> copies) const;
   [[nodiscard]] virtual Tensor rotate(const Tensor& vectors, const Tensor& cos,
                                       const Tensor& sin) const;
   [[nodiscard]] virtual Tensor quantize(const Tensor& rows, const CodeRanges& ranges) const;
   [[nodiscard]] virtual Tensor dequantize(const Tensor& codes, const CodeRanges& ranges) const;
+  [[nodiscard]] virtual Tensor encode(const Tensor& rows, const Codec& codec) const;
+  [[nodiscard]] virtual Tensor hadamard(const Tensor& rows, int64_t block) const;
+  [[nodiscard]] virtual Tensor restore(const CodedRows& rows) const;
   [[nodiscard]] virtual Tensor norms(const Tensor& vectors) const;
   [[nodiscard]] virtual Tensor lag_spreads(const Tensor& vectors, int64_t lag) const;
 };

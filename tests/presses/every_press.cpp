@@ -47,11 +47,13 @@ std::vector<std::string> every_press() {
       {"pyramidkv", "window_size=4, beta=2"},
       {"quantize", "h2o"},
       {"quantize", "adakv(keydiff), scheme=kivi"},
+      {"quantize", "keydiff, scheme=turboquant, value_scheme=nvfp4, rotate=true"},
       {"ratio_decoding", "expected_attention, compression_interval=2"},
       {"simlayerkv", "0, n_recent=2, n_initial=0"},
       {"simlayerkv", "0, decode, n_recent=1, n_initial=0"},
       {"simlayerkv", "0, prefill, n_recent=1, n_initial=0"},
-      {"think", "0.5"}};
+      {"think", "0.5"},
+      {"xkv", "rank_k=4, rank_v=6"}};
   std::vector<std::string> calls;
   for (const Json& press : describe_presses()) {
     // There is no model here, so what needs a file or a replay is left to the conformance suite.

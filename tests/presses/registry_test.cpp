@@ -49,6 +49,7 @@ TEST_CASE("every press that owns its entries holds each position once, and start
   const Stream stream = random_stream(63, 90);
   for (const std::string& call : every_press()) {
     if (call.find("slot") != std::string::npos) continue;  // whose slots only a pass can read
+    if (call.starts_with("xkv")) continue;                 // which has factors and no slots
     INFO(call);
     // Quantised entries are always the sequence's own.
     Pressed pressed(call.starts_with("quantize") ? call : "quantize(" + call + ")",

@@ -95,6 +95,8 @@ def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
            fmt::format("per_layer(keydiff, [{}])", fmt::join(ratios, ", ")),
            "kvzip(kvzip_plus_normalization=true)",
            "kvcompose",
+           "quantize(knorm, scheme=fp8, value_scheme=turboquant, prefill=coded)",
+           "xkv(3)",
            "script('" + script + "')",
            "decoding(script(" + snapkv + ", 8), compression_interval=2)",
            "lukv(qfilter(" + learned + "), path=" + curves + ")",

@@ -53,8 +53,10 @@ def _judge_limits(
     return judge("prefill", figure, f"at least {MIN_SHARE_OF_PEAK:.0%}", share >= MIN_SHARE_OF_PEAK)
 
 
-def _measure_llama(kvbench: Kvbench, folder: Path, options: Namespace) -> list[Json]:
-    """Returns the speeds and the error of the logits for each setting of llama.cpp."""
+def measure_llama(
+    kvbench: Kvbench, folder: Path, options: Namespace, caches: tuple[str, ...] = ()
+) -> list[Json]:
+    """Returns llama.cpp's speeds and errors of the logits, for each setting or type of cache."""
     check = {"context": alone.prose(CHECKED_CHARACTERS)[:CHECKED_CHARACTERS], "question": ""}
     ours, _ = kvbench.generate(check | {"answer_prefix": ""}, "none", None, 1)
     with tempfile.TemporaryDirectory() as scratch:
@@ -66,7 +68,7 @@ def _measure_llama(kvbench: Kvbench, folder: Path, options: Namespace) -> list[J
         }
         run_llama("to_gguf", {"folder": str(folder), "files": files})
         inputs = {"files": files, "ids": ids[: options.length], "logits": ours["first_logits"]}
-        inputs |= {"checked_ids": ours["context_ids"] + ours["question_ids"]}
+        inputs |= {"checked_ids": ours["context_ids"] + ours["question_ids"], "caches": caches}
         inputs |= {k: getattr(options, k) for k in ("threads", "dtype", "new_tokens", "repeats")}
         return list(run_llama("llama_timing", inputs)["settings"])
 
@@ -94,7 +96,7 @@ def run(options: Namespace) -> bool:
     kvbench = Kvbench.prepared(options)
     folder = model_folder(options.model or DEFAULT_MODEL)
     shape = LlamaShape.read(folder)
-    settings = [] if options.ours_only else _measure_llama(kvbench, folder, options)
+    settings = [] if options.ours_only else measure_llama(kvbench, folder, options)
     before = measure_limits(options.threads)
     ours = _measure_kvbench(kvbench, options)
     after = measure_limits(options.threads)

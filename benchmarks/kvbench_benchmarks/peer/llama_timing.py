@@ -18,6 +18,8 @@ CACHE_TYPES = {
     "float32": GGMLQuantizationType.F32,
     "bfloat16": GGMLQuantizationType.BF16,
     "float16": GGMLQuantizationType.F16,
+    "q8_0": GGMLQuantizationType.Q8_0,
+    "q4_0": GGMLQuantizationType.Q4_0,
 }
 BATCHES = (128, 256, 512, 1024)
 TRIAL_TOKENS = 1024  # on which the batch sizes are compared
@@ -104,9 +106,18 @@ def _load(file: str) -> Any:
     raise RuntimeError(f"llama.cpp cannot load {file}")
 
 
+def _time_caches(inputs: Json) -> list[Json]:
+    """Quantised values need flash attention. kvbench too reads bfloat16 weights as published."""
+    model = _load(inputs["files"]["bfloat16"])
+    setting = {"weights": "bfloat16", "flash": True, "batch": 512}
+    return [_measure(model, inputs, setting | {"cache": cache}) for cache in inputs["caches"]]
+
+
 def time_settings(inputs: Json) -> Json:
     set_verbose(False)
     llama.llama_backend_init()
+    if inputs["caches"]:
+        return {"settings": _time_caches(inputs)}
     dtype = inputs["dtype"]
     model = _load(inputs["files"][dtype])
     batches = {flash: _best_batch(model, inputs, flash) for flash in (True, False)}

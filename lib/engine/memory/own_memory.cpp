@@ -35,7 +35,7 @@ void OwnMemory::admit(const presses::Pass& pass) {
 
 void OwnMemory::attend(presses::Pass& pass, BatchAttention& attention) const {
   const cache::NewEntries& rows = pass.entries;
-  kernels::AttentionCall call{.cache = reader_ ? reader_->read(own_, pass) : own_.read(),
+  kernels::AttentionCall call{.cache = reader_ ? reader_->read(own_, pass) : own_.read_packed(),
                               .ranges = {{rows.first_row, rows.count}}};
   if (rows.count == 1) call.order = kernels::KeyOrder::kEarlier;
   if (needs_.weights) {

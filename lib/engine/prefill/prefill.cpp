@@ -38,6 +38,22 @@ presses::LayerTensors tensors_of(const model::Projected& rows, std::span<const T
           .replay = &replay};
 }
 
+// A layer's full cache. If a store codes it, `tensors` gets the entries as they are decoded.
+cache::RaggedCache stored(presses::LayerTensors& tensors, const presses::LayerPlace& place,
+                          const PrefillOptions& options) {
+  cache::RaggedCache full(
+      kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions));
+  if (!options.store || !place.spec->pressed) return full;
+  if (const auto store = options.store(place, tensors.keys.size(2))) {
+    full.recode(*store);
+    const kernels::KeyValues decoded = full.read();
+    tensors.keys = decoded.keys.view_as(tensors.keys);
+    tensors.values = decoded.values.view_as(tensors.values);
+    tensors.raw_keys.reset();
+  }
+  return full;
+}
+
 Tensor attend_last_token(kernels::Queries queries, const kernels::KeyValues& entries) {
   queries.vectors = queries.vectors.slice(0, -1);
   queries.positions = queries.positions.slice(0, -1);
@@ -63,11 +79,12 @@ Prefilled prefill_layers(const model::Model& model, std::span<const Token> conte
   PrefillReplay replay(model, recurrent, count, options.chunk);
   presses::LayerView::Statistics wanted;
   const auto show_and_attend = [&](const model::Projected& projected) {
-    const presses::LayerTensors tensors = tensors_of(projected, tokens, replay);
-    presses::LayerView layer(place_of(model, projected.layer, std::ssize(context), options),
-                             tensors);
+    presses::LayerTensors tensors = tensors_of(projected, tokens, replay);
+    const presses::LayerPlace place =
+        place_of(model, projected.layer, std::ssize(context), options);
+    auto full = std::make_shared<const cache::RaggedCache>(stored(tensors, place, options));
     const auto entries = kernels::KeyValues::dense(tensors.keys, tensors.values, tensors.positions);
-    auto full = std::make_shared<const cache::RaggedCache>(entries);
+    presses::LayerView layer(place, tensors);
     replay.show(full);
     // What presses asked of one layer they will ask of the next.
     layer.expect(wanted);

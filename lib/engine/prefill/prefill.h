@@ -6,7 +6,7 @@
 
 #include "cache/ragged_cache.h"
 #include "model/recurrent.h"
-#include "presses/core/layer_view.h"
+#include "presses/core/parts.h"
 
 namespace kvbench::engine {
 
@@ -16,6 +16,7 @@ struct PrefillOptions {
   int64_t question_tokens = 0;  // how many of the context's last tokens are the question
   // If tokens will be appended before any is generated, the last layer's output is not needed.
   bool wants_output = true;
+  decltype(presses::Parts::prefill_store) store{};
 };
 
 // The view lives only for the call. The cache lives as long as someone holds it.

@@ -39,9 +39,9 @@ Generation generation_for(const Request& request, const EngineOptions& options) 
 }
 
 void measure_attention_loss(const CellGroup& group, const Cell& cell, Outcome& notes) {
-  if (cell.press.press->parts().chunked_prefill) {
+  if (cell.press.press->parts().needs_own_prefill()) {
     notes.warnings.emplace_back(
-        "attention_loss is not measured for a press that evicts during its own prefill");
+        "attention_loss is not measured for a press that codes or evicts during its own prefill");
     return;
   }
   std::string error;

@@ -24,7 +24,7 @@ PrefilledJob::PrefilledJob(const model::Model& model, std::shared_ptr<const Job>
   for (const Request& request : job_->requests) {
     const auto add = [&](const Cell& cell) {
       Compression compression = compression_for(request, cell);
-      if (compression.parts().chunked_prefill) return;
+      if (compression.parts().needs_own_prefill()) return;
       compressions_.try_emplace(key_of(request, cell), std::move(compression));
     };
     wants_output |= request.question.empty();

@@ -132,11 +132,14 @@ class TilePlan {
     const HeadSpan span = cache.heads[head];
     const int64_t head_dim = cache.keys.size(1);
     const int64_t offset = span.start * head_dim * cache.keys.element_size();
+    const auto first_row = [&](const Tensor& rows) {
+      return rows.numel() == 0 ? nullptr : static_cast<const char*>(rows.const_data_ptr()) + offset;
+    };
     const bool bfloat16 = cache.keys.scalar_type() == at::kBFloat16;
     TORCH_CHECK(bfloat16 || cache.keys.scalar_type() == at::kFloat, "unsupported type of keys");
     return {.rows = {},
-            .keys = static_cast<const char*>(cache.keys.const_data_ptr()) + offset,
-            .values = static_cast<const char*>(cache.values.const_data_ptr()) + offset,
+            .keys = first_row(cache.keys),
+            .values = first_row(cache.values),
             .positions = cache.positions.data_ptr<int32_t>() + span.start,
             .begin = 0,
             .end = span.length,
@@ -145,7 +148,10 @@ class TilePlan {
             .scale = queries_.scale,
             .window = queries_.window,
             .column_sums = sums.defined() ? sums.data_ptr<float>() + span.start * group : nullptr,
-            .group = group};
+            .group = group,
+            .coded_keys = cache.coded_keys.get(),
+            .coded_values = cache.coded_values.get(),
+            .start = span.start};
   }
 
   void add_rows(const QueryRange& range, HeadSpan span, int64_t head, int64_t group) {

@@ -17,7 +17,8 @@ constexpr int kMostNarrowRows = 4;
 constexpr int kKeysTogether = HWY_MIN(kLanes, HWY_REGISTERS >= 32 ? 4 : 2);
 constexpr int64_t kKeysAhead = 32;
 
-template <int kRows, typename T>
+// With kCoded, each block of keys or values is first decoded into a buffer that fits the L1 cache.
+template <int kRows, typename T, bool kCoded = false>
 class NarrowTile {
  public:
   NarrowTile(const Tile& tile, const KeyList& list)
@@ -25,17 +26,22 @@ class NarrowTile {
         list_(list),
         stride_((list.size() + kLanes - 1) / kLanes * kLanes),
         outputs_(scratch<float, Tile>(kRows * (tile.head_dim + stride_))),
-        weights_(outputs_ + kRows * tile.head_dim) {
+        weights_(outputs_ + kRows * tile.head_dim),
+        decoded_(kCoded ? scratch<float, CodedRows>(kBlockKeys * tile.head_dim) : nullptr) {
     std::fill(outputs_, weights_, 0.0F);
   }
 
   void run() {
-    for (int64_t first = 0; first < stride_; first += kLanes) compute_logits(first);
+    for (int64_t first = 0; first < stride_; first += kLanes) {
+      if (kCoded && first % kBlockKeys == 0) decode(tile_.keys, tile_.coded_keys, first);
+      compute_logits(first);
+    }
     std::array<RowSums, kRows> sums{};
     for (int row = 0; row < kRows; ++row) sums[row] = softmax(weights_ + row * stride_);
 
     constexpr int kChunk = HWY_REGISTERS >= 32 ? 4 : 2;
     for (int64_t first = 0; first < list_.size(); first += kBlockKeys) {
+      if (kCoded) decode(tile_.values, tile_.coded_values, first);
       int64_t c = 0;
       for (; c + kChunk * kLanes <= tile_.head_dim; c += kChunk * kLanes) {
         add_values<kChunk>(first, c);
@@ -51,6 +57,18 @@ class NarrowTile {
   }
 
  private:
+  HWY_INLINE void decode(const void* matrix, const CodedRows* coded, int64_t first) {
+    list_.decode(matrix, coded, first, std::min(kBlockKeys, stride_ - first), decoded_);
+  }
+
+  [[nodiscard]] HWY_INLINE const T* row_of(const void* matrix, int64_t index) const {
+    if constexpr (kCoded) {
+      return decoded_ + (index & (kBlockKeys - 1)) * tile_.head_dim;
+    } else {
+      return list_.row_of<T>(matrix, index);
+    }
+  }
+
   // Computes the logits of kLanes keys, from `first` on.
   HWY_INLINE void compute_logits(int64_t first) {
     VectorGrid<kRows, kLanes> products;
@@ -61,8 +79,7 @@ class NarrowTile {
       for (int64_t c = 0; c < tile_.head_dim; c += kLanes) {
         add_outer_product<false>(
             [&](int64_t row) { return load(tile_.rows[row].query + c); },
-            [&](int64_t key) { return load(list_.row_of<T>(tile_.keys, first + i + key) + c); },
-            sums);
+            [&](int64_t key) { return load(row_of(tile_.keys, first + i + key) + c); }, sums);
       }
       for (int row = 0; row < kRows; ++row) {
         for (int key = 0; key < kKeysTogether; ++key) products[row][i + key] = sums[row][key];
@@ -111,7 +128,7 @@ class NarrowTile {
     const int64_t end = std::min(first + kBlockKeys, list_.size());
     for (int64_t index = first; index < end; ++index) {
       if (channel == 0) list_.prefetch_rows<1, true>(tile_.values, index + kKeysAhead);
-      const T* value = list_.row_of<T>(tile_.values, index) + channel;
+      const T* value = row_of(tile_.values, index) + channel;
       add_outer_product<false>(
           [&](int64_t row) { return broadcast(weights_, row * stride_ + index); },
           [&](int64_t v) { return load(value + v * kLanes); }, sums);
@@ -133,6 +150,7 @@ class NarrowTile {
   int64_t stride_;
   float* outputs_;  // [row][head_dim], not normalised
   float* weights_;  // [row][key]: logits, then weights
+  float* decoded_;  // [key of a block][head_dim]
 };
 
 }  // namespace kvbench::kernels::cpu::HWY_NAMESPACE

@@ -18,7 +18,7 @@ TileShape shape_of_target() { return {kLanes, kLanes * kMostVectors}; }
 
 // Queries are stored as float32. Those of a bfloat16 model have zeros in their lower 16 bits.
 HWY_INLINE bool is_all_bfloat16(const Tile& tile) {
-  if (!tile.bfloat16) return false;
+  if (!tile.bfloat16 || tile.is_coded()) return false;
   Vector bits = hn::Zero(kFloats);
   for (const TileRow& row : tile.rows) {
     for (int64_t c = 0; c < tile.head_dim; c += kLanes) bits = hn::Or(bits, load(row.query + c));
@@ -57,7 +57,9 @@ void attend_narrow(const Tile& tile, const KeyList& list) {
       return;
     }
   }
-  if (tile.bfloat16) {
+  if (tile.is_coded()) {
+    NarrowTile<kRows, float, /*kCoded=*/true>(tile, list).run();
+  } else if (tile.bfloat16) {
     NarrowTile<kRows, Half>(tile, list).run();
   } else {
     NarrowTile<kRows, float>(tile, list).run();

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/cpu/decode.h"
+
 // The unit of work of CPU attention, on raw pointers: a few query rows against one head.
 namespace kvbench::kernels::cpu {
 
@@ -48,6 +50,12 @@ struct Tile {
   int64_t window;
   float* column_sums;  // [keys, group]; may be null
   int64_t group;
+  // If one of these is given, it stands in for `keys` or `values`, from the slot `start` on.
+  const CodedRows* coded_keys = nullptr;
+  const CodedRows* coded_values = nullptr;
+  int64_t start = 0;
+
+  [[nodiscard]] bool is_coded() const { return coded_keys != nullptr || coded_values != nullptr; }
 };
 
 constexpr int64_t kHeadDimMultiple = 16;

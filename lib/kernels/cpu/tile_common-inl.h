@@ -58,8 +58,25 @@ class KeyList {
   // Prefetches kCount keys or values, from the index `first` on.
   template <int kCount, bool kSoon>
   HWY_INLINE void prefetch_rows(const void* matrix, int64_t first) const {
+    if (matrix == nullptr) return;
     for (int64_t offset = 0; offset < row_bytes_; offset += kCacheLine) {
       for (int i = 0; i < kCount; ++i) prefetch<kSoon>(row_of<char>(matrix, first + i) + offset);
+    }
+  }
+
+  // Writes `count` keys or values as floats, from the index `first` on.
+  HWY_NOINLINE void decode(const void* matrix, const CodedRows* coded, int64_t first, int64_t count,
+                           float* rows) const {
+    if (coded != nullptr) {
+      decode_rows(*coded, tile_.start, {keys_ + first, static_cast<size_t>(count)}, rows);
+      return;
+    }
+    for (int64_t index = first; index < first + count; ++index) {
+      for (int64_t c = 0; c < tile_.head_dim; c += kLanes, rows += kLanes) {
+        store(tile_.bfloat16 ? load(row_of<Half>(matrix, index) + c)
+                             : load(row_of<float>(matrix, index) + c),
+              rows);
+      }
     }
   }
 

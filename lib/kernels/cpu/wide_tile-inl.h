@@ -124,18 +124,14 @@ class WideTile {
     }
   }
 
-  HWY_INLINE void point_at_floats(const void* matrix, int64_t first, int64_t count,
-                                  Block& block) const {
-    for (int64_t i = 0; i < count; ++i) {
-      if (!tile_.bfloat16) {
-        block[i] = list_.row_of<float>(matrix, first + i);
-        continue;
-      }
-      const Half* row = list_.row_of<Half>(matrix, first + i);
-      float* widened = converted_ + i * tile_.head_dim;
-      for (int64_t c = 0; c < tile_.head_dim; c += kLanes) store(load(row + c), widened + c);
-      block[i] = widened;
+  HWY_INLINE void point_at_floats(const void* matrix, const CodedRows* coded, int64_t first,
+                                  int64_t count, Block& block) const {
+    if (coded == nullptr && !tile_.bfloat16) {
+      for (int64_t i = 0; i < count; ++i) block[i] = list_.row_of<float>(matrix, first + i);
+      return;
     }
+    list_.decode(matrix, coded, first, count, converted_);
+    for (int64_t i = 0; i < count; ++i) block[i] = converted_ + i * tile_.head_dim;
   }
 
   // A pair of a key is two neighbouring channels, so keys are read in place.
@@ -143,7 +139,7 @@ class WideTile {
     if constexpr (kPairs) {
       for (int64_t i = 0; i < count; ++i) block[i] = list_.row_of<Half>(tile_.keys, first + i);
     } else {
-      point_at_floats(tile_.keys, first, count, block);
+      point_at_floats(tile_.keys, tile_.coded_keys, first, count, block);
     }
   }
 
@@ -160,7 +156,7 @@ class WideTile {
         block[i] = pairs;
       }
     } else {
-      point_at_floats(tile_.values, first, count, block);
+      point_at_floats(tile_.values, tile_.coded_values, first, count, block);
     }
   }
 

@@ -60,7 +60,14 @@ struct Parts {
   std::optional<PolicyInfo> policy{};
   std::optional<int64_t> store_bits{};  // The bits of a number, if a store quantises the entries.
   double key_channels = 1;              // The least share of a key's channels that is stored.
+  // The store, if any, that a layer's entries go through before the prefill's own queries read
+  // them.
+  std::function<std::optional<cache::Store>(const LayerPlace&, int64_t head_dim)> prefill_store{};
+  // It evicts nothing, and stores factors that cost the bytes of its budget's entries.
+  bool low_rank = false;
 
+  // Whether it changes what the prefill computes, so that it cannot share one.
+  [[nodiscard]] bool needs_own_prefill() const { return chunked_prefill || prefill_store; }
   void inherit(const Parts& inner);
 };
 

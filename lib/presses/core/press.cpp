@@ -24,6 +24,8 @@ void Parts::inherit(const Parts& inner) {
   if (!policy) policy = inner.policy;
   if (policy) policy->is_whole_press = false;
   if (inner.store_bits) store_bits = std::min(*inner.store_bits, store_bits.value_or(32));
+  if (!prefill_store) prefill_store = inner.prefill_store;
+  low_rank |= inner.low_rank;
   key_channels = std::min(key_channels, inner.key_channels);
 }
 

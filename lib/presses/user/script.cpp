@@ -70,7 +70,7 @@ class ScriptPress : public ScriptedPress {
       throw InputError("press is required, since the script does not choose entries itself");
     }
     const Parts inner = inner_press_ ? inner_press_->parts() : Parts{};
-    if (inner.policy || inner.store_bits) {
+    if (inner.policy || inner.store_bits || inner.low_rank) {
       throw InputError("press {} must only choose entries of the context", inner_press_->spec());
     }
   }

@@ -15,7 +15,7 @@ struct LayerPresses : Press, LayerPattern {
 
   void validate() const override {
     for (const PressPtr& press : presses) {
-      if (const Parts inner = press->parts(); inner.reconcile || inner.chunked_prefill) {
+      if (const Parts inner = press->parts(); inner.reconcile || inner.needs_own_prefill()) {
         throw InputError("{} acts on all layers together, so it cannot have only some",
                          press->spec());
       }

@@ -24,6 +24,10 @@ struct PrefillDecoding : Press {
                        prefilling_press->name());
     }
     if (!decoding_press) return;
+    if (prefilling_press && prefilling_press->parts().low_rank) {
+      throw InputError("{} stores factors, from which no entry can be evicted",
+                       prefilling_press->name());
+    }
     const PolicyInfo policy = decoding_press->parts().policy.value_or(PolicyInfo{});
     if (!policy.is_whole_press) {
       throw InputError("decoding_press must be decoding, ratio_decoding or cam, got {}",

@@ -160,6 +160,10 @@ class Suite {
       }
     }
     if (!press_.takes_budget) return;
+    if (press_.press->parts().low_rank) {
+      check_factors(outcome, budget);
+      return;
+    }
     // Some presses round, or take their share of all tokens seen.
     const int64_t asked = budget.capacity(kContextTokens);
     const int64_t most = (press_.evicts_while_decoding ? budget.capacity(kAllTokens) : asked) + 1;
@@ -170,6 +174,24 @@ class Suite {
     };
     if (entries > most * heads) breach(presses::Rule::kBudgetHeld, finding(entries));
     if (spent < (asked - 1) * (heads - empty_heads)) shortfall_ = finding(spent);
+  }
+
+  // A press that stores factors evicts nothing, so it is held to the bytes of the budget's entries.
+  void check_factors(const engine::Outcome& outcome, const presses::Budget& budget) {
+    engine::KeptPositions allowed = outcome.kept;
+    for (size_t layer = 0; layer < allowed.size(); ++layer) {
+      if (!manifest_.layers[layer].pressed) continue;
+      for (std::vector<int32_t>& head : allowed[layer]) {
+        head.erase(head.begin(), head.end() - budget.kept(std::ssize(head)));
+      }
+    }
+    // The positions of all the context's entries are held once.
+    const int64_t most = count_bytes(allowed, kContextTokens, number_bits(), 1) +
+                         manifest_.kv_heads * int64_t{kContextTokens * sizeof(int32_t)};
+    const std::string finding =
+        fmt::format("it holds {} bytes, and its budget is {}", outcome.bytes.compressed, most);
+    if (outcome.bytes.compressed > most) breach(presses::Rule::kBudgetHeld, finding);
+    if (2 * outcome.bytes.compressed < most) shortfall_ = finding;
   }
 
   // Counts the bytes of the entries within the sliding windows. In pressed layers, a number has
@@ -203,6 +225,7 @@ class Suite {
   void check_bytes(const engine::Outcome& outcome) {
     const presses::Parts parts = press_.press->parts();
     const auto least = [&](const engine::KeptPositions& kept, int64_t next_position) {
+      if (parts.low_rank) return int64_t{1};
       return count_bytes(kept, next_position, parts.store_bits.value_or(number_bits()),
                          parts.key_channels);
     };
