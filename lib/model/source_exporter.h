@@ -15,7 +15,8 @@ void run_exporter(const ModelSource& source, const std::filesystem::path& output
 std::string exporter_version();
 
 // Has the exporter convert a learned press's weights to safetensors. `location` is a file, or a hub
-// name or URL that holds the file `member`. Throws as resolve_bundle does.
+// name or URL that holds the file `member`. If `output` ends in .pt, it converts TriAttention's
+// statistics the other way. Throws as resolve_bundle does.
 void convert_artefact(const std::string& location, const std::string& member,
                       const std::filesystem::path& output);
 

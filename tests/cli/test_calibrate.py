@@ -91,6 +91,19 @@ def test_linear_kvzap_is_a_ridge_regression_on_kvzip_plus(study, samples, layers
         torch.testing.assert_close(torch.column_stack([weight, bias]), expected, atol=1e-3, rtol=0)
 
 
+def test_query_centres_are_written_in_both_formats(study, layers):
+    folder = fitted(study, "triattention")
+    found = load_file(folder / "model.safetensors")
+    by_head = torch.load(folder / "stats.pt", weights_only=True)["stats"]
+    for index, texts in enumerate(layers):
+        heads = torch.cat([text.raw_queries for text in texts], 2).flatten(0, 1)
+        numbers = torch.complex(*heads.chunk(2, -1))
+        parts = numbers.real, numbers.imag, numbers.abs()
+        for name, part in zip(("q_mean_real", "q_mean_imag", "q_abs_mean"), parts, strict=True):
+            torch.testing.assert_close(found[name][index], part.mean(1), atol=1e-4, rtol=0)
+            assert by_head[f"layer{index:02}_head05"][name].equal(found[name][index, 5])
+
+
 def test_bad_requests_are_refused_and_nothing_is_overwritten(study):
     for words, message in {
         ("--tokens", 5000): "the model has room for",

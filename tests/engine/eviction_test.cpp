@@ -64,7 +64,7 @@ TEST_CASE("real eviction equals a full cache with the same entries masked") {
 TEST_CASE("evicting while decoding equals masking step by step") {
   for (const char* press :
        {"h2o", "h2o(group=max)", "h2o(group=repeat)", "lagkv_stream(n_sink=2, lag_size=4)",
-        "decoding(knorm, compression_interval=2)"}) {
+        "decoding(knorm, compression_interval=2)", "triattention(compression_interval=2)"}) {
     check_against_masks(tiny_model(), cell_of(press, 0.8), /*evicts_first=*/false);
   }
   for (const char* press : {"cold_cache", "cold_cache(l2)", "cold_cache(heavy_hitter)"}) {

@@ -32,14 +32,23 @@ TEST_CASE("presses that cannot be combined are refused") {
   CHECK(refusal("composed([knorm, h2o])").ends_with("use prefill_decoding"));
   CHECK(refusal("composed([quantize])").ends_with("put quantize around composed"));
   CHECK(refusal("prefill_decoding(adakv(knorm), cam(knorm))").ends_with("leaves them uneven"));
+  CHECK(refusal("chunked(cake)").ends_with("got cake"));
+  CHECK(refusal("chunked(chunked(knorm))").ends_with("got chunked"));
+  CHECK(refusal("chunked(compactor)").ends_with("and a cache keeps neither"));
+  CHECK(refusal("composed([chunked(knorm), think])").ends_with("run on the whole context"));
+  CHECK(refusal("prefill_decoding(chunked(knorm))").ends_with("so no other can follow"));
+  CHECK(refusal("prefill_decoding(knorm, rkv)").ends_with("got rkv"));
+  CHECK(refusal("adakv(defensivekv)").ends_with("defensivekv gives none"));
+  CHECK(refusal("layer_presses([triattention, rkv])").ends_with("so it cannot have only some"));
+  CHECK(refusal("layer_presses([triattention(scope=layer), rkv])").empty());
 }
 
 TEST_CASE("every press inside every wrapper is refused with the config, or runs") {
   const std::vector<Stream> layers = two_layers(54);
   for (const char* wrapper :
-       {"adakv({})", "block({}, 9)", "cam({}, 2)", "chunk({}, 24)", "chunkkv({}, 5)",
-        "composed([{}, keydiff])", "composed([tova, {}])", "critical_adakv({})", "criticalkv({})",
-        "decoding({}, 2)", "dms({}, -1, 3, true)", "entropy_gated_chunkkv({})",
+       {"adakv({})", "block({}, 9)", "cam({}, 2)", "chunk({}, 24)", "chunked({}, 16)",
+        "chunkkv({}, 5)", "composed([{}, keydiff])", "composed([tova, {}])", "critical_adakv({})",
+        "criticalkv({})", "decoding({}, 2)", "dms({}, -1, 3, true)", "entropy_gated_chunkkv({})",
         "key_rerotation({})", "layer_budget({}, [4, 5])", "merging({})", "per_layer({}, [0, 0.5])",
         "prefill_decoding({}, cam(tova, 2))", "prefill_decoding({}, decoding(adakv(tova), 2))"}) {
     int runs = 0;

@@ -136,7 +136,9 @@ Pressed::Pressed(std::string_view call, const std::vector<Stream>& layers, const
     : state_(std::make_unique<State>(make_press_from_call(call))) {
   State& state = *state_;
   const Press& press = *state.press;
-  model::Manifest model{.head_dim = layers[0].width(), .context_limit = layers[0].length()};
+  model::Manifest model{.query_heads = layers[0].query_heads(),
+                        .head_dim = layers[0].width(),
+                        .context_limit = layers[0].length()};
   for (const Stream& layer : layers) {
     model.layers.push_back(layer.spec);
     state.inputs.emplace_back(layer);
@@ -190,6 +192,7 @@ Vector Pressed::pass(int count, bool generated) {
     outputs.push_back(state_->inputs[index].step(layer, seen(), count, generated));
     during += layer.pass_bytes();
   }
+  engine::hold_vote(state_->layers);
   state_->peak_bytes = std::max(state_->peak_bytes, during);
   state_->seen += count;
   return to_vector<double>(outputs[0]);

@@ -90,9 +90,9 @@ TEST_CASE("tiny contexts and a repeated token give finite outputs or the press's
   }
   std::ranges::sort(refused);
   refused.erase(std::ranges::unique(refused).begin(), refused.end());
-  CHECK(refused == std::vector<std::string>{"cap", "cold_cache", "cold_prompt", "compactor",
-                                            "expected_attention", "pyramidkv", "snapkv",
-                                            "streaming_llm"});
+  CHECK(refused == std::vector<std::string>{"cake", "cap", "cold_cache", "cold_prompt", "compactor",
+                                            "defensivekv", "expected_attention", "protected_random",
+                                            "pyramidkv", "rkv", "snapkv", "streaming_llm"});
 }
 
 TEST_CASE("every press is described, and its canonical call builds it again") {

@@ -19,6 +19,7 @@ def test_no_file_of_the_engine_names_a_press():
     headings = re.findall(r"^#+ `?(\w+)`?$", (ROOT / "docs/press-reference.md").read_text(), re.M)
     # These presses are named by ordinary words.
     names = set(headings) - {"block", "cap", "chunk", "decoding", "none", "quantize", "random"}
+    names -= {"chunked"}
     assert {"h2o", "think", "kvzip", "finch"} <= names
     for file in filter(lambda path: path.is_file(), (LIB / "engine").rglob("*")):
         text = file.read_text()

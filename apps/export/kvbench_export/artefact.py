@@ -1,17 +1,20 @@
 """Converts the weights of a learned press, from a file, the hub or a URL, to safetensors."""
 
+import io
 import json
+import re
 import tempfile
 from http.client import HTTPException, InvalidURL
 from pathlib import Path, PurePosixPath
 from string import punctuation
+from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from .errors import ModelError, OutputError, TransferError, blame, broke_off, one_line
 from .hub import TRANSIENT_STATUSES, download_files
@@ -20,10 +23,14 @@ Tensors = dict[str, NDArray[np.float32]]
 
 _SETTINGS = "config.json"  # beside DuoAttention's table
 _ENDINGS = (".safetensors", ".pt", ".npy", ".tsv")
+_CENTRES = ("q_mean_real", "q_mean_imag", "q_abs_mean")  # TriAttention's statistics of one head
 
 
 def convert(source: str, member: str, output: Path) -> None:
-    """`member` is the file to take, unless `source` itself names one."""
+    """`member` is the file to take, unless `source` itself names one.
+
+    If `output` ends in .pt, TriAttention's statistics are converted to their authors' format.
+    """
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as name:
             scratch = Path(name)
@@ -31,6 +38,8 @@ def convert(source: str, member: str, output: Path) -> None:
             with blame(f"cannot read it as a {file.suffix} file"):
                 _refuse_placeholder(file)
                 content = file.read_bytes() if file.suffix == ".safetensors" else save(_read(file))
+                if output.suffix == ".pt":
+                    content = _centres_by_head(load(content))
             (scratch / "converted").write_bytes(content)
             (scratch / "converted").replace(output)
     except OSError as error:
@@ -105,7 +114,7 @@ def _read(file: Path) -> Tensors:
         case ".tsv":
             return _read_head_scores(file)
         case ".pt":
-            return _read_gates(file)
+            return _read_torch_file(file)
     raise ModelError("its name must end in .safetensors, .pt, .npy or .tsv")
 
 
@@ -121,7 +130,7 @@ def _read_head_scores(file: Path) -> Tensors:
     return tensors
 
 
-def _read_gates(file: Path) -> Tensors:
+def _read_torch_file(file: Path) -> Tensors:
     import torch
 
     # Fast KVzip's files hold NumPy arrays beside the gates. Loading them runs no code.
@@ -130,10 +139,46 @@ def _read_gates(file: Path) -> Tensors:
     arrays += [np.dtypes.Float32DType, np.dtypes.Float64DType]
     with torch.serialization.safe_globals(arrays):  # type: ignore[arg-type]
         content = torch.load(file, map_location="cpu", weights_only=True)
+    if isinstance(content, dict) and "stats" in content:
+        return _stacked_centres(content["stats"])
     if not isinstance(content, dict) or "module" not in content:
-        raise ModelError('it has no "module", the list of each layer\'s gate')
+        raise ModelError('it has neither Fast KVzip\'s "module" nor TriAttention\'s "stats"')
     return {
         f"layers.{index}.{name}": weight.detach().float().contiguous().numpy()
         for index, gate in enumerate(content["module"])
         for name, weight in gate.items()
     }
+
+
+def _stacked_centres(stats: dict[str, Any]) -> Tensors:
+    """Gives each statistic as one tensor [layers, query heads, head_dim / 2]."""
+    by_place = {}
+    for name, centres in stats.items():
+        if not (match := re.fullmatch(r"layer(\d+)_head(\d+)", name)):
+            raise ModelError(f'its "stats" has {name!r}, which is no name such as layer03_head07')
+        by_place[int(match[1]), int(match[2])] = centres
+    layers, heads = (1 + max((place[i] for place in by_place), default=0) for i in (0, 1))
+    if len(by_place) != layers * heads:
+        raise ModelError(f"it covers only {len(by_place)} of {layers} layers x {heads} heads")
+    in_order = [by_place[place] for place in sorted(by_place)]
+    return {
+        name: np.stack([head[name].float().numpy() for head in in_order]).reshape(layers, heads, -1)
+        for name in _CENTRES
+    }
+
+
+def _centres_by_head(tensors: Tensors) -> bytes:
+    import torch
+
+    layers, heads, pairs = tensors[_CENTRES[0]].shape
+    places = [[layer, head] for layer in range(layers) for head in range(heads)]
+    stats = {
+        f"layer{layer:02}_head{head:02}": {
+            name: torch.tensor(tensors[name][layer, head]) for name in _CENTRES
+        }
+        for layer, head in places
+    }
+    metadata = {"rope_style": "half", "sampled_heads": places, "head_dim": 2 * pairs}
+    content = io.BytesIO()
+    torch.save({"metadata": metadata, "stats": stats}, content)
+    return content.getvalue()

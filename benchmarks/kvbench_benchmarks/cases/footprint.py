@@ -9,6 +9,8 @@ from ..support.targets import judge
 
 # These presses work in chunks by default. Their worst case is one chunk for the whole context.
 UNTILED = ("non_causal_attention(chunk_size={0})", "kvzip(chunk_size={0})")
+# These forms take another path than the examples of their presses do.
+VARIANTS = ("chunked(snapkv)", "defensivekv(scope=model)", "triattention(scope=layer)")
 PER_LAYER = "per_layer(keydiff, [0.25, 0.75])"  # for the random model's two layers
 
 
@@ -22,7 +24,7 @@ def _presses(kvbench: Kvbench, length: int) -> list[str]:
     entries = json.loads(kvbench.call("presses", "--json").output)
     examples = {entry["name"]: entry["example"] for entry in entries} | {"per_layer": PER_LAYER}
     untiled = [press.format(length) for press in UNTILED]
-    return [press for press in examples.values() if "/" not in press] + untiled
+    return [*(press for press in examples.values() if "/" not in press), *untiled, *VARIANTS]
 
 
 def run(options: Namespace) -> bool:

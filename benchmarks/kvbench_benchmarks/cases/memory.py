@@ -42,6 +42,14 @@ def _chunked_prefill(kvbench: Kvbench, sample: Json) -> bool:
     return judge(subject, figure, "at most +15%", peak <= 1.15 * final)
 
 
+def _peak_share(kvbench: Kvbench, sample: Json, press: str, ratio: float, most: float) -> bool:
+    answer, done = kvbench.generate(sample, press, ratio, NEW_TOKENS, "--ignore-eos")
+    peak, full = answer["peak_cache_bytes"], answer["full_cache_bytes"]
+    figure = f"{peak:,} of {full:,}, {peak / full:.2%}; {gibibytes(done.peak_bytes)} resident"
+    subject = f"{press} at {ratio}, peak cache bytes"
+    return judge(subject, figure, f"under {most:.0%}", peak / full < most)
+
+
 def run(options: Namespace) -> bool:
     kvbench = Kvbench.prepared(options)
     print(f"At {options.length} tokens, float32", flush=True)
@@ -53,4 +61,5 @@ def run(options: Namespace) -> bool:
     ]
     print(f"At {options.long_length} tokens", flush=True)
     (sample,) = kvbench.ruler_samples("niah_single_2", options.long_length, 1)
+    met.append(_peak_share(kvbench, sample, "chunked(keydiff)", 0.875, most=0.25))
     return all([*met, _streamed_attention(kvbench, sample), _chunked_prefill(kvbench, sample)])

@@ -154,7 +154,10 @@ Tensor Forward::run(std::span<const BatchInput> inputs) {
   if (steps == 0) graph_.reset();
   Tensor outputs = graph_ || steps >= kLeastCapturedSteps ? run_graph(inputs, tensors_of(inputs))
                                                           : run_layers(inputs, tensors_of(inputs));
-  for (const BatchInput& input : inputs) input.cache->advance(std::ssize(input.tokens));
+  for (const BatchInput& input : inputs) {
+    unless_failed(*input.error, [&] { hold_vote(input.cache->memories()); });
+    input.cache->advance(std::ssize(input.tokens));
+  }
   return outputs;
 }
 

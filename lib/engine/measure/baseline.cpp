@@ -71,8 +71,8 @@ presses::Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& q
   appended.insert(appended.end(), tokens_.begin(), tokens_.end());
   const bool single_tokens = shadow.takes_single_tokens();
   std::vector<double> lost(trace_.at(0).size());  // by step
-  for (size_t index = 0; index < trace_.size(); ++index) {
-    for (size_t at = 0; at < lost.size(); ++at) {
+  for (size_t at = 0; at < lost.size(); ++at) {
+    for (size_t index = 0; index < trace_.size(); ++index) {
       presses::Pass pass = trace_[index][at];
       const int64_t count = pass.entries.count;
       pass.tokens =
@@ -84,6 +84,7 @@ presses::Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& q
       }
       lost[at] += std::max(0.0, 1 - last_row) / static_cast<double>(trace_.size());
     }
+    hold_vote(shadow.memories());
   }
   constexpr size_t kStride = 500;
   presses::Metrics means;

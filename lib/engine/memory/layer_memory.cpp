@@ -47,6 +47,20 @@ int64_t LayerMemory::entries() const {
   return count;
 }
 
+void hold_vote(std::span<const std::unique_ptr<LayerMemory>> layers) {
+  std::vector<std::pair<LayerMemory*, at::Device>> voters;
+  Tensor sum;
+  for (const auto& layer : layers) {
+    const Tensor vote = layer->vote();
+    if (!vote.defined()) continue;
+    voters.emplace_back(layer.get(), vote.device());
+    sum = sum.defined() ? sum.add(vote.to(sum.device())) : vote;
+  }
+  for (const auto& [layer, device] : voters) {
+    layer->follow_vote(sum.div(std::ssize(voters)).to(device));
+  }
+}
+
 std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compacts,
                                          int64_t planned_tokens) {
   const KeptLayer& kept = layer.kept;

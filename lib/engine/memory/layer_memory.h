@@ -43,6 +43,9 @@ class LayerMemory {
   virtual void attend(presses::Pass& pass, BatchAttention& attention) const = 0;
   // Evicts, once attention has run.
   virtual void update(const presses::Pass& /*pass*/) {}
+  // See DecodePolicy::vote and hold_vote.
+  [[nodiscard]] virtual Tensor vote() const { return {}; }
+  virtual void follow_vote(const Tensor& /*mean*/) {}
   // Frees what has left the sliding window, between two passes.
   virtual void expire(int64_t /*next_position*/) {}
 
@@ -77,6 +80,9 @@ class LayerMemory {
   const model::LayerSpec* spec_;
   cache::RaggedCache own_;
 };
+
+// Lets a sequence's layers evict together. Call this once a pass has been through all of them.
+void hold_vote(std::span<const std::unique_ptr<LayerMemory>> layers);
 
 // A layer as its prefill and its press leave it.
 struct PressedLayer {

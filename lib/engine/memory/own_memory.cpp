@@ -51,6 +51,11 @@ void OwnMemory::update(const presses::Pass& pass) {
   own_.settle();
 }
 
+void OwnMemory::follow_vote(const Tensor& mean) {
+  policy_->follow_vote(own_, mean);
+  own_.settle();
+}
+
 int64_t OwnMemory::bytes() const { return LayerMemory::bytes() + (policy_ ? policy_->bytes() : 0); }
 
 void OwnMemory::report(Outcome& outcome) const {

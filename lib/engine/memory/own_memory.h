@@ -18,6 +18,8 @@ class OwnMemory final : public LayerMemory {
   void admit(const presses::Pass& pass) override;
   void attend(presses::Pass& pass, BatchAttention& attention) const override;
   void update(const presses::Pass& pass) override;
+  [[nodiscard]] Tensor vote() const override { return policy_ ? policy_->vote(own_) : Tensor(); }
+  void follow_vote(const Tensor& mean) override;
 
   [[nodiscard]] int64_t bytes() const override;
   [[nodiscard]] int64_t pass_bytes() const override { return std::max(admitted_bytes_, bytes()); }

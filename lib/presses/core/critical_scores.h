@@ -18,7 +18,11 @@ struct CriticalScores {
   }
 
   // [heads, tokens]: the L1 norm of a value after the output projection, averaged over the group.
-  static Tensor output_norms(LayerView& layer) {
+  static const Tensor& output_norms(LayerView& layer) {
+    return layer.remembered("output_l1_norms", [&] { return compute_output_norms(layer); });
+  }
+
+  static Tensor compute_output_norms(LayerView& layer) {
     const Tensor projection = layer.output_projection();
     const Tensor sums = layer.values().new_zeros({layer.heads(), layer.tokens()});
     for (int64_t head = 0; head < layer.heads(); ++head) {
@@ -32,11 +36,10 @@ struct CriticalScores {
   // `first_stage` is int64 [heads, 1] or [1]: how many of the scorer's best stay.
   [[nodiscard]] Tensor weighed(LayerView& layer, const Scorer& scorer, const Budget& budget,
                                const Tensor& first_stage) const {
-    const Tensor& norms = layer.remembered("output_l1_norms", [&] { return output_norms(layer); });
     const Tensor stays = layer.ranking(scorer, budget).ranks.lt(first_stage);
     return scorer.plain_scores(layer, budget)
         .add(epsilon)
-        .mul(norms)
+        .mul(output_norms(layer))
         .masked_fill(stays, std::numeric_limits<float>::max());
   }
 };

@@ -49,6 +49,10 @@ class DecodePolicy {
   virtual void admit(cache::RaggedCache& cache, const Pass& pass) { cache.append(pass.entries); }
   // Evicts, after attention.
   virtual void update(cache::RaggedCache& cache, const Pass& pass) = 0;
+  // Lets the layers evict together, once a pass has been through all of them. A policy may vote
+  // with a tensor, such as its scores. Each one that did then gets the mean of all votes.
+  [[nodiscard]] virtual Tensor vote(const cache::RaggedCache& /*cache*/) const { return {}; }
+  virtual void follow_vote(cache::RaggedCache& /*cache*/, const Tensor& /*mean*/) {}
 
   // The bytes that the policy holds outside the cache.
   [[nodiscard]] virtual int64_t bytes() const { return 0; }

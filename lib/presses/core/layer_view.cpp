@@ -111,15 +111,16 @@ Tensor LayerView::query_positions(int64_t rows) const {
   return at::arange(next_position() - rows, next_position(), tensors_.positions.options());
 }
 
-Tensor LayerView::window_attention(int64_t rows) {
+Tensor LayerView::window_attention(int64_t rows, bool own_scale) {
   rows = std::min(rows, tensors_.queries.size(0));
-  Tensor& weights = windows_[rows];
+  Tensor& weights = windows_[{rows, own_scale}];
   if (weights.defined()) return weights;
+  const double divisor = own_scale ? 1.0 / place_.spec->attention_scale : std::sqrt(keys().size(2));
   const Tensor logits = queries()
                             .slice(2, -rows)
                             .flatten(1, 2)
                             .bmm(keys().transpose(1, 2))
-                            .div_(std::sqrt(keys().size(2)))
+                            .div_(divisor)
                             .unflatten(1, {-1, rows});
   // Only the last entries can lie in a query's future.
   const Tensor newest = tensors_.positions.slice(1, -rows).view({heads_, 1, 1, -1});

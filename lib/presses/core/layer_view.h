@@ -120,9 +120,9 @@ class LayerView {
   // float32 [heads, G, hidden_size, head_dim]: the columns that belong to each query head.
   [[nodiscard]] Tensor output_projection() const;
 
-  // The weights of the last `rows` queries, or all if fewer, at scale 1/sqrt(head_dim):
-  // [heads, G, rows, tokens].
-  Tensor window_attention(int64_t rows);
+  // The weights of the last `rows` queries, or all if fewer: [heads, G, rows, tokens]. The scale is
+  // 1/sqrt(head_dim), as in kvpress, or else the model's own.
+  Tensor window_attention(int64_t rows, bool own_scale = false);
   // The model's own attention. It also computes the statistics that are already known to be wanted.
   const kernels::Attention& attention();
   // [heads, G, tokens]: each key's weights, summed over the queries.
@@ -168,7 +168,7 @@ class LayerView {
 
   Tensor float_keys_;
   Tensor float_values_;
-  std::map<int64_t, Tensor> windows_;
+  std::map<std::pair<int64_t, bool>, Tensor> windows_;
   Statistics wanted_;
   std::optional<kernels::Attention> attention_;
   Tensor column_sums_;

@@ -43,6 +43,7 @@ struct PolicyInfo {
   bool needs_even_heads = false;
   // The policy is all that the press does, so it can follow another press's prefill.
   bool is_whole_press = false;
+  bool ends_with_context = false;  // It serves a chunked prefill, and evicts nothing after that.
 };
 
 // What a press is made of. Wrappers decide from this what they can wrap, and the engine how a cell

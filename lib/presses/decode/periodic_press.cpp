@@ -49,16 +49,19 @@ void PeriodicPress::declare(PressParams& params) {
              "The most earlier passes whose queries the scorer sees.");
 }
 
-void PeriodicPress::validate() const {
-  if (base_press->parts().scorer == nullptr) {
-    throw InputError("base_press must give scores, or be adakv over a press that does; got {}",
-                     base_press->name());
+void require_cache_scorer(std::string_view parameter, const Press& press) {
+  const Scorer* scorer = press.parts().scorer;
+  if (scorer == nullptr) {
+    throw InputError("{} must give scores, or be adakv over a press that does; got {}", parameter,
+                     press.name());
   }
-  if (scorer().parts().reads.every_row) {
+  if (scorer->parts().reads.every_row) {
     throw InputError("{} needs the query or hidden state of every entry, and a cache keeps neither",
-                     scorer().spec());
+                     scorer->spec());
   }
 }
+
+void PeriodicPress::validate() const { require_cache_scorer("base_press", *base_press); }
 
 Selection PeriodicPress::select(LayerView& layer, const Budget& budget) const {
   Selection selection = keep_all(layer);

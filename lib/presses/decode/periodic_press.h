@@ -4,6 +4,10 @@
 
 namespace kvbench::presses {
 
+// Throws InputError unless the press can select from a cache, of which only the last passes have
+// their queries.
+void require_cache_scorer(std::string_view parameter, const Press& press);
+
 // Leaves the prefill alone, and every few passes runs a prefill-time press over the whole cache.
 class PeriodicPress : public Press {
  public:

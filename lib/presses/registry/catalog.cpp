@@ -55,7 +55,7 @@ ConfiguredPress configure_press(const Json& spec, const std::filesystem::path& f
       .press = press,
       .spec = press->spec(),
       .takes_budget = parts.takes_budget,
-      .evicts_while_decoding = parts.policy.has_value(),
+      .evicts_while_decoding = parts.policy && !parts.policy->ends_with_context,
       .renumbers_positions = parts.policy && parts.policy->renumbers_positions,
       .reads_question = parts.reads.question,
       .call = press->spec()};

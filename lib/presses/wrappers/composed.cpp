@@ -43,6 +43,8 @@ struct Composed : Press {
       };
       refuse(member.reconcile != nullptr,
              "acts on all layers together, and members run layer by layer");
+      refuse(member.chunked_prefill != nullptr,
+             "evicts during its own prefill, and members run on the whole context");
       refuse(member.policy.has_value(), "evicts while decoding; use prefill_decoding");
       refuse(member.store_bits.has_value(), "changes the storage; put quantize around composed");
       refuse(member.uneven_heads && i + 1 < presses.size(),

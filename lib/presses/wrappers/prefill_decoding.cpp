@@ -19,6 +19,10 @@ struct PrefillDecoding : Press {
     if (!prefilling_press && !decoding_press) {
       throw InputError("needs prefilling_press, decoding_press or both");
     }
+    if (prefilling_press && prefilling_press->parts().chunked_prefill) {
+      throw InputError("prefilling_press {} evicts during its own prefill, so no other can follow",
+                       prefilling_press->name());
+    }
     if (prefilling_press && prefilling_press->parts().policy) {
       throw InputError("prefilling_press {} evicts while decoding itself",
                        prefilling_press->name());

@@ -47,7 +47,8 @@ std::vector<Tokens> cut_samples(const CalibrateOptions& options, const model::Bu
 // The output must not be a model's folder, which has files of the same names.
 void check_output(const std::filesystem::path& folder) {
   if (folder.empty()) throw InputError("--output must not be empty");
-  for (const char* name : {"config.json", "model.safetensors", "full_attention_heads.tsv"}) {
+  for (const char* name :
+       {"config.json", "model.safetensors", "full_attention_heads.tsv", "stats.pt"}) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
     throw InputError("{}: it holds a {} already; choose another folder", folder.string(), name);
   }

@@ -16,8 +16,8 @@ class Fit {
 
   // Call with every layer of each text in turn. The earlier layers' caches are still alive.
   virtual void observe(LayerView& layer) = 0;
-  // Writes the published layout, which kvpress reads too. Returns the start of the call that uses
-  // it, up to the folder.
+  // Writes the published layout, which the press's source reads too. Returns the start of the call
+  // that uses it, up to the folder.
   [[nodiscard]] virtual std::string save(const std::filesystem::path& folder,
                                          const model::Manifest& model) const = 0;
 };
