@@ -73,13 +73,16 @@ void check_not_an_input(const run::Config& study, const std::filesystem::path& o
 bool is_dataset_output(const std::filesystem::path& path) {
   constexpr std::array kColumns{"context",  "question",  "answer_prefix",  "answer", "task",
                                 "evidence", "sample_id", "max_new_tokens", "stop",   "ignore_eos"};
+  constexpr std::array kDialogueColumns{"context", "task", "sample_id", "context_length", "turns"};
   std::ifstream file(path, std::ios::binary);
   if (file.peek() != '{') return false;
   for (std::string line; std::getline(file, line);) {
     check_interrupt();
     const Json row = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     const auto has = [&](const char* column) { return row.contains(column); };
-    if (!std::ranges::all_of(kColumns, has) || dump_json(row) != line) return false;
+    const bool has_all =
+        std::ranges::all_of(kColumns, has) || std::ranges::all_of(kDialogueColumns, has);
+    if (!has_all || dump_json(row) != line) return false;
   }
   return true;
 }

@@ -8,6 +8,19 @@
 #include "base/json.h"
 
 namespace kvbench::tasks {
+namespace {
+
+std::string context_id_of(const Sample& sample) {
+  // Each row without a context gets its own id, so that the statistics count it as independent.
+  if (sample.context.empty()) return Hasher().add("").add(sample.key.id).hex();
+  Hasher id;
+  id.add(sample.context);
+  if (sample.system) id.add("system").add(*sample.system);
+  for (const std::string& piece : sample.protected_pieces) id.add("protected").add(piece);
+  return id.hex();
+}
+
+}  // namespace
 
 void FileSamples::add(const std::filesystem::path& path, const RowReader& reader) {
   std::error_code ignored;
@@ -28,10 +41,7 @@ void FileSamples::add(const std::filesystem::path& path, const RowReader& reader
         throw InputError("the sample_id {} is also that of line {}", excerpt(key.id),
                          earlier->second);
       }
-      // Each row without a context gets its own id, so that the statistics count it as independent.
-      const std::string& context = samples[member].context;
-      key.context_id =
-          (context.empty() ? Hasher().add("").add(key.id) : Hasher().add(context)).hex();
+      key.context_id = context_id_of(samples[member]);
       entries_.push_back({std::move(key), table, place, member});
     }
     return !reader.is_full();
@@ -52,6 +62,7 @@ Sample FileSamples::at(int64_t index) const {
     sample = std::move(entry.table->read(row).at(entry.member));
   });
   sample.key = entry.key;
+  for (Sample& turn : sample.later_turns) turn.key = entry.key;
   answer_.apply(sample);
   return sample;
 }

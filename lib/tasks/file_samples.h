@@ -33,6 +33,8 @@ class FileSamples : public Samples {
   // Puts the samples of one context together. Contexts stay in the order of their first samples.
   void group_by_context();
   void keep_first(int64_t count) { entries_.resize(count); }
+  // A reader adds the objects within a row here.
+  UnusedColumns& unused() { return unused_; }
 
   [[nodiscard]] int64_t size() const override { return std::ssize(entries_); }
   [[nodiscard]] SampleKey key(int64_t index) const override { return entries_[index].key; }

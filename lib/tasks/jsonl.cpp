@@ -35,8 +35,8 @@ class Jsonl : public Task {
  public:
   void declare(Params& params) override {
     params.add("path", path_, Choices{},
-               "A table with context, question and answer: JSON lines, a JSON list, .csv, .tsv or "
-               ".parquet.");
+               "A table with context, question and answer, or with turns or messages: JSON lines, "
+               "a JSON list, .csv, .tsv or .parquet.");
     params.require();
     params.add({.name = "columns",
                 .help = R"(The file's own names for columns, such as {"context": "document"}.)",
@@ -82,7 +82,9 @@ class Jsonl : public Task {
     for (const auto& [ours, theirs] : renamed_) header.push_back(column_key(theirs));
     const auto read = [this](const Row& row) {
       // Indentation is part of a line of code.
-      return std::vector{row_to_sample(row, renamed_, /*trims_answers=*/metric_ != "code_sim")};
+      return std::vector{row_to_sample(row, {.renamed = renamed_,
+                                             .trims_answers = metric_ != "code_sim",
+                                             .unused = &samples_.unused()})};
     };
     const std::string stem = without_gz(path_).stem();
     const auto accept = [&](SampleKey& key) {
@@ -103,7 +105,7 @@ class Jsonl : public Task {
   FileSamples samples_;
 };
 
-const RegisterTask<Jsonl> kJsonl{"jsonl", "Your own contexts, questions and answers, from a file."};
+const RegisterTask<Jsonl> kJsonl{"jsonl", "Your own questions or dialogues, from a file."};
 
 }  // namespace
 }  // namespace kvbench::tasks

@@ -38,6 +38,7 @@ struct AnswerOptions {
     if (max_new_tokens) sample.max_new_tokens = *max_new_tokens;
     if (!stop.empty()) sample.stop = stop;
     if (ignore_eos) sample.ignore_eos = *ignore_eos;
+    for (Sample& turn : sample.later_turns) apply(turn);
   }
 };
 

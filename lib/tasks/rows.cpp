@@ -1,200 +1,232 @@
 #include "tasks/rows.h"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
+#include <iterator>
 #include <optional>
 #include <utility>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/json.h"
-#include "base/params.h"
 #include "base/scan.h"
 #include "base/utf8.h"
+#include "tasks/messages.h"
 #include "tasks/options.h"
+#include "tasks/turns.h"
 
 namespace kvbench::tasks {
 namespace {
 
 constexpr int64_t kDefaultNewTokens = 64;
+constexpr size_t kMostTurns = 1000;
 
-std::vector<std::string> texts_of(const Json& list) {
-  std::vector<std::string> texts;
-  for (const Json& item : list) {
-    texts.push_back(cell_text(item));
-    // A blank text would be found in any prediction and any context.
-    if (trim(texts.back()).empty()) throw InputError("must not be or hold a blank text");
-  }
-  return texts;
+// In a dialogue, these columns belong to the row, and a turn cannot have them.
+constexpr std::array<std::string_view, 6> kRowColumns{"context",        "task",   "sample_id",
+                                                      "context_length", "system", "protected"};
+// These belong to a turn. The remaining ones may stand in the row as defaults for its turns.
+constexpr std::array<std::string_view, 3> kTurnColumns{"question", "answer", "evidence"};
+
+bool is_among(const auto& names, std::string_view name) {
+  return std::ranges::count(names, name) > 0;
 }
 
-// The names under which a record holds what kvbench measures, scores or weighs.
-bool is_reserved(std::string_view name) {
-  static const std::vector<std::string_view> measured = split_words(
-      "score weight kl top1_flips attention_loss evidence_kept cache_heads kept_share "
-      "peak_head_entries flatness lazy_mass recovery measured_ratio scored_tokens context_tokens "
-      "truncated_tokens new_tokens");
-  return std::ranges::count(measured, name) > 0 || name.starts_with("score_") ||
-         name.starts_with("weight_") || name.starts_with("pass@") || name.ends_with("cache_bytes");
+// Whether a piece occurs in the text that is compressed.
+bool is_in_context(const Sample& sample, const std::string& piece) {
+  return contains(sample.context, piece) || (sample.system && contains(*sample.system, piece));
 }
 
-std::map<std::string, double> numbers_of(const Json& value) {
-  if (!value.is_object() || !std::ranges::all_of(value, &Json::is_number)) {
-    throw InputError("must be an object of numbers, got {}", excerpt(value));
-  }
-  for (const auto& [name, number] : value.items()) {
-    if (!is_reserved(name)) continue;
-    throw InputError("holds {}, a name that is reserved for kvbench's own measures; rename it",
-                     excerpt(name));
-  }
-  return value.get<std::map<std::string, double>>();
-}
-
-template <typename T>
-void add_column(Params& columns, const char* name, T& field, T (*read)(const Json&)) {
-  columns.add({.name = name,
-               .set = [&field, read](const Json& value) { field = read(value); },
-               .get = [&field] { return Json(field); }});
-}
-
-Params columns_of(Sample& sample) {
-  Params columns;
-  add_column(columns, "context", sample.context, cell_text);
-  columns.require();
-  add_column(columns, "question", sample.question, cell_text);
-  columns.require();
-  add_column(columns, "answer_prefix", sample.answer_prefix, cell_text);
-  add_column(columns, "answer", sample.answers, texts_of);
-  columns.require();
-  columns.add("max_new_tokens", sample.max_new_tokens, between(1, kMostTokens), "");
-  add_column(columns, "task", sample.key.subtask, cell_text);
-  add_column(columns, "evidence", sample.evidence, texts_of);
-  add_column(columns, "sample_id", sample.key.id, cell_text);
-  columns.add("context_length", sample.key.context_length, between(0, kMostTokens), "");
-  columns.add("stop", sample.stop, Choices{}, "");
-  columns.add("ignore_eos", sample.ignore_eos, "");
-  add_column(columns, "metrics", sample.metrics, numbers_of);
-  return columns;
-}
-
-// SQuAD's answers are {"text": [...], "answer_start": [...]}, or a list of such objects.
-std::optional<Json> squad_texts(const Json& value) {
-  Json texts = Json::array();
-  for (const Json& answer : value.is_array() ? value : Json::array({value})) {
-    if (!answer.is_object() || !answer.contains("text")) return std::nullopt;
-    const Json& text = answer.at("text");
-    for (const Json& one : text.is_array() ? text : Json::array({text})) texts.push_back(one);
-  }
-  return texts;
-}
-
-// pandas writes 42 as 42.0 if its column has a missing value. But if the context spells the same
-// text, as in "Python 3.0", the ".0" is meant.
-bool is_padded_integer(std::string_view text, std::string_view context) {
-  if (!text.ends_with(".0") || contains(context, text)) return false;
-  skip(text, "-");
-  return text.size() > 2 && text.find_first_not_of("0123456789") == text.size() - 2;
-}
-
-Json answers_in(const Row& row, const std::string& column, std::string_view context) {
-  Json answers = row.list(column);
-  if (row.is_typed()) return squad_texts(answers).value_or(answers);
-  const std::string cell(trim(row.text(column)));
-  if (is_padded_integer(cell, context)) return Json::array({cell.substr(0, cell.size() - 2)});
-  const bool is_squad = (cell.starts_with('{') || cell.starts_with("[{")) &&
-                        (contains(cell, "answer_start") || contains(cell, "'text':"));
-  return is_squad ? squad_texts(row.value(column)).value_or(answers) : answers;
-}
-
-// The field's type says how the cell is read, since the cells of a CSV file have no type.
-Json cell_for(const Params::Entry& field, const Row& row, const std::string& column) {
-  const Json kind = field.get();
-  if (kind.is_string()) return row.text(column);
-  return kind.is_array() ? row.list(column) : row.value(column);
-}
-
-void set_field(const Params::Entry& field, const Json& cell, const std::string& column) {
-  try {
-    field.set(cell);
-  } catch (const InputError& error) {
-    throw InputError("{} {}", column, error.what());
+void check_pieces(const Sample& sample, std::string_view column,
+                  const std::vector<std::string>& pieces) {
+  for (const std::string& piece : pieces) {
+    if (is_in_context(sample, piece)) continue;
+    throw InputError("{} {} is not in the context", column, excerpt(piece));
   }
 }
 
-void complete(Sample& sample, bool has_evidence) {
-  if (sample.context.empty() && sample.question.empty()) {
-    throw InputError("context and question must not both be empty");
+// What follows the answer prefix when the assistant gives this answer.
+std::string reply_after(std::string_view prefix, std::string_view answer) {
+  if (prefix.empty() || skip(answer, prefix)) return std::string(answer);
+  const auto last = static_cast<unsigned char>(prefix.back());
+  const bool needs_space = (std::isalnum(last) != 0 || last == ':') && !answer.starts_with(' ');
+  return (needs_space ? " " : "") + std::string(answer);
+}
+
+class SampleReader {
+ public:
+  SampleReader(const Row& row, const RowOptions& options) : row_(&row), options_(&options) {}
+
+  [[nodiscard]] Sample read() const {
+    Sample sample = is_dialogue() ? read_dialogue() : read_question();
+    if (sample.context.empty() && sample.question.empty()) {
+      throw InputError("context and question must not both be empty");
+    }
+    check_pieces(sample, "protected", sample.protected_pieces);
+    return sample;
   }
-  if (sample.answers.empty()) throw InputError("answer must not be an empty list");
-  AnswerOptions{.stop = sample.stop}.check();
-  const auto is_in_context = [&](const std::string& piece) {
-    return contains(sample.context, piece);
-  };
-  for (const std::string& piece : sample.evidence) {
-    if (is_in_context(piece)) continue;
-    throw InputError("evidence {} is not in the context", excerpt(piece));
+
+ private:
+  [[nodiscard]] std::string column(const std::string& name) const {
+    return options_->renamed.contains(name) ? options_->renamed.at(name) : name;
   }
-  if (!has_evidence) {
-    std::ranges::copy_if(sample.answers, std::back_inserter(sample.evidence), is_in_context);
+
+  [[nodiscard]] bool has(const std::string& name) const {
+    return !is_taken(options_->renamed, name) && row_->has(column(name));
   }
+
+  // A row with a question of its own is no dialogue, whatever its other columns are called.
+  [[nodiscard]] bool is_dialogue() const {
+    if (options_->renamed.contains("turns") || options_->renamed.contains("messages")) return true;
+    return !has("question") && (has("turns") || has("messages"));
+  }
+
+  // `first` holds the context. It may be the turn itself.
+  void complete(const Sample& first, Sample& turn, bool has_evidence) const {
+    if (options_->trims_answers) {
+      for (std::string& answer : turn.answers) answer = std::string(trim(answer));
+    }
+    AnswerOptions{.stop = turn.stop}.check();
+    check_pieces(first, "evidence", turn.evidence);
+    if (has_evidence) return;
+    std::ranges::copy_if(turn.answers, std::back_inserter(turn.evidence),
+                         [&](const std::string& answer) { return is_in_context(first, answer); });
+  }
+
+  [[nodiscard]] Sample read_question() const {
+    Sample sample{.max_new_tokens = kDefaultNewTokens};
+    read_columns(*row_, options_->renamed, sample, [](std::string_view /*name*/) { return true; });
+    if (sample.answers.empty()) throw InputError("answer must not be an empty list");
+    complete(sample, sample, has("evidence"));
+    return sample;
+  }
+
+  [[nodiscard]] Json list_in(const std::string& name) const {
+    Json list = row_->value(column(name));
+    if (list.is_array() && !list.empty()) return list;
+    throw InputError("{} must be a list of objects, got {}", column(name), excerpt(list));
+  }
+
+  // Returns the messages as turns, under the names that the file has for a turn's columns.
+  Json turns_of_messages(Sample& opening) const {
+    Transcript transcript = read_messages(list_in("messages"), column("messages"));
+    if (opening.system && transcript.system && opening.system != transcript.system) {
+      throw InputError("the row has both a system message and another text in its column system");
+    }
+    if (transcript.system) opening.system = transcript.system;
+    // Otherwise a press would have nothing to compress but the system turn.
+    if (!has("context")) opening.context.swap(transcript.exchanges.front().question);
+    Json turns = Json::array();
+    for (const auto& [question, reply] : transcript.exchanges) {
+      Json& turn = turns.emplace_back(Json{{column("question"), question}});
+      if (reply) {
+        turn[column("answer")] = *reply;
+      } else if (has("answer")) {
+        turn[column("answer")] = answers_in(*row_, column("answer"), opening.context);
+      }
+    }
+    return turns;
+  }
+
+  [[nodiscard]] Sample read_turn(const Json& object, const Sample& opening, Sample turn) const {
+    if (!object.is_object()) {
+      throw InputError("must be an object with a question and an answer, got {}", excerpt(object));
+    }
+    const Row cells(object, /*is_typed=*/true);
+    const bool has_answer = cells.has(column("answer"));
+    const bool has_evidence = cells.has(column("evidence"));
+    ColumnMap renamed = options_->renamed;
+    std::erase_if(renamed, [](const auto& pair) { return !is_among(kTurnColumns, pair.first); });
+    read_columns(cells, renamed, turn, [&](std::string_view name) {
+      if (name == "evidence") return has_evidence;
+      return name == "answer" ? has_answer : !is_among(kRowColumns, name);
+    });
+    if (has_answer && turn.answers.empty()) throw InputError("answer must not be an empty list");
+    if (cells.has("reply")) {
+      turn.gold_reply = cells.text("reply");
+    } else if (has_answer) {
+      turn.gold_reply = reply_after(turn.answer_prefix, turn.answers.front());
+    }
+    complete(opening, turn, has_evidence);
+    if (options_->unused != nullptr) options_->unused->add(cells);
+    return turn;
+  }
+
+  [[nodiscard]] Sample read_dialogue() const {
+    const bool has_messages = has("messages");
+    if (has_messages && has("turns")) {
+      throw InputError("a row must not have both turns and messages");
+    }
+    const bool is_chat = has_messages || options_->renamed.contains("messages");
+    Sample opening;
+    read_columns(*row_, options_->renamed, opening, [&](std::string_view name) {
+      if (name == "context" && is_chat && !options_->renamed.contains("context")) {
+        return row_->has("context");
+      }
+      return is_among(kRowColumns, name);
+    });
+    Sample defaults{.key = opening.key, .max_new_tokens = kDefaultNewTokens};
+    read_columns(*row_, options_->renamed, defaults, [](std::string_view name) {
+      return !is_among(kRowColumns, name) && !is_among(kTurnColumns, name);
+    });
+    const Json objects = is_chat ? turns_of_messages(opening) : list_in("turns");
+    if (objects.size() > kMostTurns) {
+      throw InputError("the dialogue has {} turns, and the limit is {}", objects.size(),
+                       kMostTurns);
+    }
+    std::vector<Sample> turns;
+    for (const Json& object : objects) {
+      at_place(is_chat ? column("messages") : fmt::format("{}[{}]", column("turns"), turns.size()),
+               [&] {
+                 turns.push_back(read_turn(object, opening, defaults));
+                 if (turns.size() > 1 && trim(turns.back().question).empty()) {
+                   throw InputError("question must not be blank");
+                 }
+               });
+    }
+    if (std::ranges::all_of(turns, [](const Sample& turn) { return turn.answers.empty(); })) {
+      throw InputError("no turn has an answer, so there is nothing to score");
+    }
+    Sample sample = dialogue_of(std::move(turns));
+    sample.context = std::move(opening.context);
+    sample.system = std::move(opening.system);
+    sample.protected_pieces = std::move(opening.protected_pieces);
+    return sample;
+  }
+
+  const Row* row_;
+  const RowOptions* options_;
+};
+
+Json turn_to_object(const Sample& turn) {
+  Json object = cells_of(turn);
+  for (const std::string_view name : kRowColumns) object.erase(std::string(name));
+  if (turn.answers.empty()) object.erase("answer");
+  if (turn.gold_reply) object["reply"] = *turn.gold_reply;
+  return object;
 }
 
 }  // namespace
 
-std::vector<std::string> column_names() {
-  Sample sample;
-  const Params columns = columns_of(sample);
-  std::vector<std::string> names(columns.entries().size());
-  std::ranges::transform(columns.entries(), names.begin(), &Params::Entry::name);
-  return names;
-}
-
-Sample row_to_sample(const Row& row, const ColumnMap& renamed, bool trims_answers) {
-  Sample sample{.max_new_tokens = kDefaultNewTokens};
-  const Params columns = columns_of(sample);
-  bool has_evidence = false;
-  for (const Params::Entry& field : columns.entries()) {
-    const bool is_renamed = renamed.contains(field.name);
-    const std::string& column = is_renamed ? renamed.at(field.name) : field.name;
-    if (!row.has_column(column) && (field.required || is_renamed)) {
-      throw InputError(R"({}; name yours with "columns": {{"{}": NAME}})",
-                       row.describe_lack(column), field.name);
-    }
-    // If "columns" maps question to the column task, that column is not also read as task.
-    const bool is_taken = !is_renamed && std::ranges::any_of(renamed, [&](const auto& pair) {
-      return column_key(pair.second) == column;
-    });
-    if (!field.required && (is_taken || !row.has(column))) continue;
-    const bool is_answer = field.name == "answer";
-    set_field(field,
-              is_answer ? answers_in(row, column, sample.context) : cell_for(field, row, column),
-              column);
-    has_evidence |= field.name == "evidence";
-  }
-  if (trims_answers) {
-    for (std::string& answer : sample.answers) answer = std::string(trim(answer));
-  }
-  complete(sample, has_evidence);
-  return sample;
-}
-
-Sample prepared_prompt(const Row& row) {
-  Sample sample;
-  const Params columns = columns_of(sample);
-  for (const Params::Entry& field : columns.entries()) {
-    const bool is_optional = field.name == "question" || field.name == "answer_prefix";
-    if (field.name == "context" || field.name == "max_new_tokens" ||
-        (is_optional && row.has(field.name))) {
-      set_field(field, cell_for(field, row, field.name), field.name);
-    }
-  }
-  return sample;
+Sample row_to_sample(const Row& row, const RowOptions& options) {
+  return SampleReader(row, options).read();
 }
 
 Json sample_to_row(const Sample& sample) {
   if (!sample.continuation.empty()) {
     throw InputError("{} is a window of tokens with no question, so it has no row", sample.key.id);
   }
-  Sample copy = sample;
-  return columns_of(copy).values();
+  Json row = cells_of(sample);
+  if (!sample.system) row.erase("system");
+  if (sample.protected_pieces.empty()) row.erase("protected");
+  if (sample.later_turns.empty()) return row;
+  Json dialogue = Json::object();
+  for (const auto& [name, value] : row.items()) {
+    if (is_among(kRowColumns, name)) dialogue[name] = std::move(value);
+  }
+  dialogue["turns"].push_back(turn_to_object(sample));
+  for (const Sample& turn : sample.later_turns) dialogue["turns"].push_back(turn_to_object(turn));
+  return dialogue;
 }
 
 }  // namespace kvbench::tasks

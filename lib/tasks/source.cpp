@@ -22,7 +22,8 @@ using Names = std::vector<std::string>;
 constexpr std::string_view kBookkeeping =
     "_id id index unique_id doc_id dataset language length length_w_model_temp "
     "token_position_answer domain sub_domain subject level type title solution evidence options "
-    "all_classes choice_a choice_b choice_c choice_d input output problem question qa_pairs";
+    "all_classes choice_a choice_b choice_c choice_d input output problem question qa_pairs "
+    "lang";
 
 bool holds(const Names& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;

@@ -90,6 +90,17 @@ const std::map<std::string, Change> kKeys{
     {"loogle.subtasks", {kLines, {"longdep_qa"}}},
     {"math500.variant", {kAnswers, {"official"}}},
     {"aime25.variant", {kAnswers, {"official"}}},
+    {"aime24.variant", {kNothing, {"official"}}},
+    {"gpqa.variant", {kNothing, {"official"}}},
+    {"gsm8k.variant", {kNothing, {"official"}}},
+    {"gsm8k.shots", {kAnswers, {"0"}, "context"}},
+    {"aime24.source", {kAnswers, {"other/sums.jsonl"}, "context"}},
+    {"gpqa.source", {kAnswers, {"other/sums.jsonl"}, "context"}},
+    {"gsm8k.source", {kAnswers, {"other/sums.jsonl"}, "context"}},
+    {"chat.context_lengths", {kLines, {"800"}}},
+    {"scbench.variant", {kNothing, {"official"}}},
+    {"scbench.subtasks", {kLines, {"vt"}}},
+    {"scbench.mode", {kAnswers, {"multi_request"}, "context"}},
     {"needle.source", {kAnswers, {"other/text.txt"}, "prompt"}},
     {"passkey.digits", {kAnswers, {"3", "7"}}},
     {"perplexity.text", {kLines, {"thoreau_walden", "mill_on_liberty"}}},
@@ -120,12 +131,21 @@ const std::map<std::string, Change> kColumns{
     {"stop", {kAnswers, {R"(["e"])"}}},
     {"ignore_eos", {kAnswers, {"true"}}},
     {"metrics", {kAnswers, {R"({"depth": 50})"}}},
+    {"system", {kAnswers, {R"("Be brief.")"}}},
+    {"protected", {kAnswers, {R"(["Row"])"}}},
+    // A row that has a question is no dialogue.
+    {"turns", {kNothing, {"2"}}},
+    {"messages", {kNothing, {"2"}}},
     {"all_classes", {kAnswers, {R"(["a", "b", "c"])"}, "classes"}},
 };
 
 // The least that makes each task quick, and lets it run without a network.
 const Json kTasks = Json::parse(R"({
+  "aime24": {"source": "data/sums.jsonl", "max_new_tokens": 3},
   "aime25": {"source": "data", "variant": "kvpress", "max_new_tokens": 3},
+  "chat": {"context_lengths": 768, "samples": 2, "max_new_tokens": 3},
+  "gpqa": {"source": "data/sums.jsonl", "samples": 5, "max_new_tokens": 3},
+  "gsm8k": {"source": "data/sums.jsonl", "max_new_tokens": 3},
   "infinitebench": {"source": "data", "subtasks": "passkey", "max_new_tokens": 3},
   "jsonl": {"path": "data/rows.jsonl"},
   "longbench": {"source": "data", "subtasks": "trec", "max_new_tokens": 3},
@@ -136,7 +156,8 @@ const Json kTasks = Json::parse(R"({
   "needle": {"source": "data/text.txt", "context_lengths": 384, "depths": 50, "samples": 2, "max_new_tokens": 3},
   "passkey": {"context_lengths": 384, "depths": 50, "samples": 2, "max_new_tokens": 3},
   "perplexity": {"context_lengths": 64, "continuation": 4, "samples": 2},
-  "ruler": {"subtasks": "niah_single_1", "context_lengths": 384, "samples": 2, "max_new_tokens": 3}
+  "ruler": {"subtasks": "niah_single_1", "context_lengths": 384, "samples": 2, "max_new_tokens": 3},
+  "scbench": {"source": "data", "subtasks": "kv", "max_new_tokens": 3}
 })");
 
 // The keys below a part of the schema, apart from the tasks.
@@ -187,6 +208,23 @@ Json make_rows(Random& random, bool for_benchmarks) {
   return rows;
 }
 
+// Rows for gsm8k, aime24, gpqa and scbench.
+Json make_problems(Random& random) {
+  Json rows = Json::array();
+  for (int index = 0; index < 2; ++index) {
+    const Json turn{{"input", " What?"}, {"answer", "e"}};
+    rows.push_back({{"question", prose(random, 10)},
+                    {"answer", 7},
+                    {"correct_answer", "a"},
+                    {"incorrect_answer_1", "b"},
+                    {"incorrect_answer_2", "c"},
+                    {"incorrect_answer_3", "d"},
+                    {"context", prose(random, 30)},
+                    {"multi_turns", Json::array({turn})}});
+  }
+  return rows;
+}
+
 // The last line of each answer.
 using Answers = std::map<uint64_t, results::Record>;
 
@@ -222,6 +260,12 @@ class Experiment {
         write_rows(fmt::format("{}/{}.jsonl", folder, name), wide);
       }
       scratch_.write(fmt::format("{}/text.txt", folder), prose(random_, 1000));
+    }
+    for (Random random(kSeed); const char* folder : {"data", "other"}) {
+      const Json problems = make_problems(random);
+      for (const char* name : {"sums", "scbench_kv", "scbench_vt"}) {
+        write_rows(fmt::format("{}/{}.jsonl", folder, name), problems);
+      }
     }
     for (const char* model : {"tiny.pt", "tiny_spm.pt", "tiny_qwen3.pt"})
       fs::create_symlink(test_model_file(model), place(model));

@@ -6,23 +6,6 @@ namespace {
 
 using List = std::vector<std::string>;
 
-// A folder of tables, and the samples that a task makes of it.
-struct Source : Scratch {
-  ConfiguredTask task(const char* name, std::string_view keys = "",
-                      const char* source = ".") const {
-    return configure(fmt::format(R"({{"name": "{}", "source": "{}"{}}})", name, source, keys),
-                     path());
-  }
-  std::vector<Sample> read(const char* name, std::string_view keys = "",
-                           const char* source = ".") const {
-    return all_samples(task(name, keys, source));
-  }
-  std::string refusal(const char* name, std::string_view keys = "",
-                      const char* source = ".") const {
-    return error_in([&] { read(name, keys, source); });
-  }
-};
-
 constexpr std::string_view kKvpress = R"(, "variant": "kvpress")";
 constexpr std::string_view kTrec =
     R"({"context": "{input}", "input": "Q\nType:", "answers": ["x"], "all_classes": ["x", "y"], "length": 7})"

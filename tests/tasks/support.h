@@ -51,4 +51,21 @@ inline std::vector<Sample> all_samples(const ConfiguredTask& task,
   return all;
 }
 
+// A folder of tables, and the samples that a task makes of it.
+struct Source : Scratch {
+  ConfiguredTask task(const char* name, std::string_view keys = "",
+                      const char* source = ".") const {
+    return configure(fmt::format(R"({{"name": "{}", "source": "{}"{}}})", name, source, keys),
+                     path());
+  }
+  std::vector<Sample> read(const char* name, std::string_view keys = "",
+                           const char* source = ".") const {
+    return all_samples(task(name, keys, source));
+  }
+  std::string refusal(const char* name, std::string_view keys = "",
+                      const char* source = ".") const {
+    return error_in([&] { read(name, keys, source); });
+  }
+};
+
 }  // namespace kvbench::tasks

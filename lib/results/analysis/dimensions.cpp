@@ -21,14 +21,26 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kLongBenc
     {"code", " lcc repobench-p "},
 }};
 
+// The grouping of Li et al., arXiv 2412.10319.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kScBenchCategories{{
+    {"string retrieval", " kv prefix_suffix vt "},
+    {"semantic retrieval", " repoqa qa_eng qa_chn choice_eng "},
+    {"global", " many_shot mf summary "},
+    {"multi-tasking", " summary_with_needles repoqa_and_kv "},
+}};
+
 std::string category_of(const CellInfo& cell) {
-  if (!cell.task.starts_with("longbench")) return cell.subtask;
   std::string subtask = cell.subtask;
   if (subtask.ends_with("_e")) subtask.resize(subtask.size() - 2);
-  for (const auto& [category, subtasks] : kLongBenchCategories) {
-    if (subtasks.find(' ' + subtask + ' ') != std::string_view::npos) return std::string(category);
-  }
-  return cell.subtask;
+  const auto among = [&](const auto& categories) {
+    for (const auto& [category, subtasks] : categories) {
+      if (subtasks.find(' ' + subtask + ' ') != std::string_view::npos)
+        return std::string(category);
+    }
+    return cell.subtask;
+  };
+  if (cell.task == "scbench") return among(kScBenchCategories);
+  return cell.task.starts_with("longbench") ? among(kLongBenchCategories) : cell.subtask;
 }
 
 // Scores on different scales must never meet in an average.

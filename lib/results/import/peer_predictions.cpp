@@ -25,7 +25,8 @@ constexpr std::string_view kKvpressColumn = "predicted_answer";
 constexpr std::string_view kBookkeeping =
     "_id id index unique_id sample_idx dataset language prompt input context problem solution "
     "subject level domain sub_domain choice_a choice_b choice_c choice_d options pred judge "
-    "qa_pairs others truncation max_new_tokens prefill_tokens output_tokens total_tokens";
+    "qa_pairs others truncation max_new_tokens prefill_tokens output_tokens total_tokens "
+    "turn_idx lang func_name";
 
 std::string text_or_nothing(const Row& row, std::string_view column) {
   return row.has(column) ? valid_utf8(row.text(column)) : "";
@@ -131,6 +132,16 @@ std::string subtask_of(const Record& record, const Row& row, const PredictionFil
   return set.empty() ? without_gz(file.path).stem().string() : set;
 }
 
+// SCBench compares a prediction with the answers of all rows that have the same column repo.
+void add_rival_functions(const std::vector<size_t>& of_repository, std::vector<Record>& records) {
+  std::vector<std::string> functions;
+  for (const size_t index : of_repository) {
+    const std::string& function = records[index].answers.front();
+    if (std::ranges::count(functions, function) == 0) functions.push_back(function);
+  }
+  for (const size_t index : of_repository) records[index].classes = functions;
+}
+
 void read_file(const PredictionFile& file, const PeerFormat& format, UnusedColumns& unused,
                Predictions& all) {
   const TableFile table(file.path, {.columns = {std::string(kKvpressColumn), "pred", "prediction",
@@ -140,6 +151,7 @@ void read_file(const PredictionFile& file, const PeerFormat& format, UnusedColum
                                                                : format.prediction_column)},
                                     .allow_stray_bytes = true});
   std::map<uint64_t, int64_t> seen;
+  std::map<std::string, std::vector<size_t>> repositories;
   int64_t rows = 0;
   int64_t nulls = 0;
   table.scan([&](const Row& row, const RowPlace& /*place*/) {
@@ -155,11 +167,15 @@ void read_file(const PredictionFile& file, const PeerFormat& format, UnusedColum
       record->cell.cell_id = file.cell;
       record->cell.press = file.method == kFactoryBaseline ? kBaselinePress : file.method;
       if (!file.method.empty() && record->cell.variant.empty()) record->cell.variant = "official";
+      if (row.has("func_name") && row.has("repo") && record->cell.subtask.ends_with("repoqa")) {
+        repositories[row.text("repo")].push_back(all.records.size());
+      }
       unused.add(row, kBookkeeping);
       all.records.push_back(std::move(*record));
     }
     return true;
   });
+  for (const auto& [name, indices] : repositories) add_rival_functions(indices, all.records);
   if (nulls == 0) return;
   all.warnings.push_back(fmt::format("{}: {} of {} predictions are null, and are left out",
                                      file.path.string(), nulls, rows));

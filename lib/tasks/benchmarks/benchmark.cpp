@@ -49,7 +49,7 @@ void Benchmark::declare(Params& params) {
                "The subtasks to run. By default all, or those that a file or folder holds.");
   }
   params.add("samples", count_, at_least(1), "The most samples of each subtask. By default all.");
-  declare_variant(params, variant_, "Whose prompts and scorer.");
+  params.add("variant", variant_, spec_.variants, "Whose prompts and scorer.");
   answer_.declare(params);
 }
 
@@ -68,14 +68,16 @@ std::unique_ptr<Samples> Benchmark::samples(const TaskSetting& /*setting*/) cons
 
 FileSamples Benchmark::index() const {
   const bool is_kvpress_set = !is_official() && !spec_.kvpress_hub_name.empty();
+  const SourceOptions options{
+      .source = source_.value_or(is_kvpress_set ? spec_.kvpress_hub_name : spec_.hub_name),
+      .known = spec_.subtasks,
+      .subtasks = subtasks_,
+      .samples = count_,
+      .patterns = [this](const std::string& subtask) { return patterns(subtask); },
+      .read = [this](const Row& row, const std::string& name) { return read(row, name); }};
+  read_ahead(options);
   FileSamples samples(answer_);
-  add_source({.source = source_.value_or(is_kvpress_set ? spec_.kvpress_hub_name : spec_.hub_name),
-              .known = spec_.subtasks,
-              .subtasks = subtasks_,
-              .samples = count_,
-              .patterns = [this](const std::string& subtask) { return patterns(subtask); },
-              .read = [this](const Row& row, const std::string& name) { return read(row, name); }},
-             samples);
+  add_source(options, samples);
   return samples;
 }
 
@@ -111,6 +113,28 @@ Sample Benchmark::prompt(const std::string& subtask, Fields fields) const {
           .question = replaced(filled(text("question"), fields), text("drop_from_question"), ""),
           .answer_prefix = text("answer_prefix"),
           .max_new_tokens = form.at("max_new_tokens").get<int64_t>()};
+}
+
+Words Benchmark::options_of(const Row& row) {
+  Words options = row.texts("options");
+  if (options.size() != kChoiceLetters.size()) {
+    throw InputError("options must be {} texts, got {}", kChoiceLetters.size(), options.size());
+  }
+  return options;
+}
+
+Words Benchmark::choice_labels(const Words& answers, const Words& options) {
+  if (answers.size() != 1) return answers;
+  const size_t index = std::ranges::find(options, answers.front()) - options.begin();
+  if (index == options.size()) throw InputError("the answer is none of the options");
+  return {answers.front(), std::string(1, kChoiceLetters[index])};
+}
+
+Benchmark::Fields Benchmark::lettered(const Words& options) {
+  Fields fields;
+  for (size_t i = 0; i < options.size(); ++i)
+    fields.emplace(kChoiceLetters.substr(i, 1), options[i]);
+  return fields;
 }
 
 }  // namespace kvbench::tasks

@@ -6,7 +6,7 @@
 #include "base/scan.h"
 #include "base/utf8.h"
 #include "tasks/benchmarks/benchmark.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/scoring/words.h"
 
 namespace kvbench::tasks {
@@ -40,22 +40,6 @@ std::string call_in(std::string_view input) {
     if (skip_digits() && skip(input, ")")) return {start.begin(), input.begin()};
   }
   throw InputError("input holds no call such as func_12(3)");
-}
-
-Words options_of(const Row& row) {
-  Words options = row.texts("options");
-  if (options.size() != kChoiceLetters.size()) {
-    throw InputError("options must be {} texts, got {}", kChoiceLetters.size(), options.size());
-  }
-  return options;
-}
-
-// Returns the right option's text and its letter.
-Words choice_labels(const Words& answers, const Words& options) {
-  if (answers.size() != 1) return answers;
-  const size_t index = std::ranges::find(options, answers.front()) - options.begin();
-  if (index == options.size()) throw InputError("the answer is none of the options");
-  return {answers.front(), std::string(1, kChoiceLetters[index])};
 }
 
 class InfiniteBench : public Benchmark {
@@ -111,10 +95,7 @@ class InfiniteBench : public Benchmark {
       const std::string call = call_in(input);
       fields.insert({{"call", call}, {"function", call.substr(0, call.find('('))}});
     }
-    if (!is_choice(subtask)) return fields;
-    const Words options = options_of(row);
-    for (size_t i = 0; i < options.size(); ++i)
-      fields.emplace(kChoiceLetters.substr(i, 1), options[i]);
+    if (is_choice(subtask)) fields.merge(lettered(options_of(row)));
     return fields;
   }
 };

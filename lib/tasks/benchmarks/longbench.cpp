@@ -7,7 +7,7 @@
 #include "base/scan.h"
 #include "base/utf8.h"
 #include "tasks/benchmarks/benchmark.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/scoring/blocks.h"
 #include "tasks/scoring/chinese.h"
 #include "tasks/scoring/metrics.h"

@@ -5,7 +5,7 @@
 #include "base/scan.h"
 #include "base/utf8.h"
 #include "tasks/benchmarks/benchmark.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/scoring/words.h"
 
 namespace kvbench::tasks {

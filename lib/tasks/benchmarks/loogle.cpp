@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/table/literal.h"
 #include "tasks/benchmarks/benchmark.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/scoring/overlap.h"
 #include "tasks/scoring/words.h"
 

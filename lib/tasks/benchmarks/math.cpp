@@ -3,7 +3,7 @@
 #include "base/scan.h"
 #include "base/table/literal.h"
 #include "tasks/benchmarks/benchmark.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/scoring/math_verify.h"
 #include "tasks/scoring/metrics.h"
 #include "tasks/scoring/words.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/scan.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/ruler/generator.h"
 #include "tasks/source.h"
 

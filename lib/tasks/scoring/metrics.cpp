@@ -48,20 +48,6 @@ bool is_same_answer(std::string_view prediction, std::string_view answer) {
   return trim(prediction) == trim(answer);
 }
 
-// Returns nothing if the last box is never closed.
-std::optional<std::string_view> last_box(std::string_view text) {
-  const size_t start = text.rfind(kBoxOpening);
-  if (start == std::string_view::npos) return std::nullopt;
-  text.remove_prefix(start + kBoxOpening.size());
-  int64_t depth = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '{') ++depth;
-    if (text[at] == '}' && depth-- == 0) return text.substr(0, at);
-    if (text[at] == '\\') ++at;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 double string_match_all(std::string_view prediction, Answers answers) {
@@ -114,6 +100,19 @@ std::string_view first_line_of_code(std::string_view prediction) {
 double code_sim(std::string_view prediction, Answers answers) {
   const std::string_view code = first_line_of_code(prediction);
   return best_of(answers, [&](const std::string& answer) { return fuzzy_ratio(code, answer); });
+}
+
+std::optional<std::string_view> last_box(std::string_view text) {
+  const size_t start = text.rfind(kBoxOpening);
+  if (start == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(start + kBoxOpening.size());
+  int64_t depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '{') ++depth;
+    if (text[at] == '}' && depth-- == 0) return text.substr(0, at);
+    if (text[at] == '\\') ++at;
+  }
+  return std::nullopt;
 }
 
 double boxed(std::string_view prediction, Answers answers) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,7 +31,9 @@ double code_sim(std::string_view prediction, Answers answers);
 std::string_view first_line_of_code(std::string_view prediction);
 
 constexpr std::string_view kBoxOpening = "boxed{";
-// Whether the last box, with its braces balanced, holds exactly an answer.
+// What the last box holds, with its braces balanced. Returns nothing if it is never closed.
+std::optional<std::string_view> last_box(std::string_view text);
+// Whether the last box holds exactly an answer.
 double boxed(std::string_view prediction, Answers answers);
 
 template <typename Score>

@@ -165,4 +165,23 @@ double bleu(std::string_view prediction, std::string_view reference, size_t size
   return brevity * share(count_common(given, ngrams(expected, size)), given.size());
 }
 
+double smoothed_bleu(std::string_view prediction, std::string_view reference) {
+  constexpr size_t kOrders = 4;
+  const Words predicted = words_of(prediction);
+  const Words expected = words_of(reference);
+  const auto length = static_cast<double>(predicted.size());
+  double stand_in = std::log(length) / 5;  // halved for each order that has no match
+  double log_precisions = 0;
+  for (size_t size = 1; size <= kOrders; ++size) {
+    const Words given = ngrams(predicted, size);
+    auto matches = static_cast<double>(count_common(given, ngrams(expected, size)));
+    if (matches == 0 && size == 1) return 0;
+    if (matches == 0 && length == 1) continue;
+    if (matches == 0) matches = stand_in /= 2;
+    log_precisions += std::log(matches / static_cast<double>(std::max<size_t>(1, given.size())));
+  }
+  const double brevity = std::min(1.0, std::exp(1 - share(expected.size(), predicted.size())));
+  return brevity * std::exp(log_precisions / kOrders);
+}
+
 }  // namespace kvbench::tasks

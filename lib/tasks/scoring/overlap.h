@@ -29,4 +29,7 @@ double rouge_lsum(std::string_view prediction, std::string_view reference);
 // The clipped precision of the n-grams of this one size, times the brevity penalty.
 double bleu(std::string_view prediction, std::string_view reference, size_t size);
 
+// NLTK's sentence_bleu on words, with smoothing method 4 (Chen and Cherry, 2014).
+double smoothed_bleu(std::string_view prediction, std::string_view reference);
+
 }  // namespace kvbench::tasks

@@ -2,7 +2,7 @@
 
 #include "base/io/files.h"
 #include "base/utf8.h"
-#include "tasks/rows.h"
+#include "tasks/columns.h"
 #include "tasks/ruler/generator.h"
 #include "tasks/scoring/metrics.h"
 #include "tasks/scoring/overlap.h"
