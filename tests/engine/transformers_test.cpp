@@ -52,11 +52,29 @@ void check_runs(const model::Model& model, const Expected& expected, double tole
 }  // namespace
 
 TEST_CASE("exported models give transformers' logits, in prefill and while decoding") {
-  for (const std::string name :
-       {"tiny", "tiny_llama3", "tiny_spm", "tiny_mistral", "tiny_mistral_nemo", "tiny_qwen2",
-        "tiny_qwen3", "tiny_phi3", "tiny_phi4", "tiny_gemma3", "tiny_gemma3_vision",
-        "tiny_qwen3_moe", "tiny_mixtral", "tiny_ministral", "tiny_glm", "tiny_glm4", "tiny_olmo2",
-        "tiny_olmo3", "tiny_smollm3"}) {
+  for (const std::string name : {"tiny",
+                                 "tiny_llama3",
+                                 "tiny_spm",
+                                 "tiny_mistral",
+                                 "tiny_mistral_nemo",
+                                 "tiny_qwen2",
+                                 "tiny_qwen3",
+                                 "tiny_phi3",
+                                 "tiny_phi4",
+                                 "tiny_gemma3",
+                                 "tiny_gemma3_vision",
+                                 "tiny_qwen3_moe",
+                                 "tiny_mixtral",
+                                 "tiny_ministral",
+                                 "tiny_glm",
+                                 "tiny_glm4",
+                                 "tiny_olmo2",
+                                 "tiny_olmo3",
+                                 "tiny_smollm3",
+                                 "tiny_gpt_oss",
+                                 "tiny_qwen3_5",
+                                 "tiny_qwen3_5_moe",
+                                 "tiny_qwen3_next"}) {
     CAPTURE(name);
     const Expected expected(name);
     const model::Bundle bundle(test_model_file(name + ".pt"));
@@ -71,7 +89,8 @@ TEST_CASE("a second question on a fork, after an answer, gives transformers' log
   // The longer second question takes tiny_phi3 past its window and LongRoPE's switch.
   for (const std::string name :
        {"tiny", "tiny_qwen3", "tiny_phi3", "tiny_gemma3", "tiny_qwen3_moe", "tiny_mixtral",
-        "tiny_ministral", "tiny_glm", "tiny_glm4", "tiny_olmo2", "tiny_olmo3", "tiny_smollm3"}) {
+        "tiny_ministral", "tiny_glm", "tiny_glm4", "tiny_olmo2", "tiny_olmo3", "tiny_smollm3",
+        "tiny_gpt_oss", "tiny_qwen3_5", "tiny_qwen3_5_moe", "tiny_qwen3_next"}) {
     CAPTURE(name);
     const Expected expected(name);
     const auto model = model::load_model(model::Bundle(test_model_file(name + ".pt")),
@@ -99,7 +118,8 @@ TEST_CASE("a second question on a fork, after an answer, gives transformers' log
 TEST_CASE("snapkv keeps what the weights of transformers' eager attention imply") {
   for (const std::string name :
        {"tiny", "tiny_qwen3_moe", "tiny_mixtral", "tiny_ministral", "tiny_glm", "tiny_glm4",
-        "tiny_olmo2", "tiny_olmo3", "tiny_smollm3"}) {
+        "tiny_olmo2", "tiny_olmo3", "tiny_smollm3", "tiny_gpt_oss", "tiny_qwen3_5",
+        "tiny_qwen3_5_moe", "tiny_qwen3_next"}) {
     CAPTURE(name);
     const Expected expected(name);
     const auto model = model::load_model(model::Bundle(test_model_file(name + ".pt")),

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from kvbench_export.bundle import export
+from kvbench_export.families import FAMILIES
 from kvbench_export.folder import Source
 
 CHATML = (
@@ -91,9 +92,31 @@ VISION = {
     "image_size": 16,
     "patch_size": 1,
 }
+QWEN_VISION = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "out_hidden_size": 96,
+    "patch_size": 1,
+}
 YARN = {"rope_type": "yarn", "factor": 64.0, "original_max_position_embeddings": 64}
 EXPERTS = SMALL | {"num_experts_per_tok": 3}
 FULL_LAST = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 24}
+RECURRENT = {
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 20,
+}
+SHARED_EXPERT = {
+    "num_experts": 6,
+    "moe_intermediate_size": 40,
+    "shared_expert_intermediate_size": 24,
+}
 MODELS = {
     "tiny": {
         "save_tokenizer": saver(tiny_tokenizers.smollm, CHATML, "<|im_start|>", "<|im_end|>"),
@@ -196,6 +219,34 @@ MODELS = {
         "dtype": torch.bfloat16,
         "config": EXPERTS | {"num_local_experts": 4, "num_experts_per_tok": 2},
     },
+    # Its attention layers have the shape of tiny's, so that the same learned presses fit it.
+    "tiny_qwen3_5": {
+        "type": "qwen3_5_text",
+        "vision": QWEN_VISION,
+        "save_tokenizer": saver(tiny_tokenizers.qwen, THINKING_CHATML, None, "<|im_end|>"),
+        "dtype": torch.bfloat16,
+        "config": SMALL
+        | RECURRENT
+        | {
+            "hidden_size": 96,
+            "num_attention_heads": 6,
+            "num_hidden_layers": 8,
+            "layer_types": [
+                "full_attention" if layer in (2, 4, 5, 7) else "linear_attention"
+                for layer in range(8)
+            ],
+        },
+    },
+    "tiny_qwen3_5_moe": {
+        "type": "qwen3_5_moe_text",
+        "save_tokenizer": saver(tiny_tokenizers.qwen, THINKING_CHATML, None, "<|im_end|>"),
+        "config": EXPERTS | RECURRENT | SHARED_EXPERT,
+    },
+    "tiny_qwen3_next": {
+        "type": "qwen3_next",
+        "save_tokenizer": saver(tiny_tokenizers.qwen, CHATML, None, "<|im_end|>"),
+        "config": EXPERTS | RECURRENT | SHARED_EXPERT | {"attention_bias": True},
+    },
     "tiny_gpt_oss": {
         "type": "gpt_oss",
         "save_tokenizer": saver(tiny_tokenizers.qwen, CHATML, None, "<|im_end|>"),
@@ -260,15 +311,22 @@ def random_model(recipe):
     config = transformers.AutoConfig.for_model(
         recipe.get("type", "llama"), **sizes | copy.deepcopy(recipe["config"])
     )
+    adds_one = FAMILIES[config.model_type].norm == "adds_one"
+    kind = transformers.AutoModelForCausalLM
     if "vision" in recipe:
-        config = transformers.Gemma3Config(text_config=config, vision_config=recipe["vision"])
+        whole, kind = recipe["type"].removesuffix("_text"), transformers.AutoModelForImageTextToText
+        config = transformers.AutoConfig.for_model(
+            whole, text_config=config.to_dict(), vision_config=dict(recipe["vision"])
+        )
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = kind.from_config(config)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if "norm" in name:
-                # Gemma's norms add one to their weights.
-                weight.uniform_(0.7, 1.3).sub_(int(config.model_type.startswith("gemma")))
+                weight.uniform_(0.7, 1.3).sub_(int(adds_one and "linear_attn" not in name))
+            elif "A_log" in name:
+                # Some heads remember the whole context, and others only a few tokens.
+                weight.copy_(torch.linspace(-5, 0, len(weight)))
             elif "bias" in name:
                 weight.normal_(std=0.2)
             elif "sinks" in name:
@@ -289,7 +347,7 @@ def random_model(recipe):
 
 def run_in_passes(model, tokens, context):
     """The context, a question that ends with token 130, and then one token at a time."""
-    cache = transformers.DynamicCache()
+    cache = transformers.DynamicCache(config=model.config)
     ends = sorted({0, context, *range(131, len(tokens) + 1)})
     passes = [tokens[None, begin:end] for begin, end in itertools.pairwise(ends)]
     logits = torch.cat([model(ids, past_key_values=cache).logits[0] for ids in passes])[130:]
@@ -304,7 +362,7 @@ def run_in_passes(model, tokens, context):
 
 def two_turns(model, tokens, second_question):
     """A context, a question and its greedy answer of five tokens, and then a second question."""
-    cache = transformers.DynamicCache()
+    cache = transformers.DynamicCache(config=model.config)
 
     def next_logits(ids):
         return model(torch.as_tensor(ids)[None], past_key_values=cache).logits[0, -1]

@@ -96,6 +96,7 @@ def _manifest(
         "stop_ids": listed,
         "turn_end_ids": unlisted,
         "layers": reference.layers,
+        **({"recurrent": reference.recurrent} if reference.recurrent else {}),
         **({"capturable_rows": CAPTURABLE_ROWS} if reference.has_experts else {}),
         "warnings": warnings_for(source.folder, settings, reference.unread_tensors()),
     }

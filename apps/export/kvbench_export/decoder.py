@@ -12,6 +12,7 @@ from torch.nn.functional import linear
 
 from .feed_forward import FeedForward
 from .parts import Norm, frozen, fused, layer_norm
+from .recurrent import RecurrentLayer
 from .reference import EMBEDDING, HEAD, Reference
 
 
@@ -19,6 +20,13 @@ def _separate_pairs(qkv: Tensor, heads: int, head_dim: int, pairs: int) -> None:
     """In the first `heads` heads, moves the rows 2c and 2c + 1 to c and c + pairs."""
     rotated = torch.unflatten(qkv, 0, (-1, head_dim))[:heads, : 2 * pairs]
     rotated.copy_(torch.cat([rotated[:, 0::2], rotated[:, 1::2]], 1))
+
+
+def _separate_gates(qkv: Tensor, heads: int, head_dim: int) -> tuple[nn.Parameter, nn.Parameter]:
+    """Each query head's rows are followed by those of its gate. Returns q, k, v and the gates."""
+    queries, gates = torch.unflatten(qkv[: 2 * heads * head_dim], 0, (heads, 2, -1)).unbind(1)
+    rest = qkv[2 * heads * head_dim :]
+    return frozen(torch.cat([*queries, rest])), frozen(torch.cat([*gates]))
 
 
 class Layer(nn.Module):
@@ -42,6 +50,13 @@ class Layer(nn.Module):
             for rows in (self.qkv_weight, self.qkv_bias):
                 if rows is not None:
                     _separate_pairs(rows, self.query_heads + self.kv_heads, self.head_dim, pairs)
+        gate_weight = gate_bias = None
+        if model.family.recurrent:
+            shape = self.query_heads, self.head_dim
+            self.qkv_weight, gate_weight = _separate_gates(self.qkv_weight, *shape)
+            if self.qkv_bias is not None:
+                self.qkv_bias, gate_bias = _separate_gates(self.qkv_bias, *shape)
+        self.gate_weight, self.gate_bias = gate_weight, gate_bias
         self.query_norm = layer_norm(model, index, "self_attn.q_norm")
         self.key_norm = layer_norm(model, index, "self_attn.k_norm")
         self.norms_across_heads = (
@@ -71,6 +86,9 @@ class Layer(nn.Module):
     @torch.jit.export
     def finish(self, hidden: Tensor, attention: Tensor) -> Tensor:
         """[T, D] and [T, query_heads * head_dim] -> [T, D]. Changes neither argument."""
+        if self.gate_weight is not None and self.attention_norm is not None:
+            gate = linear(self.attention_norm(hidden), self.gate_weight, self.gate_bias)
+            attention = gate.sigmoid_().mul_(attention)
         output = linear(attention, self.output_weight, self.output_bias)
         if self.output_norm is not None:
             output = self.output_norm(output)
@@ -92,8 +110,9 @@ class Decoder(nn.Module):
         scale = model.embedding_scale
         self.embedding_scale = None if scale is None else frozen(scale)
         self.final_norm = Norm(model, "model.norm")
-        self.layers = nn.ModuleList(
-            Layer(model, index) for index in range(model.config.num_hidden_layers)
+        self.layers = nn.ModuleList(Layer(model, index) for index in model.attention_indices)
+        self.recurrent_layers = nn.ModuleList(
+            RecurrentLayer(model, index) for index in model.recurrent_indices
         )
 
     @torch.jit.export

@@ -24,6 +24,7 @@ class Family:
     presses_windows: bool = True
     interleaved_rope: bool = False  # RoPE rotates neighbouring channels together
     scales_embedding: bool = False
+    recurrent: bool = False  # some layers are gated delta-nets, and attention's output has a gate
     activation_key: str = "hidden_act"
     # Config keys that are implemented only with this value, or when they are null.
     fixed: tuple[tuple[str, object], ...] = ()
@@ -51,6 +52,11 @@ _OLMO2 = Family(
     down_norm="post_feedforward_layernorm",
     fixed=(("clip_qkv", None),),
 )
+_QWEN3_5 = Family(
+    norm="adds_one",
+    recurrent=True,
+    fixed=(("hidden_act", "silu"), ("attn_output_gate", True), ("mamba_ssm_dtype", "float32")),
+)
 FAMILIES = {
     "llama": Family(),
     "mistral": Family(one_window=True),
@@ -59,6 +65,11 @@ FAMILIES = {
     "qwen2": Family(),
     "qwen3": Family(),
     "qwen3_moe": Family(one_window=True, fixed=(("hidden_act", "silu"),)),
+    "qwen3_next": _QWEN3_5,
+    "qwen3_5": _QWEN3_5,
+    "qwen3_5_text": _QWEN3_5,
+    "qwen3_5_moe": _QWEN3_5,
+    "qwen3_5_moe_text": _QWEN3_5,
     "phi3": Family(one_window=True),
     "gemma3": _GEMMA3,
     "gemma3_text": _GEMMA3,

@@ -70,7 +70,12 @@ class Reference:
                 ).eval()
         self.uses_gelu: bool = activation == _GELU
         decoder = self._model.model
-        self.head_dim: int = decoder.layers[0].self_attn.head_dim
+        # The layers' indices in transformers' model. A manifest lists only the attention layers.
+        self.attention_indices = [
+            index for index, layer in enumerate(decoder.layers) if hasattr(layer, "self_attn")
+        ]
+        self.recurrent_indices = sorted({*range(len(decoder.layers))} - {*self.attention_indices})
+        self.head_dim: int = decoder.layers[-1].self_attn.head_dim
         # Buffers are not in the checkpoint, so they are made again off the meta device.
         decoder.rotary_emb = type(decoder.rotary_emb)(self.config)
         self.embedding_scale = None
@@ -86,7 +91,8 @@ class Reference:
         for name, module in self._model.named_modules():
             self._load_on_demand(name, module)
         self.has_experts = any(name.endswith(".experts.down_proj") for name in self._shapes)
-        self.layers = [self._describe(layer.self_attn) for layer in decoder.layers]
+        self.layers = [self._describe(decoder.layers[i].self_attn) for i in self.attention_indices]
+        self.recurrent = self._describe_recurrent() if self.recurrent_indices else None
         if not any(layer["pressed"] for layer in self.layers):
             raise ModelError(
                 "all its layers are windowed, and in this family those are not pressed"
@@ -123,9 +129,15 @@ class Reference:
                 raise ModelError(
                     f'the option "{option}" is not supported with the value {json.dumps(value)}'
                 )
+        other_kind = "linear_attention" if self.family.recurrent else "sliding_attention"
         for kind in getattr(config, "layer_types", None) or ():
-            if kind not in ("full_attention", "sliding_attention"):
+            if kind not in ("full_attention", other_kind):
                 raise ModelError(f'the layer type "{kind}" is not supported (layer_types)')
+        if self.family.recurrent:
+            if config.layer_types[-1:] != ["full_attention"]:
+                raise ModelError('the last of layer_types must be "full_attention"')
+            if config.linear_num_value_heads % config.linear_num_key_heads:
+                raise ModelError("linear_num_value_heads is not a multiple of linear_num_key_heads")
         experts = getattr(config, "num_experts", 0)
         if experts and not 1 <= getattr(config, "num_experts_per_tok", 1) <= experts:
             raise ModelError(f"num_experts_per_tok must be from 1 to the {experts} experts")
@@ -164,6 +176,19 @@ class Reference:
         if self.has(sinks := f"model.layers.{index}.self_attn.sinks"):
             layer["sink_logits"] = self.checkpoint.mapped(sinks).tolist()
         return layer
+
+    def _describe_recurrent(self) -> dict[str, int]:
+        """Tells each attention layer how many recurrent ones precede it, and gives their sizes."""
+        indices, config = self.attention_indices, self.config
+        for layer, index, previous in zip(self.layers, indices, [-1, *indices], strict=False):
+            layer["recurrent_before"] = index - previous - 1
+        return {
+            "key_heads": config.linear_num_key_heads,
+            "value_heads": config.linear_num_value_heads,
+            "key_dim": config.linear_key_head_dim,
+            "value_dim": config.linear_value_head_dim,
+            "filter_width": config.linear_conv_kernel_dim,
+        }
 
     def _rope(self, kind: str) -> dict[str, Any]:
         rotary, parameters, prefix = self._model.model.rotary_emb, self.config.rope_parameters, ""
@@ -205,5 +230,7 @@ class Reference:
             for name, placeholder in placeholders.items():
                 setattr(module, name, placeholder)
 
-        module.register_forward_pre_hook(load)
-        module.register_forward_hook(unload)
+        # A delta-net reads the weight of its convolution without calling that module.
+        caller = self.module(prefix.removesuffix(".conv1d"))
+        caller.register_forward_pre_hook(load)
+        caller.register_forward_hook(unload)

@@ -7,9 +7,11 @@ from typing import Any
 
 from .folder import CONFIG, GENERATION_CONFIG, read_json
 
-# These play no part in a text's logits: a vision model, and buffers that older releases stored.
+# These play no part in a text's logits: a vision model, a head that drafts further tokens, and
+# buffers that older releases stored.
 _SPARE_TENSOR = re.compile(
-    r"(model\.)?(vision_tower|multi_modal_projector)\.|.*\.rotary_emb\.(inv_freq|(cos|sin)_cached)$"
+    r"(model\.)?(vision_tower|visual|multi_modal_projector|mtp)\."
+    r"|.*\.rotary_emb\.(inv_freq|(cos|sin)_cached)$"
 )
 # Generation settings that change an answer, each with the value at which it does nothing.
 _SAMPLING = {

@@ -9,23 +9,10 @@
 #include <map>
 #include "base/scan.h"
 #include "base/trace.h"
+#include "text/traces.h"
 
 namespace kvbench::run {
 namespace {
-
-// The tags of a thinking trace stay, even where they are special tokens.
-std::string decode_with_trace(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
-  std::string text;
-  size_t start = 0;
-  for (size_t at = 0; at < tokens.size(); ++at) {
-    if (!tokenizer.is_special(tokens[at])) continue;
-    const std::string piece = tokenizer.piece(tokens[at]);
-    if (piece != kTraceOpening && piece != kTraceClosing) continue;
-    text += tokenizer.decode(tokens.subspan(start, at - start)) + piece;
-    start = at + 1;
-  }
-  return text + tokenizer.decode(tokens.subspan(start));
-}
 
 // Where a stop text ends the output, or npos.
 size_t end_of_answer(std::string_view output, const tasks::Sample& sample, bool starts_in_trace) {
@@ -113,7 +100,7 @@ engine::Request make_request(const SampleInput& input, const text::Tokenizer& to
     const std::string end = tokenizer.decode(answer.last(std::min(window, answer.size())));
     const auto is_at_end = [&](const std::string& stop) { return contains(end, stop); };
     return std::ranges::any_of(shared->stop, is_at_end) &&
-           end_of_answer(decode_with_trace(tokenizer, answer), *shared, in_trace) !=
+           end_of_answer(text::decode_with_trace(tokenizer, answer), *shared, in_trace) !=
                std::string::npos;
   };
   return request;
@@ -137,7 +124,7 @@ std::vector<engine::Outcome> answer_job(const model::Model& model,
 std::string answer_text(const Tokens& tokens, const SampleInput& input,
                         const text::Tokenizer& tokenizer) {
   const bool in_trace = input.prompt.in_trace;
-  std::string text = decode_with_trace(tokenizer, tokens);
+  std::string text = text::decode_with_trace(tokenizer, tokens);
   text.resize(std::min(text.size(), end_of_answer(text, *input.sample, in_trace)));
   return in_trace ? with_open_trace_marked(std::move(text)) : text;
 }
