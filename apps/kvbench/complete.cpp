@@ -40,7 +40,9 @@ Words arguments_of(const Command& command, const Words& before, const std::strin
     if (entry.name == "--figure") return results::figure_kinds();
     if (entry.name == "--columns" || entry.name == "--rows") {
       Words names = results::dimension_names();
-      if (entry.name == "--columns") names.emplace_back(results::kStatistics);
+      if (entry.name == "--rows") return names;
+      names.emplace_back(results::kStatistics);
+      names.emplace_back(results::kByBytes);
       return names;
     }
     Words choices;

@@ -1,6 +1,7 @@
 // The commands that show results folders.
 #include <algorithm>
 
+#include "base/error_place.h"
 #include "base/errors.h"
 #include "base/io/files.h"
 #include "base/scan.h"
@@ -15,6 +16,7 @@
 #include "results/render/compare_output.h"
 #include "results/render/figures.h"
 #include "results/render/layout.h"
+#include "results/render/recommendation_output.h"
 #include "results/render/report.h"
 #include "results/render/table.h"
 #include "run/sweep/rescore.h"
@@ -44,16 +46,21 @@ void check_output(const std::filesystem::path& path, const OutputKind& kind, boo
 
 constexpr std::string_view kForceHelp = "Replaces a file that this command did not write.";
 
+results::ByteCap cap_in(const std::string& option, const std::string& text) {
+  return at_place(option, [&] { return results::parse_byte_cap(text); });
+}
+
 struct Sources {
   std::vector<std::string> folders;
   results::Subset only;
+  std::vector<std::string> byte_budgets;
   bool all_cells = false;
 
   void declare(Options& options) {
     options.add("DIR", folders, "Results folders, ours or kvpress's.");
     options.require();
     options.add("--model", only.models,
-                "Shows only this model. This option and the next six may be repeated.");
+                "Shows only this model. This option and the next eight may be repeated.");
     options.add("--task", only.tasks, "Shows only this task or subtask.");
     options.add("--length", only.lengths, at_least(1), "Shows only this context length.");
     options.add("--protocol", only.protocols, "Shows only this protocol.");
@@ -62,10 +69,18 @@ struct Sources {
                 "matches exactly.");
     options.add("--ratio", only.ratios, kBelowOne, "Shows only this compression ratio.");
     options.add("--token-budget", only.token_budgets, at_least(1), "Shows only this token budget.");
+    options.add("--byte-budget", byte_budgets,
+                "Shows only this byte budget, such as 0.25 or 64MiB.");
+    options.add("--turn", only.turns, at_least(0),
+                "Counts only this turn of dialogues. The first is 0.");
     options.add("--all", all_cells, "Also shows the cells that only earlier configs asked for.");
   }
 
   [[nodiscard]] results::Study read(bool shows_params = false) const {
+    results::Subset selection = only;
+    for (const std::string& budget : byte_budgets) {
+      selection.byte_budgets.push_back(cap_in("--byte-budget", budget).text());
+    }
     std::vector<results::Study> studies;
     for (const std::string& folder : folders) {
       std::ranges::move(results::read_any_results(folder, run::peer_scorer(), all_cells),
@@ -75,7 +90,6 @@ struct Sources {
     results::Study study = results::combine(std::move(studies));
     if (const auto warning = results::repetition_warning(study.cells))
       study.warnings.push_back(*warning);
-    results::Subset selection = only;
     selection.presses = run::spelled_as_in(study, only.presses);
     results::select(selection, study);
     if (const std::vector<std::string> unknown = run::add_missing_params(study);
@@ -103,11 +117,16 @@ struct Table {
     options.add("--format", table.format, Choices{"text", "markdown", "latex", "csv", "json"},
                 "The form of the table.");
     options.add("--columns", table.columns,
-                "What the columns are: ratio, task, category, benchmark, length, protocol, model, "
-                "press or param:NAME; two of those joined by a comma; or stats.");
+                "What the columns are: ratio (or byte_budget), turn, task, category, benchmark, "
+                "length, protocol, model, "
+                "press or param:NAME; two of those joined by a comma; stats; or bytes, which lists "
+                "the cells by size and marks the frontier.");
     options.add("--rows", rows,
-                "What the rows are: any of the same names but stats, joined by commas.");
+                "What the rows are: any of the same names but stats and bytes, joined by commas.");
     options.add("--metric", table.metric, kMetricHelp);
+    options.add("--size", table.size, Choices{"held", "read", "summed"},
+                "The bytes by which cells are ranked: those in memory, those that a decoding step "
+                "reads, or those in memory summed over an answer's steps.");
     options.add("--against", table.against, "The press that differences are taken from.");
     options.add("--max-loss", table.max_loss, at_least(0),
                 "Adds each press's largest compression that loses no more than this.");
@@ -179,7 +198,8 @@ struct Plot {
     options.add("--output", output, "The file to write: .svg, .pdf or .png.");
     options.require();
     options.add("--figure", kind,
-                "The score against ratio, bytes or param:NAME; or depth, for the score by needle "
+                "The score against ratio, bytes, read_bytes, summed_cache_bytes, turn or "
+                "param:NAME; or depth, for the score by needle "
                 "depth; or kept, for the share kept by layer and head.");
     options.add("--metric", metric, kMetricHelp);
     options.add("--title", title, "Replaces the title, and may be empty.");
@@ -200,7 +220,7 @@ struct Plot {
       throw InputError("{}: the name must end in .svg, .pdf or .png", output);
     }
     if (!results::check_figure_kind(kind) && (metric != "score" || intervals)) {
-      throw InputError("{} applies only to the figures ratio, bytes and param:NAME",
+      throw InputError("{} applies only to the figures that have curves, and not to depth or kept",
                        intervals ? "--intervals" : "--metric");
     }
     check_output(output, results::figure_kind(), force);
@@ -221,6 +241,45 @@ struct Plot {
     if (ending == ".svg") drawn += results::kSvgMark;
     write_atomically(output, drawn);
     return kDone;
+  }
+};
+
+struct Recommend {
+  Sources sources;
+  results::Goal goal;
+  std::optional<std::string> max_bytes;
+  bool json = false;
+
+  void declare(Options& options) {
+    sources.declare(options);
+    options.add("--max-bytes", max_bytes,
+                "Seeks the best cell within this share of the full cache, such as 0.25, or within "
+                "this size, such as 64MiB.");
+    options.add("--max-loss", goal.max_loss, at_least(0),
+                "Seeks the smallest cell that scores at most this many points worse than none.");
+    options.add("--count-answers", goal.counts_answers,
+                "Sizes include the questions and answers, and not only the context.");
+    options.add("--json", json, "Prints the recommendation as JSON.");
+  }
+
+  int run() {
+    if (max_bytes.has_value() == goal.max_loss.has_value()) {
+      throw InputError("give one of --max-bytes and --max-loss");
+    }
+    if (max_bytes) goal.max_bytes = cap_in("--max-bytes", *max_bytes);
+    const results::Study study = sources.read();
+    const std::vector<results::Recommendation> all = results::recommend(study, goal);
+    if (all.empty()) throw InputError("{}: there are no results yet", study.name);
+    if (json && all.size() > 1) {
+      throw InputError(
+          "{}: --json gives one recommendation, but \"{}\" and \"{}\" cannot be averaged; choose "
+          "with --protocol, --model or --task",
+          study.name, results::coords_name(all[0].scope), results::coords_name(all[1].scope));
+    }
+    print_data(json ? results::recommendation_json(all.front(), study)
+                    : results::recommendations_text(all));
+    const auto has_best = [](const results::Recommendation& one) { return one.best.has_value(); };
+    return std::ranges::all_of(all, has_best) ? kDone : kCheckFailed;
   }
 };
 
@@ -279,6 +338,9 @@ const RegisterCommand<Report> kReport{"report", "Writes results as one HTML page
                                       "kvbench report results/ruler --output ruler.html"};
 const RegisterCommand<Plot> kPlot{"plot", "Draws one figure for print.",
                                   "kvbench plot results/ruler --figure bytes --output ruler.pdf"};
+const RegisterCommand<Recommend> kRecommend{
+    "recommend", "Says which cell to deploy, under a cap on bytes or on the loss.",
+    "kvbench recommend results/chat --max-bytes 0.25"};
 const RegisterCommand<Compare> kCompare{
     "compare", "Compares two runs cell by cell, and fails on a regression.",
     "kvbench compare results/before results/after --max-drop 5 --junit gate.xml"};

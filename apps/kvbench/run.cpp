@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "results/folder/merge.h"
 #include "results/folder/own_files.h"
+#include "results/render/recommendation_output.h"
 #include "results/render/table.h"
 #include "run/plan/placement.h"
 #include "run/sweep/runner.h"
@@ -29,6 +30,9 @@ int report_errors(int64_t errors) {
 void print_study(const results::Study& study, bool json) {
   print_data(results::render_table(study, {.format = json ? "json" : "text"}));
   for (const std::string& warning : study.warnings) print_warning(warning);
+  if (json) return;
+  const std::string advice = results::recommendations_text(results::recommend_for_budgets(study));
+  if (!advice.empty()) print_data('\n' + advice);
 }
 
 int merge_and_print(const std::vector<fs::path>& sources, const fs::path& output, bool fresh,

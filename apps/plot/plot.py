@@ -98,7 +98,7 @@ def draw_level(axes: Axes, level: Fields, place: int, intervals: str, **look: An
 
 def draw_curve(axes: Axes, curve: Fields, index: int, panel: Fields, intervals: str) -> Artist:
     x, y, low, high = np.array(curve["points"], dtype=float).T
-    colour = COLOURS[index % len(COLOURS)]
+    colour = "0.15" if curve["is_reference"] else COLOURS[index % len(COLOURS)]
     is_joined = not panel["x_is_index"]  # nothing lies between two values that are words
     swept = [other for other in panel["curves"] if not other["is_level"]]
     if not is_joined:
@@ -112,7 +112,19 @@ def draw_curve(axes: Axes, curve: Fields, index: int, panel: Fields, intervals: 
         axes.plot([*x, *x], [*low, *high], "_", color=colour, alpha=0.6, markersize=3.5)
     (line,) = axes.plot(x, y, color=colour, marker=MARKERS[index % len(MARKERS)], markersize=3.5)
     style = "--" if curve["is_control"] else "-"
+    if curve["is_reference"]:
+        line.set(marker="none", zorder=3)
+        style = ":" if panel["curves"].index(curve) else "-"
     line.set(linewidth=1.1, linestyle=style if is_joined else "none")
+    return line
+
+
+def draw_frontier(axes: Axes, points: list[list[float]]) -> Artist:
+    """The steps give the best score that fits each size, and a ring marks each cell on them."""
+    x, y = np.array(points, dtype=float).T
+    rings = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "markeredgecolor": "0.15"}
+    (line,) = axes.step(x, y, where="post", color="0.75", linewidth=2.5, zorder=1.5)
+    line.set(markeredgewidth=0.7, **rings)
     return line
 
 
@@ -136,6 +148,8 @@ def set_parameter_axis(axes: Axes, panel: Fields) -> None:
 def draw_curves(figure: Figure, panels: list[Fields], intervals: str) -> None:
     """A press has the same look in every panel, so one legend serves them all."""
     names = list(dict.fromkeys(curve["name"] for panel in panels for curve in panel["curves"]))
+    references = {c["name"] for panel in panels for c in panel["curves"] if c["is_reference"]}
+    names.sort(key=lambda name: name in references)  # so that they use up no colour
     scale = figure.get_figwidth() / WIDTH
     most_columns = 3 if len(panels) == 3 and panels[0]["x_names"] else 2
     columns = min(len(panels), most_columns if scale > 0.7 else 1)
@@ -166,6 +180,8 @@ def draw_curves(figure: Figure, panels: list[Fields], intervals: str) -> None:
             else:
                 drawn = draw_curve(axes, curve, index, panel, intervals)
             legend[curve["name"]] = drawn
+        if panel["frontier"]:
+            legend["frontier"] = draw_frontier(axes, panel["frontier"])
         if panel["x_names"]:
             set_parameter_axis(axes, panel)
         axes.grid(color="0.9", linewidth=0.5)

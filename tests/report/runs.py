@@ -74,3 +74,35 @@ def write_run(
     summary = {"format_version": 1, "complete": complete, "cells": []}
     (folder / "results.json").write_text(json.dumps(summary))
     return folder
+
+
+def write_dialogues(folder, fragility, budgets=(0.5, 0.25), samples=40):
+    """Five turns under byte budgets, in which a press loses more with every turn."""
+    cells = [("none", None), *itertools.product(fragility, budgets)]
+    lines = []
+    for sample, turn, (press, budget) in itertools.product(range(samples), range(5), cells):
+        share = budget or 1
+        risk = fragility.get(press, 0) * (1 - share) * (0.6 + 0.15 * turn)
+        line = {
+            "format_version": 1,
+            "model": "a/model",
+            "task": "chat",
+            "subtask": "chat",
+            "protocol": "question_hidden",
+            "cell_id": f"{press}@{budget}bytes" if budget else press,
+            "press": press,
+            "byte_budget": budget,
+            "metric": "string_match",
+            "sample_id": f"chat/{sample}",
+            "turn": turn,
+            "status": "ok",
+            "score": 100 * (random.Random(ascii([sample, turn, press])).random() >= risk),
+            "measured_ratio": 1 - share,
+            "cache_bytes": round(share * 1024 * FULL_BYTES),
+            "full_cache_bytes": 1024 * FULL_BYTES,
+        }
+        lines.append(json.dumps(line) + "\n")
+    (folder / "predictions.jsonl").write_text("".join(lines))
+    summary = {"format_version": 1, "complete": True, "cells": []}
+    (folder / "results.json").write_text(json.dumps(summary))
+    return folder

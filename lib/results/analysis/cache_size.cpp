@@ -1,11 +1,13 @@
 #include "results/analysis/cache_size.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "results/analysis/dimensions.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
+#include "results/record/byte_cap.h"
 
 namespace kvbench::results {
 namespace {
@@ -30,12 +32,34 @@ bool answers_add_much(const CellResults* baseline) {
   return context && size_of(baseline, "final_cache_bytes") > kLikeSize * *context;
 }
 
+ByteAmount amount_of(const CellResults& cell, const CellResults* baseline,
+                     std::string_view column) {
+  ByteAmount amount{.bytes = size_of(&cell, column)};
+  const std::optional<double> whole = size_of(baseline, column);
+  if (amount.bytes && whole) amount.share = *amount.bytes / *whole;
+  return amount;
+}
+
+bool only_reads_less(const CellResults& cell) {
+  if (evicts_while_decoding(cell) || cell.info.is_reference() ||
+      mean_of(cell, "measured_ratio") != 0)
+    return false;
+  // Only a cell with a reader records this metric.
+  if (!cell.column("read_budget").empty()) return true;
+  const std::optional<double> read = size_of(&cell, "read_bytes");
+  const std::optional<double> held = size_of(&cell, "cache_bytes");
+  return read && held >= size_of(&cell, "full_cache_bytes") && kLikeSize * *read < held;
+}
+
 CacheSize measure(const CellResults& cell, const CellResults* baseline, bool is_final) {
   const std::string_view column = is_final ? "final_cache_bytes" : "cache_bytes";
   CacheSize size{.bytes = size_of(&cell, column), .is_final = is_final};
   std::optional<double> whole = is_final ? std::nullopt : size_of(&cell, "full_cache_bytes");
   if (!whole) whole = size_of(baseline, column);
   if (size.bytes && whole) size.share = *size.bytes / *whole;
+  size.is_reader = only_reads_less(cell);
+  size.read = amount_of(cell, baseline, "read_bytes");
+  size.summed = amount_of(cell, baseline, "summed_cache_bytes");
   return size;
 }
 
@@ -62,9 +86,16 @@ bool never_cut_answers(const CellResults& cell) {
 }
 
 bool is_over_budget(const CellResults& cell, const CacheSize& size) {
+  if (const std::optional<ByteCap> cap = byte_cap_of(cell.info)) {
+    const std::span<const double> full = cell.column("full_cache_bytes");
+    return std::ranges::any_of(cell.scored, [&](const RecordDigest& record) {
+      const double limit = std::ceil(cap->bytes_of(value_in(full, record)));
+      return limit > 0 && budgeted_bytes(cell, record) > limit;
+    });
+  }
   const std::optional<double> evicted = mean_of(cell, "measured_ratio");
   const std::optional<double> allowed = allowed_share(cell);
-  if (cell.info.is_reference() || !evicted || !allowed) return false;
+  if (cell.info.is_reference() || size.is_reader || !evicted || !allowed) return false;
   if (*evicted <= 0 && never_cut_answers(cell)) return true;
   double kept = 1 - *evicted;
   // Such a press may meet its budget by evicting from the answer in place of the context.
@@ -89,6 +120,15 @@ bool gives_same_answers(const CellResults& cell, const CellResults* baseline) {
 }
 
 }  // namespace
+
+double budgeted_bytes(const CellResults& cell, const RecordDigest& record) {
+  // The engine records this metric under a byte budget, and it covers every step.
+  const double bounded = value_in(cell.column("bounded_bytes"), record);
+  if (!std::isnan(bounded)) return bounded;
+  const double context = value_in(cell.column("cache_bytes"), record);
+  if (!evicts_while_decoding(cell)) return context;
+  return std::max(context, value_in(cell.column("final_cache_bytes"), record));
+}
 
 std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResults>& cells) {
   const std::vector<const CellResults*> baselines = baselines_of(cells);

@@ -1,12 +1,14 @@
 #include "results/analysis/dimensions.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 #include <fmt/ranges.h>
 #include "base/lists.h"
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
+#include "results/record/byte_cap.h"
 
 namespace kvbench::results {
 namespace {
@@ -55,8 +57,14 @@ std::string benchmark_of(const CellInfo& cell, const std::string& data_title) {
 
 auto budget_order(const CellResults* cell) {
   const CellInfo& info = cell->info;
+  const ByteCap cap = byte_cap_of(info).value_or(ByteCap{});
   return std::tuple(!info.is_reference(), !info.compression_ratio, !info.token_budget,
-                    info.compression_ratio, -info.token_budget.value_or(0));
+                    info.compression_ratio, -info.token_budget.value_or(0), -cap.share, -cap.bytes);
+}
+
+std::string turns_name(const std::vector<int64_t>& turns) {
+  if (turns.empty()) return "";
+  return fmt::format("turn{} {}", turns.size() == 1 ? "" : "s", fmt::join(turns, " + "));
 }
 
 }  // namespace
@@ -89,6 +97,7 @@ Coords coords_of(const CellResults& cell) {
           info.protocol,
           category_of(info),
           info.subtask,
+          turns_name(cell.turns),
           info.label,
           budget_name(info)};
 }
@@ -122,6 +131,9 @@ CoordOrder::CoordOrder(const std::vector<CellResults>& cells) {
   for (const CellResults* cell : by_budget) {
     if (cell->info.is_reference()) add(kPress, cell->info.label);
   }
+  std::set<std::vector<int64_t>> all_turns;
+  for (const CellResults& cell : cells) all_turns.insert(cell.turns);
+  for (const std::vector<int64_t>& turns : all_turns) add(kTurn, turns_name(turns));
   for (const CellResults& cell : cells) {
     const Coords coords = coords_of(cell);
     for (size_t dimension = 0; dimension < kDimensions; ++dimension) {

@@ -22,14 +22,16 @@ enum Dimension : uint8_t {
   kProtocol,
   kCategory,  // LongBench's six groups of tasks; elsewhere the subtask
   kTask,      // a subtask
+  kTurn,      // empty unless the cell is limited to some turns; see turns.h
   kPress,
-  kRatio,       // a compression ratio or a token budget
+  kRatio,       // any kind of budget
   kFirstParam,  // and those that follow it; see ablation.h
   kDimensions = kFirstParam + kMostParams,
 };
 
 inline constexpr std::array<std::string_view, kFirstParam> kDimensionNames{
-    "run", "model", "benchmark", "length", "protocol", "category", "task", "press", "ratio"};
+    "run",      "model", "benchmark", "length", "protocol",
+    "category", "task",  "turn",      "press",  "ratio"};
 
 // A name in each dimension. It is empty in those that are averaged over or do not apply.
 using Coords = std::array<std::string, kDimensions>;

@@ -12,7 +12,7 @@ namespace {
 constexpr double kRight = 100;
 
 struct Candidate {
-  int64_t turn;  // how many flips of its subtask come before it
+  int64_t place;  // how many flips of its subtask come before it
   const CellResults* baseline;
   const CellResults* pressed;
   RecordDigest before;
@@ -60,7 +60,7 @@ std::vector<Flips> find_flips(const Study& study, size_t most_cells, size_t exam
     if (tally.flips.flipped == 0 || found.size() == most_cells) continue;
     Flips& flips = found.emplace_back(tally.flips);
     flips.coords = coords;
-    std::ranges::stable_sort(tally.candidates, {}, &Candidate::turn);
+    std::ranges::stable_sort(tally.candidates, {}, &Candidate::place);
     for (const Candidate& candidate : tally.candidates) {
       if (flips.examples.size() == examples_each) break;
       flips.examples.push_back(

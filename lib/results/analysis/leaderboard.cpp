@@ -31,7 +31,14 @@ std::optional<double> shared_mean(const Aggregate& aggregate, const auto& value_
 CacheSize size_of(const Aggregate& aggregate, const Sizes& sizes) {
   CacheSize size{.bytes = shared_mean(aggregate, [&](auto* cell) { return sizes.at(cell).bytes; }),
                  .share = shared_mean(aggregate, [&](auto* cell) { return sizes.at(cell).share; })};
+  for (ByteAmount CacheSize::* const amount : {&CacheSize::read, &CacheSize::summed}) {
+    size.*amount = {
+        .bytes = shared_mean(aggregate, [&](auto* cell) { return (sizes.at(cell).*amount).bytes; }),
+        .share =
+            shared_mean(aggregate, [&](auto* cell) { return (sizes.at(cell).*amount).share; })};
+  }
   for (const CellResults* cell : aggregate.cells) {
+    size.is_reader |= sizes.at(cell).is_reader;
     size.is_final |= sizes.at(cell).is_final;
     size.is_over_budget |= sizes.at(cell).is_over_budget;
     size.repeats_baseline |= sizes.at(cell).repeats_baseline;
@@ -66,11 +73,15 @@ Aggregate make_aggregate(const Coords& coords, const std::vector<const CellResul
   }
   aggregate.value = estimate(aggregate.strata, aggregate.scale);
   cut_interval_at_zero(aggregate);
-  aggregate.measured_ratio =
-      shared_mean(aggregate, [](auto* cell) { return mean_of(*cell, "measured_ratio"); });
-  aggregate.cache_bytes =
-      shared_mean(aggregate, [](auto* cell) { return mean_of(*cell, "cache_bytes"); });
-  aggregate.size = size_of(aggregate, sizes);
+  aggregate.measured_ratio = aggregate.mean("measured_ratio");
+  aggregate.cache_bytes = aggregate.mean("cache_bytes");
+  CacheSize& size = aggregate.size = size_of(aggregate, sizes);
+  aggregate.held = {.bytes = size.bytes, .share = size.share};
+  if (ranking.size != SizeKind::kHeld) {
+    const ByteAmount amount = ranking.size == SizeKind::kRead ? size.read : size.summed;
+    size.bytes = amount.bytes;
+    size.share = amount.share;
+  }
   // Other tools' results have no bytes.
   if (aggregate.cache_bytes == 0) aggregate.cache_bytes.reset();
   return aggregate;
@@ -181,7 +192,28 @@ bool can_compete(const Aggregate& aggregate) {
          aggregate.coords[kRatio] != kOwnRatio && aggregate.stands_for_budget();
 }
 
+void mark_frontier(AggregateList panel) {
+  std::erase_if(panel, [](const Aggregate* one) {
+    return !one->value || !one->size.bytes || one->incomplete ||
+           one->info().press == kNoContextPress;
+  });
+  for (Aggregate* aggregate : panel) {
+    const double bytes = *aggregate->size.bytes;
+    // Equal means may differ by the order of their sums.
+    const double rounding = 1e-12 * std::abs(merit_of(aggregate));
+    aggregate->is_on_frontier = std::ranges::none_of(panel, [&](const Aggregate* other) {
+      const double gain = merit_of(other) - merit_of(aggregate);
+      return gain > rounding ? *other->size.bytes <= kEqualSize * bytes
+                             : gain >= -rounding && kEqualSize * *other->size.bytes < bytes;
+    });
+  }
+}
+
 }  // namespace
+
+std::optional<double> Aggregate::mean(std::string_view column) const {
+  return shared_mean(*this, [&](auto* cell) { return mean_of(*cell, column); });
+}
 
 bool have_like_sizes(const Aggregate& one, const Aggregate& other) {
   const auto [small, large] = std::minmax({one.relative_size(), other.relative_size()});
@@ -208,7 +240,17 @@ std::vector<Aggregate> leaderboard(const Study& study, const RankingOptions& ran
     for (Aggregate* aggregate : panel) {
       if (can_compete(*aggregate)) by_budget[aggregate->coords[kRatio]].push_back(aggregate);
     }
-    for (const auto& [budget, rivals] : by_budget) mark_leaders_by_size(rivals);
+    for (const auto& [budget, rivals] : by_budget) {
+      // All that fit one cap on bytes are rivals, and so are all whose measure is a size.
+      const bool share_cap =
+          rivals.front()->info().has_byte_budget() && ranking.size == SizeKind::kHeld;
+      if (share_cap || rivals.front()->is_in_bytes) {
+        mark_leaders(rivals);
+      } else {
+        mark_leaders_by_size(rivals);
+      }
+    }
+    mark_frontier(panel);
   }
   return aggregates;
 }

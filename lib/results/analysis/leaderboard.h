@@ -20,6 +20,7 @@ struct RankingOptions {
   std::vector<Dimension> averaged{kCategory, kTask};
   // Each name in this averaged dimension gets the same weight, which its sample sets share equally.
   Dimension balanced = kTask;
+  SizeKind size = SizeKind::kHeld;
 };
 
 // One cell's result, averaged over some sample sets. It is one number of a table.
@@ -34,7 +35,10 @@ struct Aggregate {
   std::optional<Estimate> value;
   std::optional<double> measured_ratio;
   std::optional<double> cache_bytes;
-  CacheSize size;  // a flag is set if it is for any of the cells
+  // Its bytes and share are of the kind that RankingOptions::size names. A flag is set if it is
+  // for any of the cells.
+  CacheSize size;
+  ByteAmount held;
   int64_t errors = 0;
   // Some answers failed or are still to come, or another press has a task that this one lacks.
   bool incomplete = false;
@@ -46,6 +50,8 @@ struct Aggregate {
   bool is_top = false;
   // It is the best of those, or not significantly worse than the best.
   bool leads = false;
+  // No aggregate of the panel, at any budget, is better and no larger, or smaller and no worse.
+  bool is_on_frontier = false;
 
   [[nodiscard]] const CellInfo& info() const { return cells.front()->info; }
   // The coordinates that it shares with the aggregates that it is compared with.
@@ -58,6 +64,8 @@ struct Aggregate {
   [[nodiscard]] double relative_size() const {
     return size.share.value_or(1 - measured_ratio.value_or(info().compression_ratio.value_or(0)));
   }
+  // The mean of a field or metric, with the weights that the sample sets have in the value.
+  [[nodiscard]] std::optional<double> mean(std::string_view column) const;
   [[nodiscard]] NumberStyle style(std::optional<int64_t> digits = {}) const {
     return {.scale = scale, .digits = digits, .is_in_bytes = is_in_bytes};
   }

@@ -1,6 +1,7 @@
 #include "results/analysis/statistics.h"
 
 #include <algorithm>
+#include <boost/math/distributions/normal.hpp>
 #include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numbers>
@@ -16,7 +17,12 @@ constexpr double kFull = 100;
 using StudentsT = boost::math::students_t_distribution<
     double, boost::math::policies::policy<boost::math::policies::promote_double<false>>>;
 
-double t_quantile(double freedom) { return quantile(StudentsT(freedom), 1 - (kSignificance / 2)); }
+double t_quantile(double freedom, double significance = kSignificance) {
+  return quantile(StudentsT(freedom), 1 - (significance / 2));
+}
+double z_quantile(double significance) {
+  return quantile(boost::math::normal(), 1 - (significance / 2));
+}
 double square(double value) { return value * value; }
 
 // A mean and its cluster-robust variance.
@@ -100,9 +106,9 @@ std::optional<Moments> moments_of(Strata strata) {
   return moments;
 }
 
-std::optional<Interval> t_interval(const Moments& moments) {
+std::optional<Interval> t_interval(const Moments& moments, double significance = kSignificance) {
   if (moments.freedom == 0) return std::nullopt;
-  const double margin = t_quantile(moments.freedom) * std::sqrt(moments.variance);
+  const double margin = t_quantile(moments.freedom, significance) * std::sqrt(moments.variance);
   return Interval{.low = moments.mean - margin, .high = moments.mean + margin};
 }
 
@@ -123,8 +129,9 @@ Interval wilson_interval(double proportion, double trials) {
 // Samples that happen to agree show no variance. Yet a share z^2 / (contexts + z^2) of all contexts
 // may differ from every one that was drawn, so the interval must allow for those to lie at either
 // bound.
-Interval allow_for_unseen(Interval interval, const Moments& moments, Interval bounds) {
-  const double unseen = square(kZ) / (moments.contexts + square(kZ));
+Interval allow_for_unseen(Interval interval, const Moments& moments, Interval bounds,
+                          double z = kZ) {
+  const double unseen = square(z) / (moments.contexts + square(z));
   const double mean = std::clamp(moments.mean, bounds.low, bounds.high);
   return {.low = std::clamp(interval.low, bounds.low, std::lerp(mean, bounds.low, unseen)),
           .high = std::clamp(interval.high, std::lerp(mean, bounds.high, unseen), bounds.high)};
@@ -167,20 +174,24 @@ Interval average_interval(Strata strata, const Moments& moments) {
           .high = std::clamp(moments.mean + (above / shares), pooled.high, kFull)};
 }
 
-Difference percent_difference(const Moments& moments) {
+Difference percent_difference(const Moments& moments, double significance) {
   const auto normal_test = [](double z) { return std::erfc(z / std::numbers::sqrt2); };
   // Without a variance, assume the largest that a difference of percentages can have.
   const double worst_error = kFull / std::sqrt(moments.contexts);
-  const Interval interval = t_interval(moments).value_or(Interval{
-      .low = moments.mean - (kZ * worst_error), .high = moments.mean + (kZ * worst_error)});
+  const double limit = z_quantile(significance);
+  const Interval interval = t_interval(moments, significance)
+                                .value_or(Interval{.low = moments.mean - (limit * worst_error),
+                                                   .high = moments.mean + (limit * worst_error)});
   const double p_value =
       moments.freedom > 0 ? t_test(moments) : normal_test(std::abs(moments.mean) / worst_error);
   // The test that matches allow_for_unseen. If all flips go one way, it is McNemar's.
   const double unseen_p = normal_test(std::sqrt(moments.contexts * std::abs(moments.mean) / kFull));
   return {{.mean = moments.mean,
-           .ci95 = allow_for_unseen(interval, moments, {.low = -kFull, .high = kFull}),
+           .ci95 = allow_for_unseen(interval, moments, {.low = -kFull, .high = kFull}, limit),
            .samples = moments.samples},
-          std::max(p_value, unseen_p)};
+          std::max(p_value, unseen_p),
+          moments.freedom > 0 ? std::sqrt(moments.variance) : worst_error,
+          moments.contexts};
 }
 
 Estimate transformed(Estimate estimate, const auto& function) {
@@ -231,7 +242,8 @@ std::optional<Estimate> estimate(Strata strata, Scale scale) {
   return transformed(plain, [](double value) { return std::exp(value); });
 }
 
-std::optional<Difference> paired_difference(Strata subject, Strata reference, Scale scale) {
+std::optional<Difference> paired_difference(Strata subject, Strata reference, Scale scale,
+                                            double significance) {
   std::vector<Stratum> differences;
   std::vector<Stratum> references;
   for (const Stratum& stratum : subject) {
@@ -240,13 +252,32 @@ std::optional<Difference> paired_difference(Strata subject, Strata reference, Sc
   }
   const std::optional<Moments> moments = moments_of(differences);
   if (!moments) return std::nullopt;
-  if (scale == Scale::kPercent) return percent_difference(*moments);
-  Estimate gap{.mean = moments->mean, .ci95 = t_interval(*moments), .samples = moments->samples};
+  if (scale == Scale::kPercent) return percent_difference(*moments, significance);
+  Estimate gap{.mean = moments->mean,
+               .ci95 = t_interval(*moments, significance),
+               .samples = moments->samples};
   if (scale == Scale::kLogarithmic) {
     const double base = std::exp(moments_of(references).value_or(Moments{}).mean);
     gap = transformed(gap, [&](double log_ratio) { return base * std::expm1(log_ratio); });
   }
-  return Difference{gap, t_test(*moments)};
+  return Difference{gap, t_test(*moments),
+                    gap.ci95 ? std::optional(std::sqrt(moments->variance)) : std::nullopt,
+                    moments->contexts};
+}
+
+std::optional<int64_t> more_samples_to_detect(double gap, const Difference& seen, Scale scale,
+                                              double significance) {
+  if (!seen.standard_error) return std::nullopt;
+  constexpr double kPower = 0.8416212335729143;  // the normal distribution's 80th percentile
+  const double z = z_quantile(significance);
+  // The second term allows for Student's t, whose quantile exceeds z.
+  double contexts =
+      (seen.contexts * square((z + kPower) * *seen.standard_error / gap)) + (square(z) / 2);
+  // With fewer contexts, allow_for_unseen alone would cover the gap.
+  if (scale == Scale::kPercent) contexts = std::max(contexts, square(z) * kFull / gap);
+  const double more =
+      std::max(1.0, contexts - seen.contexts) * static_cast<double>(seen.samples) / seen.contexts;
+  return std::llround(std::ceil(more));
 }
 
 Estimate unpaired_difference(const Estimate& subject, const Estimate& reference) {

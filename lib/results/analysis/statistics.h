@@ -54,14 +54,23 @@ struct Estimate {
 };
 
 struct Difference : Estimate {
-  double p_value = 1;  // two-sided
+  double p_value = 1;                      // two-sided
+  std::optional<double> standard_error{};  // of the values as they are in the strata
+  double contexts = 0;                     // the effective number
 };
 
 // Nothing if there are no samples.
 std::optional<Estimate> estimate(Strata strata, Scale scale);
 
-// `subject` minus `reference`, over the samples that both have in strata of the same name.
-std::optional<Difference> paired_difference(Strata subject, Strata reference, Scale scale);
+// `subject` minus `reference`, over the samples that both have in strata of the same name. The
+// interval misses the true difference with the probability `significance`.
+std::optional<Difference> paired_difference(Strata subject, Strata reference, Scale scale,
+                                            double significance = kSignificance);
+
+// About how many more samples would give that test a power of 80%, if the true difference were
+// `gap` and the samples varied as they did. Gives nothing if their variance is unknown.
+std::optional<int64_t> more_samples_to_detect(double gap, const Difference& seen, Scale scale,
+                                              double significance);
 
 // The difference of estimates from different samples, with Newcombe's square-and-add interval.
 Estimate unpaired_difference(const Estimate& subject, const Estimate& reference);

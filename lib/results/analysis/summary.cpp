@@ -110,10 +110,18 @@ std::span<const double> weights_of(const CellResults& cell, std::string_view mea
   return cell.column(fmt::format("weight{}", measure.substr(kScore.size())));
 }
 
+// A subtask that mixes kinds of questions numbers them in the metric weight_class, and scores the
+// mean of the kinds' means.
+void weigh_classes_equally(const std::vector<double>& classes, Stratum& stratum) {
+  std::map<double, double> counts;
+  for (const double kind : classes) ++counts[kind];
+  for (size_t at = 0; at < classes.size(); ++at) stratum.samples[at].weight /= counts[classes[at]];
+}
+
 }  // namespace
 
 Scale scale_of(const CellInfo& cell, std::string_view measure) {
-  if (is_further_score(measure)) return Scale::kPercent;
+  if (is_further_score(measure) || measure == kLoops) return Scale::kPercent;
   if (measure != kScore) return Scale::kPlain;
   if (cell.metric == kPerplexityMetric) return Scale::kLogarithmic;
   return cell.higher_is_better ? Scale::kPercent : Scale::kPlain;
@@ -132,6 +140,8 @@ Stratum stratum_of(const CellResults& cell, std::string_view measure) {
   const Scale scale = scale_of(cell.info, measure);
   const std::span<const double> column = cell.column(k > 0 ? kScore : measure);
   const std::span<const double> weights = weights_of(cell, measure);
+  const std::span<const double> class_column = cell.column("weight_class");
+  std::vector<double> classes;
   for (const Repeats repeats : by_sample(cell)) {
     const double value =
         k > 0 ? pass_percent(repeats, column, k) : mean_over(repeats, column, scale);
@@ -141,10 +151,14 @@ Stratum stratum_of(const CellResults& cell, std::string_view measure) {
     stratum.samples.push_back({.context = record.context,
                                .sample = record.sample,
                                .prompt = record.prompt,
-                               .value = value,
+                               .value = measure == kLoops ? 100 * value : value,
                                .weight = weight > 0 ? weight : 1,
                                .turn = record.turn});
+    if (measure == kScore && !class_column.empty()) {
+      classes.push_back(std::fmax(value_in(class_column, record), -1));  // NaN becomes -1
+    }
   }
+  weigh_classes_equally(classes, stratum);
   return stratum;
 }
 
@@ -190,9 +204,10 @@ void for_each_shared_record(
 
 std::vector<const CellResults*> baselines_of(const std::vector<CellResults>& cells) {
   const auto prompts_of = [](const CellResults& cell) {
-    return cell.run + '\0' + cell.info.model + '\0' + sample_set_key(cell.info);
+    return std::pair(cell.run + '\0' + cell.info.model + '\0' + sample_set_key(cell.info),
+                     cell.turns);
   };
-  std::map<std::string, const CellResults*> by_prompts;
+  std::map<std::pair<std::string, std::vector<int64_t>>, const CellResults*> by_prompts;
   for (const CellResults& cell : cells) {
     if (cell.info.press == kBaselinePress) by_prompts[prompts_of(cell)] = &cell;
   }

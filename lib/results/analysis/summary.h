@@ -14,6 +14,8 @@
 namespace kvbench::results {
 
 inline constexpr std::string_view kScore = "score";
+// This metric is 1 if an answer ends in a loop, and otherwise 0. As a measure it is in percent.
+inline constexpr std::string_view kLoops = "loops";
 
 Scale scale_of(const CellInfo& cell, std::string_view measure);
 bool higher_is_better(const CellInfo& cell, std::string_view measure);

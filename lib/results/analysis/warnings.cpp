@@ -107,6 +107,7 @@ void check_budget(const CellSets& group, const std::map<const CellResults*, Cach
   const double asked = info.compression_ratio.value_or(0);
   double farthest = asked;
   for (const CellResults* cell : group) {
+    if (sizes.at(cell).is_reader) continue;
     const double measured = mean_of(*cell, "measured_ratio").value_or(asked);
     if (std::abs(measured - asked) > std::abs(farthest - asked)) farthest = measured;
   }

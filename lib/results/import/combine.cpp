@@ -13,6 +13,8 @@
 #include "results/analysis/display.h"
 #include "results/analysis/summary.h"
 #include "results/folder/results_file.h"
+#include "results/record/byte_cap.h"
+#include "results/record/turns.h"
 
 namespace kvbench::results {
 namespace {
@@ -287,18 +289,25 @@ void select(const Subset& selection, Study& study) {
                               [](Cell cell) { return texts(cell.compression_ratio); });
   const auto budgets = matcher(study, "token budget", selection.token_budgets,
                                [](Cell cell) { return texts(cell.token_budget); });
+  const auto caps = matcher(study, "byte budget", selection.byte_budgets, [](Cell cell) {
+    const std::optional<ByteCap> cap = byte_cap_of(cell);
+    return cap ? std::vector{cap->text()} : std::vector<std::string>{};
+  });
+  const bool names_budgets = !selection.ratios.empty() || !selection.token_budgets.empty() ||
+                             !selection.byte_budgets.empty();
   const size_t dropped = std::erase_if(study.cells, [&](const CellResults& cell) {
     const CellInfo& info = cell.info;
-    const bool has_budget = selection.ratios.empty() || selection.token_budgets.empty()
-                                ? ratios(info) && budgets(info)
-                                : ratios(info) || budgets(info);
+    const bool has_budget = !names_budgets || (!selection.ratios.empty() && ratios(info)) ||
+                            (!selection.token_budgets.empty() && budgets(info)) ||
+                            (!selection.byte_budgets.empty() && caps(info));
     return !(models(info) && tasks(info) && lengths(info) && protocols(info) &&
              (info.is_reference() || (presses(info) && has_budget)));
   });
-  title_user_data(study.cells);
   if (dropped > 0 && study.cells.empty()) {
     throw InputError("{}: no cell has all that was selected", study.name);
   }
+  keep_turns(selection.turns, study);
+  title_user_data(study.cells);
 }
 
 }  // namespace kvbench::results

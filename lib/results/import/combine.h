@@ -29,6 +29,8 @@ struct Subset {
   std::vector<std::string> presses;  // names, calls or labels
   std::vector<double> ratios;
   std::vector<int64_t> token_budgets;
+  std::vector<std::string> byte_budgets{};  // as ByteCap::text spells them
+  std::vector<int64_t> turns{};
 };
 
 // Throws InputError for a value that no cell has.

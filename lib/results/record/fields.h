@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/sizes.h"
 #include "results/record/record.h"
 
 // The one list of a record's plain fields, for writing, reading and averaging them.
@@ -33,7 +34,9 @@ void read_cell_fields(CellInfo& cell, const auto& read) {
   if (!cell.params.text.empty() && !cell.params.text.starts_with('{')) {
     throw InputError("\"params\" must be an object");
   }
-  if (cell.has_byte_budget() && cell.byte_budget.text.find_first_of("\"0123456789") != 0) {
+  const std::string& budget = cell.byte_budget.text;
+  const bool is_size = budget.starts_with('"') && parse_size(budget.substr(1, budget.size() - 2));
+  if (!budget.empty() && !is_size && budget.find_first_of("0123456789") != 0) {
     throw InputError(R"("byte_budget" must be a share such as 0.25, or a size such as "64MiB")");
   }
 }

@@ -113,6 +113,7 @@ void StudyBuilder::keep_last_records(PartialCell& partial) {
     const auto next = record + 1;
     const bool counts = next == lines.end() || next->answer() != record->answer();
     if (const auto error = partial.errors.find(record->row); error != partial.errors.end()) {
+      if (counts) ++cell.errors_by_turn[record->turn];
       if (counts && (cell.errors++ == 0 || error->second < cell.first_error)) {
         cell.first_error = error->second;
       }

@@ -42,10 +42,12 @@ struct RecordDigest {
 
 struct CellResults {
   CellInfo info;
-  int64_t planned = 0;                     // records that the last config asks for
-  int64_t errors = 0;                      // records
-  std::string first_error;                 // in the alphabet, so that order does not matter
-  std::vector<RecordDigest> scored;        // the records without an error, by RecordDigest::order
+  int64_t planned = 0;               // records that the last config asks for
+  int64_t errors = 0;                // records
+  std::string first_error;           // in the alphabet, so that order does not matter
+  std::vector<RecordDigest> scored;  // the records without an error, by RecordDigest::order
+  std::map<int64_t, int64_t> errors_by_turn;
+  std::vector<int64_t> turns;  // If there are any, it has only the records of these; see turns.h.
   std::filesystem::path predictions_file;  // empty if another tool made the results
   std::string run;                         // tells apart runs that must not be mixed; see combine.h
   std::string model_hash;                  // empty if the records have no fingerprint

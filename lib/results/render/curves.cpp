@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "results/analysis/ablation.h"
 #include "results/format/ordered_map.h"
+#include "results/record/turns.h"
 #include "results/render/pivot.h"
 #include "results/render/titles.h"
 
@@ -17,7 +18,6 @@ namespace {
 constexpr size_t kMostCurvePanels = 12;
 constexpr size_t kMostCurves = 30;
 
-using Aggregates = std::vector<const Aggregate*>;
 using Presses = OrderedMap<std::string, Aggregates>;
 
 std::optional<double> x_of(const Aggregate& aggregate, bool by_bytes) {
@@ -32,6 +32,7 @@ std::string remark_on(const Aggregates& budgets, bool by_bytes) {
     if (aggregate->info().is_reference()) break;
     if (aggregate->size.repeats_baseline) return " (repeats none)";
     if (aggregate->size.is_over_budget) return " (over budget)";
+    if (aggregate->size.is_reader) return " (evicts nothing)";
     const double kept = 1 - aggregate->measured_ratio.value_or(0);
     if (!by_bytes && aggregate->size.share && kLikeSize * *aggregate->size.share < kept) {
       return " (fewer bytes)";
@@ -40,8 +41,10 @@ std::string remark_on(const Aggregates& budgets, bool by_bytes) {
   return "";
 }
 
-std::string x_label_of(const Aggregate& baseline, bool by_bytes) {
-  if (!by_bytes) return "measured compression ratio";
+std::string x_label_of(const Aggregate& baseline, std::optional<SizeKind> size) {
+  if (!size) return "measured compression ratio";
+  if (size == SizeKind::kRead) return "read by a decoding step (MiB)";
+  if (size == SizeKind::kSummed) return "cache, summed over an answer's steps (MiB)";
   return baseline.size.is_final ? "cache when the answer ends (MiB)" : "cache (MiB)";
 }
 
@@ -63,6 +66,18 @@ Series series_of(const std::string& name, const Aggregates& aggregates, bool by_
   }
   std::ranges::sort(series.points, {}, &Series::Point::x);
   return series;
+}
+
+std::vector<std::array<double, 2>> frontier_of(const Presses& presses) {
+  std::vector<std::array<double, 2>> points;
+  for (const auto& [name, aggregates] : presses) {
+    for (const Aggregate* one : aggregates) {
+      if (!one->is_on_frontier) continue;
+      points.push_back({*one->size.bytes / kMiB, one->value->mean / (one->is_in_bytes ? kMiB : 1)});
+    }
+  }
+  std::ranges::sort(points);
+  return points;
 }
 
 // Fills a figure's panels with as many presses as one legend can hold.
@@ -126,8 +141,10 @@ Presses presses_at(const Coords& panel, const std::vector<Aggregate>& aggregates
 
 }  // namespace
 
-Figure curve_figure(const Study& study, const std::string& measure, bool by_bytes) {
-  std::vector<Aggregate> aggregates = leaderboard(study, {.measure = measure});
+Figure curve_figure(const Study& study, const std::string& measure, std::optional<SizeKind> size) {
+  const bool by_bytes = size.has_value();
+  std::vector<Aggregate> aggregates =
+      leaderboard(study, {.measure = measure, .size = size.value_or(SizeKind::kHeld)});
   std::erase_if(aggregates, [&](const Aggregate& aggregate) {
     return !aggregate.value ||
            (!x_of(aggregate, by_bytes) && aggregate.info().press != kNoContextPress);
@@ -145,10 +162,63 @@ Figure curve_figure(const Study& study, const std::string& measure, bool by_byte
     if (figure.panels.size() == kMostCurvePanels) break;
     const Aggregates& first = presses.begin()->second;
     figure.panels.push_back({.title = titles.of_panel(coords),
-                             .x_label = x_label_of(*first.front(), by_bytes),
+                             .x_label = x_label_of(*first.front(), size),
                              .y_label = y_label_of(first, measure),
                              .measure = y_label_of(first, measure)});
     legend.add(presses, make_series, figure.panels.back());
+    if (by_bytes) figure.panels.back().frontier = frontier_of(presses);
+  }
+  figure.title = titles.of_figure(legend.shown(), aggregates.size());
+  return figure;
+}
+
+Figure turn_figure(const Study& study, const std::string& measure) {
+  if (!has_dialogues(study)) return {};
+  const Study split = split_by_turn(study);
+  const CoordOrder order(split.cells);
+  std::vector<Aggregate> aggregates = leaderboard(split, {.measure = measure});
+  const auto turn_of = [](const Aggregate& one) { return one.cells.front()->turns.front(); };
+  std::map<Coords, std::set<int64_t>> turns;  // by panel
+  for (Aggregate& aggregate : aggregates) {
+    aggregate.coords[kTurn].clear();
+    if (aggregate.value) turns[aggregate.panel()].insert(turn_of(aggregate));
+  }
+  std::erase_if(aggregates,
+                [&](const Aggregate& one) { return !one.value || turns[one.panel()].size() < 2; });
+  OrderedMap<Coords, std::map<size_t, std::string>> budgets;
+  for (const Aggregate& one : aggregates) {
+    budgets[one.panel()][order.rank(kRatio, one.coords[kRatio])] = one.coords[kRatio];
+  }
+  const auto make_series = [&](const std::string& name, const Aggregates& of_turns) {
+    Series series = series_of(name, of_turns, /*by_bytes=*/true, [&](const Aggregate& one) {
+      return static_cast<double>(turn_of(one));
+    });
+    series.is_reference = of_turns.front()->info().is_reference();
+    return series;
+  };
+  const Titles titles(aggregates);
+  Figure figure;
+  Legend legend;
+  for (const auto& [common, ranked] : budgets) {
+    for (const auto& [rank, budget] : ranked) {
+      // The references are in every panel, and need one of their own only if they are alone.
+      if ((budget.empty() && ranked.size() > 1) || figure.panels.size() == kMostCurvePanels)
+        continue;
+      Coords coords = common;
+      coords[kRatio] = budget;
+      Presses presses;
+      for (const Aggregate& one : aggregates) {
+        const bool belongs = one.coords[kRatio] == budget || one.info().is_reference();
+        if (belongs && one.panel() == common) presses[one.coords[kPress]].push_back(&one);
+      }
+      Panel& panel =
+          figure.panels.emplace_back(Panel{.title = titles.of_panel(coords), .x_label = "turn"});
+      panel.y_label = panel.measure = y_label_of(presses.begin()->second, measure);
+      for (const int64_t turn : turns[common]) panel.x_names.push_back(std::to_string(turn));
+      legend.add(presses, make_series, panel);
+      panel.curves.insert(panel.curves.begin(), panel.levels.begin(), panel.levels.end());
+      panel.levels.clear();
+    }
   }
   figure.title = titles.of_figure(legend.shown(), aggregates.size());
   return figure;

@@ -33,6 +33,7 @@ Json series_json(const std::vector<Series>& all) {
   for (const Series& series : all) {
     list.push_back({{"name", label(series.name)},
                     {"is_control", series.is_control},
+                    {"is_reference", series.is_reference},
                     {"is_level", series.is_level}});
     for (const auto& [x, y, low, high] : series.points)
       list.back()["points"].push_back({x, y, low, high});
@@ -57,6 +58,7 @@ Json figure_json(const Figure& figure) {
                                 {"x_is_index", panel.x_is_index},
                                 {"curves", series_json(panel.curves)},
                                 {"levels", series_json(panel.levels)},
+                                {"frontier", panel.frontier},
                                 {"heat", panel.heat},
                                 {"row_names", panel.row_names},
                                 {"column_names", panel.column_names}});

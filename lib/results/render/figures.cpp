@@ -178,7 +178,9 @@ Figure kept_figure(const Study& study) {
 
 }  // namespace
 
-std::vector<std::string> figure_kinds() { return {"ratio", "bytes", "depth", "kept"}; }
+std::vector<std::string> figure_kinds() {
+  return {"ratio", "bytes", "read_bytes", "summed_cache_bytes", "turn", "depth", "kept"};
+}
 
 bool check_figure_kind(const std::string& kind) {
   std::vector<std::string> known = figure_kinds();
@@ -190,7 +192,11 @@ bool check_figure_kind(const std::string& kind) {
 
 Figure make_figure(const Study& study, const std::string& kind, const std::string& measure) {
   if (!check_figure_kind(kind)) return kind == "depth" ? depth_figure(study) : kept_figure(study);
-  if (!kind.starts_with(kParamPrefix)) return curve_figure(study, measure, kind == "bytes");
+  if (kind == "ratio") return curve_figure(study, measure, std::nullopt);
+  if (kind == "bytes") return curve_figure(study, measure, SizeKind::kHeld);
+  if (kind == "read_bytes") return curve_figure(study, measure, SizeKind::kRead);
+  if (kind == "summed_cache_bytes") return curve_figure(study, measure, SizeKind::kSummed);
+  if (kind == "turn") return turn_figure(study, measure);
   return param_figure(study, measure, kind.substr(kParamPrefix.size()));
 }
 

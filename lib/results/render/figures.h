@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct Series {
   std::string name;
   bool is_control = false;
   bool is_level = false;  // its one point holds for every x
+  bool is_reference = false;
   struct Point {
     double x;
     double y;
@@ -30,9 +32,10 @@ struct Panel {
   std::string measure;  // panels of the same measure share their y axis
 
   std::vector<Series> curves;
-  std::vector<Series> levels;  // of the references, each with one point
+  std::vector<Series> levels;                   // of the references, each with one point
+  std::vector<std::array<double, 2>> frontier;  // the x and y of its cells, from the smallest
 
-  // If x is a parameter, its values. Unless all are numbers, x is an index into them.
+  // If x is a parameter or the turn, its values. Unless all are numbers, x is an index into them.
   std::vector<std::string> x_names;
   bool x_is_index = false;
 
@@ -56,9 +59,9 @@ std::vector<std::string> figure_kinds();
 // Throws InputError unless it is one of those or param:NAME. Returns whether the figure has curves.
 bool check_figure_kind(const std::string& kind);
 
-// `kind` is ratio, bytes or param:NAME (the measure against that), depth (the score by needle depth
-// and context length) or kept (the share kept by layer and head). A figure shows as many cells as
-// it legibly can, and its title says if that is not all.
+// `kind` is ratio, bytes, read_bytes, summed_cache_bytes, turn or param:NAME (the measure against
+// that), depth (the score by needle depth and context length) or kept (the share kept by layer and
+// head). A figure shows as many cells as it legibly can, and its title says if that is not all.
 Figure make_figure(const Study& study, const std::string& kind, const std::string& measure);
 
 // The bytes of a file for each figure. `format` is svg, pdf or png.

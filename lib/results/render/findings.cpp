@@ -6,11 +6,12 @@
 
 #include "results/analysis/display.h"
 #include "results/format/ordered_map.h"
+#include "results/record/byte_cap.h"
+#include "results/render/layout.h"
+#include "results/render/size_cells.h"
 
 namespace kvbench::results {
 namespace {
-
-using Aggregates = std::vector<const Aggregate*>;
 
 constexpr std::string_view kQuestionHidden = "question_hidden";
 constexpr std::string_view kQuestionVisible = "question_visible";
@@ -23,6 +24,10 @@ double gain(const Aggregate& aggregate, double difference) {
 // too.
 double mildness_of(const Aggregate* aggregate) {
   const CellInfo& info = aggregate->info();
+  if (const std::optional<ByteCap> cap = byte_cap_of(info)) {
+    const double full = std::max(1.0, aggregate->mean("full_cache_bytes").value_or(0));
+    return cap->bytes_of(full) / full;
+  }
   if (!info.token_budget) return 1 - info.compression_ratio.value_or(0);
   double tokens = 0;
   for (const CellResults* cell : aggregate->cells)
@@ -35,7 +40,9 @@ Tolerance tolerance_of(Aggregates budgets, double max_loss) {
   // A loss of exactly the limit must not be lost to rounding.
   const double least_gain = -max_loss - 1e-9;
   Tolerance tolerance{.press = budgets.front()};
-  const auto left_out = std::ranges::stable_partition(budgets, &Aggregate::stands_for_budget);
+  const auto left_out = std::ranges::stable_partition(budgets, [](const Aggregate* one) {
+    return one->stands_for_budget() && !one->size.is_reader;
+  });
   if (!left_out.empty()) tolerance.left_out = left_out.front();
   budgets.erase(left_out.begin(), left_out.end());
   std::ranges::stable_sort(budgets, std::greater(), mildness_of);
@@ -54,8 +61,8 @@ Tolerance tolerance_of(Aggregates budgets, double max_loss) {
 GridCell budget_cell(const Aggregate* aggregate) {
   if (aggregate == nullptr) return {.text = "-", .sort_key = 0};
   GridCell cell{.text = aggregate->coords[kRatio], .sort_key = 1 - aggregate->relative_size()};
-  if (aggregate->size.share) {
-    cell.detail = fmt::format("({} of the bytes)", share_text(*aggregate->size.share));
+  if (aggregate->held.share) {
+    cell.detail = fmt::format("({} of the bytes)", share_text(*aggregate->held.share));
   } else if (!aggregate->info().compression_ratio && aggregate->measured_ratio) {
     cell.detail = fmt::format("@{:.2f}", *aggregate->measured_ratio);
   }
@@ -65,11 +72,13 @@ GridCell budget_cell(const Aggregate* aggregate) {
 std::string press_name(const Tolerance& tolerance) {
   const std::string& name = tolerance.press->coords[kPress];
   if (tolerance.left_out == nullptr) return name;
+  if (tolerance.left_out->size.is_reader) return name + " (evicts nothing)";
   return name + (tolerance.left_out->size.is_over_budget ? " (over budget)" : " (as none)");
 }
 
 bool is_fair_pair(const Aggregate& one, const Aggregate& other) {
-  return one.stands_for_budget() && other.stands_for_budget() && have_like_sizes(one, other);
+  return one.stands_for_budget() && other.stands_for_budget() &&
+         (one.info().has_byte_budget() || have_like_sizes(one, other));
 }
 
 GridRow verdict_row(const std::string& control, const std::string& budget,
@@ -189,10 +198,11 @@ std::vector<Grid> control_grids(const Study& study) {
   }
   std::vector<Grid> grids;
   for (const auto& [panel, rows] : panels) {
-    grids.push_back({.title = coords_name(panel),
-                     .header = {"control", "ratio", "better", "no clear difference", "worse"},
-                     .text_columns = 5,
-                     .rows = rows});
+    grids.push_back(
+        {.title = coords_name(panel),
+         .header = {"control", budget_heading(study), "better", "no clear difference", "worse"},
+         .text_columns = 5,
+         .rows = rows});
   }
   return grids;
 }

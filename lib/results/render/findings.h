@@ -14,7 +14,7 @@ struct Tolerance {
   const Aggregate* press = nullptr;
   const Aggregate* on_average = nullptr;       // by the mean of the paired difference
   const Aggregate* with_confidence = nullptr;  // by the bad end of its interval
-  const Aggregate* left_out = nullptr;         // one that is over budget or repeats the baseline
+  const Aggregate* left_out = nullptr;  // one that is over budget, a reader, or like the baseline
 };
 
 std::vector<Tolerance> tolerances(const std::vector<Aggregate>& aggregates, double max_loss);

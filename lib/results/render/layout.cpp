@@ -11,6 +11,9 @@
 namespace kvbench::results {
 namespace {
 
+// All kinds of budgets lie along one dimension, which has this name too.
+constexpr std::string_view kByteBudgetName = "byte_budget";
+
 Dimension find_dimension(const std::string& name, Layout& layout) {
   if (name.starts_with(kParamPrefix)) {
     const std::string param = name.substr(kParamPrefix.size());
@@ -25,6 +28,7 @@ Dimension find_dimension(const std::string& name, Layout& layout) {
     known.push_back(fmt::format("{}NAME", kParamPrefix));
     throw InputError("{}", unknown_name("dimension", name, known));
   }
+  if (name == kByteBudgetName) return kRatio;
   return static_cast<Dimension>(std::ranges::find(kDimensionNames, name) - kDimensionNames.begin());
 }
 
@@ -37,7 +41,7 @@ void add_named(const TableOptions& options, Layout& layout) {
     }
     side.push_back(dimension);
   };
-  if (options.columns != kStatistics) {
+  if (options.columns != kStatistics && options.columns != kByBytes) {
     for (const std::string& name : split_names(options.columns)) add(name, layout.columns);
     if (layout.columns.empty() || layout.columns.size() > 2) {
       throw InputError("--columns takes one or two names, got \"{}\"", options.columns);
@@ -68,7 +72,9 @@ void join_benchmarks(const Study& study, Layout& layout) {
 
 std::vector<std::string> dimension_names() {
   // Runs are always told apart, so that dimension cannot be chosen.
-  return {kDimensionNames.begin() + kModel, kDimensionNames.end()};
+  std::vector<std::string> names(kDimensionNames.begin() + kModel, kDimensionNames.end());
+  names.emplace_back(kByteBudgetName);
+  return names;
 }
 
 std::vector<std::string> split_names(std::string_view text) {
@@ -82,12 +88,17 @@ std::vector<std::string> split_names(std::string_view text) {
 }
 
 std::string Layout::name_of(Dimension dimension) const {
+  if (dimension == kRatio) return budget_heading;
   return dimension < kFirstParam ? std::string(kDimensionNames.at(dimension))
                                  : params.at(dimension - kFirstParam);
 }
 
 Layout layout_of(const Study& study, const TableOptions& options) {
-  Layout layout{.digits = options.digits, .intervals = !options.no_intervals};
+  Layout layout{.digits = options.digits,
+                .intervals = !options.no_intervals,
+                .budget_heading = budget_heading(study)};
+  if (options.size != "held")
+    layout.size = options.size == "read" ? SizeKind::kRead : SizeKind::kSummed;
   add_named(options, layout);
   if (options.joins_benchmarks) join_benchmarks(study, layout);
   if (options.rows.empty()) {
@@ -105,6 +116,11 @@ Layout layout_of(const Study& study, const TableOptions& options) {
   if (varies(study, kRun)) layout.rows.insert(layout.rows.begin(), kRun);
   if (layout.rows.empty()) layout.rows.push_back(layout.shows(kModel) ? kProtocol : kModel);
   return layout;
+}
+
+std::string budget_heading(const Study& study) {
+  return std::ranges::any_of(study.cells, &CellInfo::has_byte_budget, &CellResults::info) ? "budget"
+                                                                                          : "ratio";
 }
 
 bool varies(const Study& study, Dimension dimension) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "results/analysis/cache_size.h"
 #include "results/analysis/dimensions.h"
 #include "results/render/table.h"
 
@@ -18,6 +19,8 @@ struct Layout {
   std::vector<std::string> params;  // the names of the dimensions from kFirstParam on
   std::optional<int64_t> digits;
   bool intervals = true;
+  SizeKind size = SizeKind::kHeld;
+  std::string budget_heading = "ratio";
 
   [[nodiscard]] bool in_rows(Dimension one) const { return std::ranges::count(rows, one) > 0; }
   [[nodiscard]] bool in_columns(Dimension one) const {
@@ -29,6 +32,9 @@ struct Layout {
 
 // Throws InputError if a name is unknown or is given twice.
 Layout layout_of(const Study& study, const TableOptions& options);
+
+// "ratio", or "budget" if a cell has a byte budget.
+std::string budget_heading(const Study& study);
 
 // Whether the study's cells have more than one name in the dimension.
 bool varies(const Study& study, Dimension dimension);

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include <array>
@@ -16,10 +15,6 @@
 namespace kvbench::results {
 namespace {
 
-constexpr double kNotableRatioGap = 0.02;
-constexpr std::string_view kNothing = "-";
-
-using Aggregates = std::vector<const Aggregate*>;
 using Placed = std::vector<std::pair<Coords, const Aggregate*>>;
 
 // Repeats each aggregate that has no name in the dimension beside each name that others have. Those
@@ -55,67 +50,13 @@ Placed place_all(const std::vector<Aggregate>& aggregates, const Layout& layout,
   return placed;
 }
 
-std::string ratio_text(double ratio) { return fmt::format("{:.2f}", ratio); }
-
-// Leaves out the references, unless there is nothing else.
-Aggregates compressed_among(Aggregates aggregates) {
-  const auto is_reference = [](const Aggregate* aggregate) {
-    return aggregate->info().is_reference();
-  };
-  if (!std::ranges::all_of(aggregates, is_reference)) std::erase_if(aggregates, is_reference);
-  return aggregates;
-}
-
-// Shows the range of a value over the compressed aggregates, or one value if they agree.
-GridCell range_cell(const Aggregates& aggregates,
-                    std::optional<double> (*value_of)(const Aggregate&),
-                    std::string (*text_of)(double)) {
-  std::vector<double> values;
-  for (const Aggregate* aggregate : compressed_among(aggregates)) {
-    if (const std::optional<double> value = value_of(*aggregate)) values.push_back(*value);
-  }
-  if (values.empty()) return {.text = std::string(kNothing)};
-  const auto [low, high] = std::ranges::minmax(values);
-  const std::string to = text_of(high);
-  std::string from = text_of(low);
-  if (from == to) return {.text = to, .sort_key = low};
-  const size_t unit = from.find_first_of(" %");
-  if (unit != std::string::npos && to.ends_with(from.substr(unit))) from.resize(unit);
-  return {.text = from + '-' + to, .sort_key = low};
-}
-
-// The measured ratio, the bytes and their share.
-GridRow size_cells(const Aggregates& aggregates) {
-  return {range_cell(
-              aggregates, [](const Aggregate& one) { return one.measured_ratio; }, ratio_text),
-          range_cell(
-              aggregates, [](const Aggregate& one) { return one.size.bytes; }, bytes_text),
-          range_cell(aggregates, [](const Aggregate& one) { return one.size.share; }, share_text)};
-}
-
-// Whether it would mislead to show one size for all the aggregates.
-bool differ_in_size(const Aggregates& aggregates) {
-  const auto [small, large] =
-      std::ranges::minmax(compressed_among(aggregates), {}, &Aggregate::relative_size);
-  return !have_like_sizes(*small, *large);
-}
-
-bool strays_from_its_ratio(const Aggregate& aggregate) {
-  if (!aggregate.measured_ratio || aggregate.info().is_reference()) return false;
-  if (const std::optional<double> asked = aggregate.info().compression_ratio) {
-    return std::abs(*asked - *aggregate.measured_ratio) > kNotableRatioGap;
-  }
-  // A ratio of 0 says nothing of a press that only shrinks its entries.
-  return !aggregate.info().token_budget &&
-         (*aggregate.measured_ratio != 0 || !aggregate.size.share);
-}
-
 // Whether it averages fewer tasks than its column has. Rows of other tasks do not count.
 bool lacks_tasks(const Aggregate& aggregate, const Aggregates& column) {
   std::set<std::string> tasks;
   for (const Aggregate* other : column) {
     const auto is_same = [&](Dimension one) { return other->coords[one] == aggregate.coords[one]; };
-    if (!std::ranges::all_of(std::array{kTask, kCategory, kLength, kBenchmark}, is_same)) continue;
+    if (!std::ranges::all_of(std::array{kTask, kCategory, kLength, kBenchmark, kTurn}, is_same))
+      continue;
     for (const Stratum& stratum : other->strata) tasks.insert(stratum.name);
   }
   return aggregate.strata.size() < tasks.size();
@@ -138,16 +79,6 @@ Mark mark_of(const Aggregate& aggregate) {
   return aggregate.leads ? Mark::kNotWorse : Mark::kNone;
 }
 
-// Adds a note if any size was measured at the end of the answer.
-void note_final_sizes(const std::vector<Aggregate>& aggregates, std::set<std::string>& notes) {
-  const auto is_final = [](const Aggregate& aggregate) { return aggregate.size.is_final; };
-  if (std::ranges::none_of(aggregates, is_final)) return;
-  notes.insert(std::ranges::all_of(aggregates, is_final)
-                   ? "Caches are measured when the answer ends."
-                   : "Caches are measured when the answer ends if the press evicts while decoding, "
-                     "or if long answers are compared with those of such a press.");
-}
-
 std::string direction_of(const Aggregates& aggregates) {
   std::set<std::string> lower;
   for (const Aggregate* aggregate : aggregates) {
@@ -156,25 +87,6 @@ std::string direction_of(const Aggregates& aggregates) {
   if (lower.empty()) return "";
   if (std::ranges::none_of(aggregates, &Aggregate::higher_is_better)) return " (lower is better)";
   return fmt::format(" (lower is better for {})", fmt::join(lower, ", "));
-}
-
-std::string describe(const Aggregates& aggregates, const RankingOptions& ranking) {
-  std::set<std::string> tasks;
-  std::set<int64_t> counts;
-  for (const Aggregate* aggregate : aggregates) {
-    for (const CellResults* cell : aggregate->cells) tasks.insert(cell->info.subtask);
-    for (const Stratum& stratum : aggregate->strata) counts.insert(stratum.sample_count());
-  }
-  const std::string most = counted(*counts.rbegin(), "sample");
-  const std::string samples =
-      counts.size() == 1 ? most : fmt::format("{} to {}", *counts.begin(), most);
-  const std::string measure = measure_name(aggregates, ranking.measure) + direction_of(aggregates);
-  const std::string of_contexts = counted(count_contexts(aggregates), "context");
-  if (tasks.size() > 1) {
-    return fmt::format("{} on {} tasks, {} each, {} in all", measure, tasks.size(), samples,
-                       of_contexts);
-  }
-  return fmt::format("{} on {}, {}, {}", measure, *tasks.begin(), samples, of_contexts);
 }
 
 using Ranks = std::vector<size_t>;
@@ -214,7 +126,7 @@ class GridBuilder {
   }
 
   Grid build(const Coords& common, const RankingOptions& ranking) {
-    Grid grid{.title = coords_name(common) + ": " + describe(all_, ranking),
+    Grid grid{.title = coords_name(common) + ": " + describe_measure(all_, ranking),
               .text_columns = layout_.rows.size()};
     add_header(ranking, grid);
     for (const auto& [ranks, one] : rows_) grid.rows.push_back(row(one));
@@ -237,7 +149,7 @@ class GridBuilder {
   void add_header(const RankingOptions& ranking, Grid& grid) const {
     std::vector<std::string>& names = grid.header;
     for (const Dimension row : layout_.rows) names.push_back(layout_.name_of(row));
-    if (!sizes_in_footer()) names.insert(names.end(), {"measured", "cache"});
+    if (!sizes_in_footer()) names.insert(names.end(), {"measured", size_heading(layout_.size)});
     if (layout_.columns.empty()) {
       names.insert(names.end(), {ranking.measure, "vs " + ranking.against, "p (Holm)", "n"});
       return;
@@ -298,6 +210,11 @@ class GridBuilder {
       add(share_text(*aggregate.size.share),
           "With %: the share of the uncompressed cache's bytes.");
     }
+    if (aggregate.size.is_reader) {
+      const std::optional<double> read = aggregate.size.read.share;
+      add(read && layout_.size != SizeKind::kRead ? "reads " + share_text(*read) : "reader",
+          "A reader evicts nothing. Its budget limits what a step reads, and frees no memory.");
+    }
     if (aggregate.size.is_over_budget) {
       add("over budget",
           "Over budget: it kept more than its budget, so it is not ranked against the others.");
@@ -337,7 +254,8 @@ class GridBuilder {
     });
     std::vector<GridRow> rows(3, GridRow(layout_.rows.size()));
     rows[0][0].text = "measured ratio";
-    rows[1][0].text = baselines.empty() ? "cache" : "cache, of " + size_cells(baselines)[1].text;
+    rows[1][0].text = size_heading(layout_.size) +
+                      (baselines.empty() ? "" : ", of " + size_cells(baselines)[1].text);
     rows[2][0].text = "share of the bytes";
     for (const auto& [rank, column] : columns_) {
       const GridRow sizes = size_cells(column.aggregates);
@@ -365,8 +283,28 @@ std::string measure_name(const std::vector<const Aggregate*>& aggregates,
   for (const Aggregate* aggregate : aggregates) {
     for (const CellResults* cell : aggregate->cells) metrics.insert(cell->info.metric);
   }
+  if (measure == kLoops) return "loops (%)";
   const bool is_named = measure == kScore && metrics.size() == 1 && !metrics.begin()->empty();
   return is_named ? *metrics.begin() : measure;
+}
+
+std::string describe_measure(const Aggregates& aggregates, const RankingOptions& ranking) {
+  std::set<std::string> tasks;
+  std::set<int64_t> counts;
+  for (const Aggregate* aggregate : aggregates) {
+    for (const CellResults* cell : aggregate->cells) tasks.insert(cell->info.subtask);
+    for (const Stratum& stratum : aggregate->strata) counts.insert(stratum.sample_count());
+  }
+  const std::string most = counted(*counts.rbegin(), "sample");
+  const std::string samples =
+      counts.size() == 1 ? most : fmt::format("{} to {}", *counts.begin(), most);
+  const std::string measure = measure_name(aggregates, ranking.measure) + direction_of(aggregates);
+  const std::string of_contexts = counted(count_contexts(aggregates), "context");
+  if (tasks.size() > 1) {
+    return fmt::format("{} on {} tasks, {} each, {} in all", measure, tasks.size(), samples,
+                       of_contexts);
+  }
+  return fmt::format("{} on {}, {}, {}", measure, *tasks.begin(), samples, of_contexts);
 }
 
 Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,
@@ -386,8 +324,7 @@ Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,
   for (const auto& [common, placed] : blocks) {
     sheet.grids.push_back(GridBuilder(placed, layout, order, notes).build(common, ranking));
   }
-  note_final_sizes(aggregates, notes);
-  if (!study.complete) sheet.notes.emplace_back("Unfinished run: these figures may still change.");
+  note_sizes(aggregates, ranking.size, notes);
   sheet.notes.insert(sheet.notes.end(), notes.begin(), notes.end());
   return sheet;
 }

@@ -6,6 +6,7 @@
 #include "results/analysis/leaderboard.h"
 #include "results/format/grid.h"
 #include "results/render/layout.h"
+#include "results/render/size_cells.h"
 
 // Lays the aggregates of a leaderboard out in rows and columns.
 namespace kvbench::results {
@@ -19,5 +20,7 @@ Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,
 // Names what the aggregates measure, such as "string_match_all" or "kl".
 std::string measure_name(const std::vector<const Aggregate*>& aggregates,
                          const std::string& measure);
+// "string_match_all on 3 tasks, 8 samples each, 24 contexts in all"
+std::string describe_measure(const Aggregates& aggregates, const RankingOptions& ranking);
 
 }  // namespace kvbench::results

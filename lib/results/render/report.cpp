@@ -11,6 +11,7 @@
 #include "results/format/escape.h"
 #include "results/render/figures.h"
 #include "results/render/findings.h"
+#include "results/render/recommendation_output.h"
 #include "results/render/speed_table.h"
 #include "results/render/table.h"
 
@@ -129,7 +130,8 @@ std::string examples_html(const Flips& flips) {
     return GridCell{.text = abbreviated(text, kLongestAnswer)};
   };
   for (const auto& [baseline, pressed] : flips.examples) {
-    grid.rows.push_back({{.text = abbreviated(pressed.sample_id, kLongestId)},
+    grid.rows.push_back({{.text = abbreviated(pressed.sample_id, kLongestId) +
+                                  (pressed.turn > 0 ? fmt::format(", turn {}", pressed.turn) : "")},
                          quote(listed(pressed.answers, pressed.answers.size())),
                          quote(baseline.prediction),
                          quote(pressed.prediction),
@@ -163,21 +165,36 @@ std::string flips_html(const Study& study) {
   return html;
 }
 
+std::string recommendations_html(const Study& study) {
+  std::string html;
+  for (const Recommendation& one : recommend_for_budgets(study)) {
+    if (html.size() > kLargestTables) return html + note("Cut short to keep the page small.");
+    html += to_html(recommendation_sheet(one));
+  }
+  return html;
+}
+
 struct Section {
   std::string title;
   std::string html;  // empty if the study has nothing to show there
 };
 
 std::vector<Section> figure_sections(const Study& study, const std::string& measure) {
-  constexpr std::array<std::pair<const char*, const char*>, 4> kKinds{{
+  constexpr std::array<std::pair<const char*, const char*>, 6> kKinds{{
       {"ratio", "By ratio"},
       {"bytes", "By cache size"},
+      {"read_bytes", "By bytes read"},
+      {"turn", "By turn"},
       {"depth", "By needle depth"},
       {"kept", "Kept by layer and head"},
   }};
   std::vector<Figure> figures;
   std::vector<Section> sections;
+  // Without a reader, a step reads what the cache holds.
+  const bool has_reader = std::ranges::any_of(
+      cache_sizes(study.cells), [](const auto& entry) { return entry.second.is_reader; });
   for (const auto& [kind, title] : kKinds) {
+    if (std::string_view(kind) == "read_bytes" && !has_reader) continue;
     Figure figure = make_figure(study, kind, measure);
     if (figure.panels.empty()) continue;
     sections.push_back({.title = title});
@@ -204,8 +221,11 @@ std::vector<Section> sections_of(const Study& study, const ReportOptions& option
         study, {.columns = columns, .metric = options.metric, .joins_benchmarks = false}));
   };
   std::vector<Section> sections{{"Warnings", warnings_html(study)},
+                                {"Recommendations", recommendations_html(study)},
                                 {"Leaderboard", table("stats")}};
   for (Section& section : figure_sections(study, options.metric)) {
+    if (section.title == "By cache size") section.html += table("bytes");
+    if (section.title == "By turn") section.html += table("turn");
     sections.push_back(std::move(section));
   }
   sections.insert(

@@ -6,6 +6,7 @@
 
 #include "results/analysis/display.h"
 #include "results/format/ordered_map.h"
+#include "results/render/layout.h"
 
 namespace kvbench::results {
 namespace {
@@ -99,7 +100,8 @@ Sheet speed_sheet(const Study& study, const TableOptions& options) {
     tables[(run.empty() ? "" : run + ", ") + title_of(*speed, aggregate.cells.front()->data_title)]
         .push_back(speed_row(aggregate.info(), *speed, {quality}, !options.no_intervals));
   }
-  return sheet_of_speeds(tables, {"press", "ratio", options.metric}, !options.no_intervals);
+  return sheet_of_speeds(tables, {"press", budget_heading(study), options.metric},
+                         !options.no_intervals);
 }
 
 }  // namespace kvbench::results

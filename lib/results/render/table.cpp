@@ -6,6 +6,8 @@
 #include "base/errors.h"
 #include "base/suggest.h"
 #include "results/analysis/ablation.h"
+#include "results/record/turns.h"
+#include "results/render/bytes_table.h"
 #include "results/render/findings.h"
 #include "results/render/pivot.h"
 #include "results/render/speed_table.h"
@@ -25,7 +27,8 @@ void check_against(const Study& study, const std::string& against) {
 }
 
 RankingOptions ranking_of(const Layout& layout, const TableOptions& options) {
-  RankingOptions ranking{.measure = options.metric, .against = options.against};
+  RankingOptions ranking{
+      .measure = options.metric, .against = options.against, .size = layout.size};
   if (layout.shows(kTask)) {
     ranking.averaged = {};
   } else if (layout.shows(kCategory)) {
@@ -54,8 +57,6 @@ void add_averages(const Study& study, RankingOptions ranking, Dimension columns,
 
 std::vector<Aggregate> aggregates_of(const Study& study, const Layout& layout,
                                      const TableOptions& options) {
-  check_measure(study, options.metric);
-  check_against(study, options.against);
   const RankingOptions ranking = ranking_of(layout, options);
   std::vector<Aggregate> aggregates = leaderboard(study, ranking);
   const auto averaged =
@@ -65,6 +66,35 @@ std::vector<Aggregate> aggregates_of(const Study& study, const Layout& layout,
   if (averaged != layout.columns.rend()) add_averages(study, ranking, *averaged, aggregates);
   return aggregates;
 }
+
+// The numbers of a table, with the cells that they point to.
+class TableNumbers {
+ public:
+  TableNumbers(const Study& study, const TableOptions& options)
+      : layout(layout_of(study, options)), whole_(study) {
+    check_measure(study, options.metric);
+    check_against(study, options.against);
+    if (layout.size != SizeKind::kHeld) {
+      check_measure(study, layout.size == SizeKind::kRead ? "read_bytes" : "summed_cache_bytes");
+    }
+    if (layout.shows(kTurn)) by_turn_ = split_by_turn(study);
+    aggregates = aggregates_of(shown(), layout, options);
+    if (!by_turn_ || !varies(*by_turn_, kTurn)) return;
+    for (Aggregate& aggregate : aggregates_of(study, layout, options)) {
+      if (aggregate.coords[kTurn].empty()) aggregate.coords[kTurn] = "all turns";
+      aggregates.push_back(std::move(aggregate));
+    }
+  }
+
+  [[nodiscard]] const Study& shown() const { return by_turn_ ? *by_turn_ : whole_; }
+
+  Layout layout;
+  std::vector<Aggregate> aggregates;
+
+ private:
+  const Study& whole_;
+  std::optional<Study> by_turn_;
+};
 
 // If the results need several tables, each keeps its own title after the caption.
 void set_caption(const std::string& caption, Sheet& sheet) {
@@ -89,9 +119,15 @@ void check_measure(const Study& study, const std::string& measure) {
 }
 
 Sheet table_sheet(const Study& study, const TableOptions& options) {
-  const Layout layout = layout_of(study, options);
-  const std::vector<Aggregate> aggregates = aggregates_of(study, layout, options);
-  Sheet sheet = pivot(study, aggregates, ranking_of(layout, options), layout);
+  const TableNumbers numbers(study, options);
+  const std::vector<Aggregate>& aggregates = numbers.aggregates;
+  const RankingOptions ranking = ranking_of(numbers.layout, options);
+  Sheet sheet = options.columns == kByBytes
+                    ? bytes_sheet(aggregates, ranking, numbers.layout)
+                    : pivot(numbers.shown(), aggregates, ranking, numbers.layout);
+  if (!study.complete) {
+    sheet.notes.insert(sheet.notes.begin(), "Unfinished run: these figures may still change.");
+  }
   if (options.caption) set_caption(*options.caption, sheet);
   sheet.label = options.label;
   if (options.max_loss) {
@@ -104,11 +140,11 @@ Sheet table_sheet(const Study& study, const TableOptions& options) {
 
 std::string render_table(const Study& study, const TableOptions& options) {
   if (options.format == "csv" || options.format == "json") {
-    const Layout layout = layout_of(study, options);
+    const TableNumbers numbers(study, options);
     // Each row has all its parameters, so their names are only checked.
-    const Ablation checked(study, layout.params);
-    const std::vector<Aggregate> aggregates = aggregates_of(study, layout, options);
-    return (options.format == "csv" ? aggregates_csv : aggregates_json)(study, aggregates, options);
+    const Ablation checked(study, numbers.layout.params);
+    return (options.format == "csv" ? aggregates_csv : aggregates_json)(study, numbers.aggregates,
+                                                                        options);
   }
   Sheet sheet = table_sheet(study, options);
   Sheet speeds = speed_sheet(study, options);

@@ -10,6 +10,7 @@
 namespace kvbench::results {
 
 inline constexpr std::string_view kStatistics = "stats";
+inline constexpr std::string_view kByBytes = "bytes";
 
 struct TableOptions {
   std::string format = "text";  // text, markdown, latex, csv or json
@@ -17,15 +18,17 @@ struct TableOptions {
   // Subtasks are averaged unless task or category is chosen. Whatever else varies gets its own
   // table.
   std::vector<std::string> rows;
-  std::string columns = "ratio";  // one name, two with a comma between them, or kStatistics
-  std::string metric = "score";   // a measure: see summary.h
+  std::string columns =
+      "ratio";                   // one name, two with a comma between them, kStatistics or kByBytes
+  std::string metric = "score";  // a measure: see summary.h
   std::string against{kBaselinePress};
   std::optional<double> max_loss;  // adds each press's largest compression within this loss
   std::optional<int64_t> digits;
   bool no_intervals = false;
   bool joins_benchmarks = true;  // columns of tasks span all benchmarks, in one table
   std::optional<std::string> caption;
-  std::string label;  // for LaTeX's \ref
+  std::string label;          // for LaTeX's \ref
+  std::string size = "held";  // the bytes that are a cell's size: held, read or summed
 };
 
 // The dimensions that can be rows or columns, apart from the parameters.

@@ -60,11 +60,22 @@ void add_speed(const Aggregate& aggregate, Json& row) {
 
 void add_verdict(const Aggregate& aggregate, Json& row) {
   row["top"] = aggregate.is_top;
-  row["held_bytes"] = field_json(aggregate.size.bytes);
-  row["held_share"] = field_json(aggregate.size.share);
+  row["held_bytes"] = field_json(aggregate.held.bytes);
+  row["held_share"] = field_json(aggregate.held.share);
   row["held_at_end"] = aggregate.size.is_final;
   row["over_budget"] = aggregate.size.is_over_budget;
   row["repeats_baseline"] = aggregate.size.repeats_baseline;
+  row["frontier"] = aggregate.is_on_frontier;
+}
+
+void add_costs(const Aggregate& aggregate, Json& row) {
+  const std::vector<int64_t>& turns = aggregate.cells.front()->turns;
+  row["turn"] = turns.size() == 1 ? Json(turns.front()) : Json();
+  row["byte_budget"] = field_json(aggregate.info().byte_budget);
+  for (const char* column : {"read_bytes", "summed_cache_bytes", "state_bytes", "new_tokens"}) {
+    row[column] = field_json(aggregate.mean(column));
+  }
+  row["loop_share"] = field_json(aggregate.mean(kLoops));
 }
 
 Json rows_of(const Study& study, const std::vector<Aggregate>& aggregates,
@@ -88,6 +99,7 @@ Json rows_of(const Study& study, const std::vector<Aggregate>& aggregates,
       row["largest_by_interval"] = with_confidence.contains(&aggregate);
     }
     add_verdict(aggregate, row);
+    add_costs(aggregate, row);
     row["params"] = field_json(aggregate.info().params);
     rows.push_back(std::move(row));
   }
