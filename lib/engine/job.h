@@ -46,6 +46,7 @@ struct Decoding {
 struct LaterTurn {
   // All that comes between the last prompt, or the model's own last answer, and this turn's answer.
   Tokens prompt;
+  int64_t closing = 0;  // how many of its first tokens end the turn before
   Decoding decoding{};
   std::vector<int32_t> evidence{};  // see Request
 };
@@ -66,6 +67,10 @@ struct Request {
   bool keeps_answers = false;
   bool recompress = false;  // The press cuts back to its budget before each later turn.
 
+  [[nodiscard]] int64_t turns() const { return 1 + std::ssize(later_turns); }
+  [[nodiscard]] const Decoding& decoding_of(int64_t turn) const {
+    return turn == 0 ? decoding : later_turns[turn - 1].decoding;
+  }
   // At most this many tokens follow the context.
   [[nodiscard]] int64_t planned_tokens() const {
     int64_t history = std::ssize(question);
@@ -83,6 +88,7 @@ struct Request {
 struct CacheBytes {
   int64_t compressed = 0;  // after the context is compressed
   int64_t peak = 0;
+  int64_t held = 0;  // the most at any moment after the prefill
   int64_t final = 0;
   int64_t full = 0;    // the context uncompressed
   int64_t read = 0;    // by a step of the answer, on average

@@ -17,12 +17,10 @@ Sequence::Sequence(const model::Model& model, const Compression& compression, in
 Sequence Sequence::prefill(const model::Model& model, std::span<const Token> context,
                            Compression compression, const PrefillOptions& options,
                            int64_t planned_tokens, PhaseSeconds* phases) {
+  if (!compression.error().empty()) return {model, compression, options.chunk, planned_tokens};
   const int64_t tokens = std::ssize(context);
-  presses::ChunkedPrefill chunks{.first_tokens = tokens};
-  if (const auto& chunked = compression.parts().chunked_prefill) {
-    chunks = chunked(model.manifest(), tokens, compression.cell().budget);
-  }
-  const int64_t first_tokens = std::min(chunks.first_tokens, tokens);
+  const presses::ChunkedPrefill chunks = compression.chunks(model.manifest(), tokens);
+  const int64_t first_tokens = chunks.first_tokens;
   planned_tokens += tokens - first_tokens;
 
   FullLayers full;
@@ -67,6 +65,18 @@ void Sequence::enqueue(std::span<const Token> tokens, bool generated) {
   for (; !tokens.empty(); tokens = tokens.subspan(size)) {
     state_.waiting.push_back({{tokens.begin(), tokens.begin() + size}, generated});
   }
+}
+
+void Sequence::drop_stop_id() {
+  auto& waiting = state_.waiting;
+  if (waiting.empty() || !waiting.back().generated) return;
+  if (std::ranges::count(state_.model->manifest().stop_ids, waiting.back().tokens[0]) > 0) {
+    waiting.pop_back();
+  }
+}
+
+void Sequence::start_turn(bool recompresses) {
+  unless_failed(state_.error, [&] { cache().start_turn(recompresses); });
 }
 
 Outcome Sequence::generate(Generation generation) {

@@ -19,17 +19,19 @@ class Sequence;
 // One sequence's part in generate_batch.
 struct BatchMember {
   Sequence* sequence;
-  Generation generation;
+  Generation generation{};
   // It is destroyed as soon as it has been called, so it may own the sequence.
-  std::function<void(Outcome)> on_finish;
+  std::function<void(Outcome)> on_finish{};
 };
 
 // Sequence::generate for many sequences at once, so that each weight is read once a step.
 void generate_batch(std::vector<BatchMember> members);
+// Takes what was appended through the model, and answers nothing. Only Generation::trace is read.
+void run_appended(std::vector<BatchMember> members);
 
-// A stream of tokens with its cache, which outlives an answer. Protocols, chunked prefills and
-// diagnostics are all made of its four operations. If its press fails, it keeps the error, and
-// every later answer has that error.
+// A stream of tokens with its cache, which outlives an answer. Protocols, chunked prefills,
+// dialogues and diagnostics are all made of its four operations. If its press fails, it keeps the
+// error, and every later answer has that error.
 class Sequence {
  public:
   static constexpr int64_t kUnplanned = std::numeric_limits<int32_t>::max();
@@ -47,6 +49,11 @@ class Sequence {
   Outcome generate(Generation generation);
   // A sequence that goes on from here independently. It shares what neither of them can change.
   [[nodiscard]] Sequence fork() const;
+
+  // These two go between the turns of a dialogue. The first takes back the stop id that has ended
+  // the last answer, if one has. See SequenceCache::start_turn for the second.
+  void drop_stop_id();
+  void start_turn(bool recompresses);
 
   [[nodiscard]] const std::string& error() const { return state_.error; }
   // The metrics and warnings that the press gave at the prefill.

@@ -47,6 +47,8 @@ TEST_CASE("cells are the presses crossed with the budgets, after the uncompresse
 }
 
 TEST_CASE("a press's own budgets replace both of the study's lists") {
+  CHECK(cell_ids(R"("presses": "knorm", "byte_budgets": [0.25, 1, "64 MiB"])") ==
+        Names{"none", "knorm@0.25bytes", "knorm@1bytes", "knorm@64MiB"});
   CHECK(cell_ids(R"("presses": [{"name": "knorm", "token_budgets": [8]}, "tova"],
                     "compression_ratios": 0.5)") == Names{"none", "knorm@8tokens", "tova@0.5"});
 }
@@ -55,7 +57,8 @@ TEST_CASE("a press that sets its own ratio is one cell") {
   CHECK(cell_ids(R"("presses": "lagkv_stream", "compression_ratios": [0.25, 0.5])") ==
         Names{"none", "lagkv_stream"});
   CHECK(error_with(R"("presses": {"name": "lagkv_stream", "compression_ratios": 0.5})") ==
-        "study.json: presses[0]: lagkv_stream takes no compression_ratios or token_budgets");
+        "study.json: presses[0]: lagkv_stream takes no compression_ratios, token_budgets or "
+        "byte_budgets");
 }
 
 TEST_CASE("a cell that is asked for twice, however it is spelled, runs once") {
@@ -98,7 +101,7 @@ TEST_CASE("errors name the file, the place and the cause") {
       {R"("presses": ["none", {"name": "knorm", "token_budgets": 0}])",
        "presses[1]: token_budgets must be at least 1, got 0"},
       {R"("presses": "knorm")",
-       "presses[0]: knorm needs a budget: give compression_ratios or token_budgets"},
+       "presses[0]: knorm needs a budget: give compression_ratios, token_budgets or byte_budgets"},
       {R"("presses": {"name": "lagkv", "lag_size": {"sweep": []}})",
        R"(presses[0]: a sweep is a parameter's value, as in "n_sink": {"sweep": [1, 4]}; )"
        R"(got {"sweep":[]})"},
@@ -110,6 +113,9 @@ TEST_CASE("errors name the file, the place and the cause") {
       {R"("presses": "no-context")",
        R"(presses[0]: unknown press "no-context"; did you mean "no_context"?)"},
       {R"("samples": 2)", R"(unknown key "samples"; it belongs in a task, as tasks.0.samples)"},
+      {R"("byte_budgets": [64])",
+       R"(byte_budgets must be a share of the full cache, above 0 and at most 1, or a size such )"
+       R"(as "64MiB"; got 64)"},
       {R"("token_budgets": "8,16")",
        R"~(token_budgets must be an integer, got "8,16" (a list is written in brackets, as in JSON))~"},
       {R"("tasks": [])", "tasks must hold at least one task"},

@@ -50,6 +50,8 @@ const std::map<std::string, Change> kKeys{
     {"presses.label", {kNothing, {"Mine"}}},
     {"presses.compression_ratios", {kLines, {"0.25", "0.75"}, "cells"}},
     {"presses.token_budgets", {kLines, {"8", "16"}, "cells"}},
+    {"presses.byte_budgets", {kLines, {"0.5", "2KiB"}, "cells"}},
+    {"byte_budgets", {kLines, {"0.5", "2KiB"}, "cells"}},
     {"compression_ratios", {kLines, {"0.25", "[0.5, 0.75]"}, "cells"}},
     {"token_budgets", {kLines, {"8", "16"}, "cells"}},
     {"protocol", {kLines, {"question_visible", "whole_prompt"}}},

@@ -104,6 +104,7 @@ def score(raw_keys, hidden, column_sums, token_ids, positions, layer):
            "rkv(2)",
            "protected_random(2, 8)",
            "triattention(compression_interval=2)",
+           "protect(tova)",
            "script('" + script + "')",
            "decoding(script(" + snapkv + ", 8), compression_interval=2)",
            "lukv(qfilter(" + learned + "), path=" + curves + ")",

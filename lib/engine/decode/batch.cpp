@@ -26,6 +26,15 @@ class Batch {
     }
   }
 
+  void run_appended() {
+    const auto is_done = [](const Member& member) {
+      return member.sequence.state_.waiting.empty() || !member.sequence.error().empty();
+    };
+    for (members_.remove_if(is_done); !members_.empty(); members_.remove_if(is_done)) {
+      run_waiting_passes();
+    }
+  }
+
  private:
   struct Member {
     Sequence& sequence;
@@ -110,6 +119,10 @@ void generate_batch(std::vector<BatchMember> members) {
   if (members.empty()) return;
   Batch batch(std::move(members));
   batch.run();
+}
+
+void run_appended(std::vector<BatchMember> members) {
+  if (!members.empty()) Batch(std::move(members)).run_appended();
 }
 
 }  // namespace kvbench::engine

@@ -12,7 +12,8 @@ constexpr int64_t kLeastCapturedSteps = 8;
 // finish soon after it, so the next capture waits this long.
 constexpr int64_t kStepsAfterChange = 4;
 
-// Takes one layer's rows of the whole batch through each sequence's memory.
+}  // namespace
+
 Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& rows,
                     const Tensor& step) {
   const auto memory_of = [&](const BatchInput& input) -> LayerMemory& {
@@ -61,8 +62,6 @@ Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& 
   }
   return rows.wanted.defined() ? attention.output.index_select(0, rows.wanted) : attention.output;
 }
-
-}  // namespace
 
 Forward::PassTensors Forward::tensors_of(std::span<const BatchInput> inputs) const {
   Tokens tokens;

@@ -24,6 +24,10 @@ struct BatchInput {
   Trace* trace = nullptr;        // If given, it gains this pass.
 };
 
+// Takes one layer's rows of the whole batch through each sequence's memory. See NewEntries::step.
+Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& rows,
+                    const Tensor& step = {});
+
 // Runs the passes of one batch. While its steps only append into slots that exist, they differ in
 // nothing but the contents of a few tensors. On a GPU such steps then run as one CUDA graph.
 class Forward {

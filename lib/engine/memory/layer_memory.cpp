@@ -1,6 +1,6 @@
 #include "engine/memory/layer_memory.h"
 
-#include "engine/memory/own_memory.h"
+#include "engine/memory/protected_memory.h"
 #include "engine/memory/view_memory.h"
 
 namespace kvbench::engine {
@@ -21,6 +21,16 @@ cache::RaggedCache edited_copy(const PressedLayer& layer, const Tensor& wanted) 
           .compacted(wanted, selection.state);
   if (!selection.needs_own_entries()) copy.recode(entries.read_only_store);
   return copy;
+}
+
+std::unique_ptr<LayerMemory> protected_memory(const PressedLayer& layer, int64_t planned_tokens) {
+  const Tensor& kept = layer.kept.flags();
+  const Tensor others = kept.index_fill(1, to_tensor(layer.protected_positions).to(at::kLong), 0);
+  cache::RaggedCache apart = edited_copy(layer, kept.logical_xor(others));
+  apart.set_state({});
+  if (layer.selection.store) apart.recode(*layer.selection.store);
+  return std::make_unique<ProtectedMemory>(layer, std::move(apart), edited_copy(layer, others),
+                                           planned_tokens);
 }
 
 }  // namespace
@@ -64,6 +74,9 @@ void hold_vote(std::span<const std::unique_ptr<LayerMemory>> layers) {
 std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compacts,
                                          int64_t planned_tokens) {
   const KeptLayer& kept = layer.kept;
+  if (layer.selection.policy && !layer.protected_positions.empty()) {
+    return protected_memory(layer, planned_tokens);
+  }
   if (layer.selection.needs_own_entries()) {
     return std::make_unique<OwnMemory>(layer.spec, edited_copy(layer, kept.flags()),
                                        layer.selection, planned_tokens);

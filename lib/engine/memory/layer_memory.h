@@ -46,6 +46,8 @@ class LayerMemory {
   // See DecodePolicy::vote and hold_vote.
   [[nodiscard]] virtual Tensor vote() const { return {}; }
   virtual void follow_vote(const Tensor& /*mean*/) {}
+  // Evicts down to the budget, between two turns.
+  virtual void cut() {}
   // Frees what has left the sliding window, between two passes.
   virtual void expire(int64_t /*next_position*/) {}
 
@@ -90,6 +92,7 @@ struct PressedLayer {
   const presses::Selection& selection;
   const KeptLayer& kept;
   const model::LayerSpec& spec;
+  std::span<const int32_t> protected_positions{};  // Every head keeps these.
 };
 
 // The memory of a sequence to which at most `planned_tokens` will be added. If it `compacts`, it

@@ -29,7 +29,7 @@ void OwnMemory::admit(const presses::Pass& pass) {
   } else {
     own_.append(stored.entries);
   }
-  most_head_entries_ = std::max(most_head_entries_, own_.longest_head());
+  most_head_entries_ = std::max(most_head_entries_, longest_head());
   admitted_bytes_ = bytes();
 }
 
@@ -53,6 +53,11 @@ void OwnMemory::update(const presses::Pass& pass) {
 
 void OwnMemory::follow_vote(const Tensor& mean) {
   policy_->follow_vote(own_, mean);
+  own_.settle();
+}
+
+void OwnMemory::cut() {
+  if (policy_) policy_->cut(own_);
   own_.settle();
 }
 

@@ -6,7 +6,7 @@ namespace kvbench::engine {
 
 // A layer that owns all its entries, because its press has a decode policy, a store or a reader.
 // It keeps the entries that have left a sliding window, since the press decides on those too.
-class OwnMemory final : public LayerMemory {
+class OwnMemory : public LayerMemory {
  public:
   OwnMemory(const model::LayerSpec& spec, cache::RaggedCache entries,
             const presses::Selection& selection, int64_t planned_tokens);
@@ -20,12 +20,16 @@ class OwnMemory final : public LayerMemory {
   void update(const presses::Pass& pass) override;
   [[nodiscard]] Tensor vote() const override { return policy_ ? policy_->vote(own_) : Tensor(); }
   void follow_vote(const Tensor& mean) override;
+  void cut() override;
 
   [[nodiscard]] int64_t bytes() const override;
   [[nodiscard]] int64_t pass_bytes() const override { return std::max(admitted_bytes_, bytes()); }
   [[nodiscard]] presses::DecodePolicy::Needs needs() const override { return needs_; }
   [[nodiscard]] bool watches_passes() const override { return policy_ || reader_; }
   void report(Outcome& outcome) const override;
+
+ protected:
+  [[nodiscard]] virtual int64_t longest_head() const { return own_.longest_head(); }
 
  private:
   std::unique_ptr<presses::DecodePolicy> policy_;

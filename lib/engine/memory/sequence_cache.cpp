@@ -62,6 +62,7 @@ SequenceCache::SequenceCache(const model::Model& model, Memories memories,
   account_.bytes = {
       .compressed = bytes(),
       .peak = peak_of_prefill(memories_, layer_bytes(model, next_position()), spans_layers),
+      .held = bytes(),
       .full = full_cache_bytes(model, context_tokens),
       .state = model.state_bytes()};
 }
@@ -94,12 +95,22 @@ void SequenceCache::advance(int64_t tokens) {
   int64_t during = 0;
   for (const auto& memory : memories_) during += memory->pass_bytes();
   account_.bytes.peak = std::max(account_.bytes.peak, during);
+  account_.bytes.held = std::max(account_.bytes.held, during);
   account_.next_position += tokens;
   for (const auto& memory : memories_) memory->expire(next_position());
   if (next_position() != context_tokens()) return;
   // This was the last chunk of the context.
   account_.kept = std::make_shared<KeptSet>(held(context_tokens()));
   account_.bytes.compressed = bytes();
+}
+
+void SequenceCache::start_turn(bool recompresses) {
+  if (recompresses) {
+    std::ranges::for_each(memories_, &LayerMemory::cut);
+    hold_vote(memories_);
+  }
+  if (!evicted_after_context()) return;
+  account_.kept_at_turn = std::make_shared<KeptSet>(held(context_tokens()));
 }
 
 bool SequenceCache::evicted_after_context() const {
@@ -115,6 +126,7 @@ void SequenceCache::report_shares(const KeptSet& kept, const std::vector<int32_t
                                   Outcome& outcome) const {
   const int64_t kv_heads = account_.model->manifest().kv_heads;
   const Tensor columns = to_tensor(evidence);
+  const bool is_later = account_.kept_at_turn && &kept == account_.kept.get();
   std::vector<double> pressed;
   std::vector<double> of_evidence;
   for (size_t index = 0; index < memories_.size(); ++index) {
@@ -124,7 +136,9 @@ void SequenceCache::report_shares(const KeptSet& kept, const std::vector<int32_t
     if (!memories_[index]->spec().pressed) continue;
     std::ranges::copy(shares, std::back_inserter(pressed));
     if (evidence.empty()) continue;
-    of_evidence.push_back(layer.flags().index_select(1, columns).mean(at::kDouble).item<double>());
+    const KeptSet& asked = is_later ? *account_.kept_at_turn : kept;
+    const Tensor& flags = asked.layers()[index].flags();
+    of_evidence.push_back(flags.index_select(1, columns).mean(at::kDouble).item<double>());
   }
   outcome.measured_ratio = 1 - mean_of(pressed);
   outcome.metrics["cache_heads"] = static_cast<double>(kv_heads);

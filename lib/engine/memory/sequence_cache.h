@@ -23,9 +23,14 @@ class SequenceCache {
   [[nodiscard]] int64_t next_position() const { return account_.next_position; }
   [[nodiscard]] int64_t context_tokens() const { return account_.context_tokens; }
   [[nodiscard]] bool takes_single_tokens() const;
+  // What it holds now, and the most that it has held since the prefill.
+  [[nodiscard]] int64_t bytes() const;
+  [[nodiscard]] int64_t most_held_bytes() const { return account_.bytes.held; }
 
   // Call this once a pass has been through all layers.
   void advance(int64_t tokens);
+  // Call this before each later turn of a dialogue. If it `recompresses`, the press evicts.
+  void start_turn(bool recompresses);
   // Fills in what was kept and what it cost. `details` adds the kept positions.
   void report(const std::vector<int32_t>& evidence, bool details, Outcome& outcome) const;
 
@@ -36,6 +41,7 @@ class SequenceCache {
     int64_t next_position;
     std::shared_ptr<const KeptSet> kept;  // as the context stood once it was compressed
     CacheBytes bytes{};
+    std::shared_ptr<const KeptSet> kept_at_turn{};  // if a later turn started with less than that
   };
 
   SequenceCache(Memories memories, Account account)
@@ -43,7 +49,6 @@ class SequenceCache {
 
   // What is held now of the positions below `limit`. The hash continues from `before`.
   [[nodiscard]] KeptSet held(int64_t limit, Hasher before = {}) const;
-  [[nodiscard]] int64_t bytes() const;
   [[nodiscard]] bool evicted_after_context() const;
   void report_shares(const KeptSet& kept, const std::vector<int32_t>& evidence,
                      Outcome& outcome) const;

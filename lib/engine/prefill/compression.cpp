@@ -1,23 +1,29 @@
 #include "engine/prefill/compression.h"
 
 #include "engine/failure.h"
+#include "presses/core/standing.h"
+#include "presses/decode/turn_eviction.h"
 
 namespace kvbench::engine {
 namespace {
 
-// Puts the positions into each head, which keeps as many entries as before.
-void restore(presses::Selection& selection, const std::vector<int32_t>& positions) {
+// Puts the positions into each head. Unless it `adds` them, they replace the least valued entries.
+void put_back(presses::Selection& selection, std::span<const int32_t> positions, bool adds) {
   const Tensor& kept = selection.kept;
   const int64_t tokens = kept.size(1);
-  // A press that ranks nothing is taken to value the first few tokens, and then the newest.
-  constexpr int64_t kSinks = 4;
-  const Tensor age = at::arange(tokens, at::device(kept.device())).flip(0);
-  const Tensor ranks =
-      selection.ranks.defined() ? selection.ranks : age.masked_fill(age.ge(tokens - kSinks), 0);
-  const Tensor wanted = to_tensor(positions, kept.device()).to(at::kLong);
-  const Tensor worth = kept.mul(tokens).sub(ranks);
-  worth.index_fill_(1, wanted.masked_select(wanted.lt(tokens)), 2 * tokens);
-  selection.kept = presses::rank_descending(worth).lt(kept.sum(1, /*keepdim=*/true));
+  Tensor wanted = to_tensor(positions, kept.device()).to(at::kLong);
+  wanted = wanted.masked_select(wanted.lt(tokens));
+  const Tensor standing = presses::standing_of(selection).index_fill(1, wanted, 2 * tokens);
+  const Tensor counts = kept.sum(1, /*keepdim=*/true).add(adds ? wanted.numel() : 0);
+  selection.kept = presses::rank_descending(standing).lt(counts);
+}
+
+// Whether a layer evicts to a budget, and has no policy of its own that can cut between turns.
+bool needs_turn_eviction(const presses::Selection& selection, const presses::Parts& parts,
+                         bool exceeds_budget) {
+  if (!parts.takes_budget || parts.low_rank) return false;
+  if (selection.policy) return parts.policy.value_or(presses::PolicyInfo{}).ends_with_context;
+  return !exceeds_budget || !selection.kept.all().item<bool>();
 }
 
 // Moves what Parts::reconcile may read or replace.
@@ -29,19 +35,69 @@ void move_selection(presses::Selection& selection, at::Device device) {
 
 }  // namespace
 
-Compression::Compression(Cell cell, std::vector<int32_t> restored)
-    : cell_(std::move(cell)), parts_(cell_.press.press->parts()), restored_(std::move(restored)) {}
+Compression::Compression(Cell cell, CompressionOptions options, std::span<const Token> context)
+    : cell_(std::move(cell)),
+      parts_(cell_.press.press->parts()),
+      options_(std::move(options)),
+      context_(context),
+      budget_(cell_.budget) {
+  if (!parts_.protects) options_.protected_positions = {};
+  if (parts_.takes_budget && !options_.protected_positions.empty()) share_budget();
+}
 
-void Compression::finalize(presses::Selection& selection) const {
-  if (!restored_.empty()) restore(selection, restored_);
+void Compression::share_budget() {
+  const int64_t tokens = std::ssize(context_);
+  const int64_t capacity = budget_.capacity(tokens);
+  const int64_t left = capacity - std::ssize(options_.protected_positions);
+  if (capacity >= tokens && !cell_.press.evicts_while_decoding) return;
+  if (left < 1) {
+    error_ = fmt::format("protect: the {} protected tokens leave nothing of the budget of {}",
+                         options_.protected_positions.size(), capacity);
+  } else if (budget_.tokens) {
+    budget_.tokens = left;
+  } else {
+    // The half keeps the count from being rounded down.
+    budget_.ratio = 1 - (static_cast<double>(left) + 0.5) / static_cast<double>(tokens);
+  }
+}
+
+presses::ChunkedPrefill Compression::chunks(const model::Manifest& model, int64_t tokens) const {
+  if (!parts_.chunked_prefill) return {.first_tokens = tokens};
+  presses::ChunkedPrefill chunks = parts_.chunked_prefill(model, tokens, budget_);
+  // Protected entries are set apart only once, so all of them must be among the first tokens.
+  const auto& positions = options_.protected_positions;
+  const int64_t least = positions.empty() ? 0 : positions.back() + 1;
+  chunks.first_tokens = std::clamp(chunks.first_tokens, least, tokens);
+  return chunks;
+}
+
+void Compression::finalize(size_t layer) {
+  presses::Selection& selection = selections_[layer];
+  const int64_t tokens = std::ssize(context_);
+  const int64_t count = cell_.budget.kept(tokens);
+  const bool recompresses = options_.recompress && places_[layer].spec->pressed &&
+                            needs_turn_eviction(selection, parts_, count < tokens);
+  if (!options_.restored.empty()) put_back(selection, options_.restored, /*adds=*/false);
+  if (const auto& positions = options_.protected_positions; !positions.empty()) {
+    if (parts_.takes_budget || selection.policy) {
+      put_back(selection, positions, /*adds=*/true);
+    } else {
+      const Tensor columns = to_tensor(positions, selection.kept.device()).to(at::kLong);
+      selection.kept = selection.kept.index_fill(1, columns, 1);
+    }
+  }
+  if (recompresses) {
+    const int64_t room = cell_.budget.capacity(tokens) - count;
+    presses::evict_between_turns(selection, places_[layer], context_, room);
+  }
   selection.ranks.reset();
   selection.scores.reset();
 }
 
 void Compression::reconcile() {
   std::vector<presses::Selection> pressed;
-  for (size_t layer = 0; layer < specs_.size(); ++layer) {
-    if (specs_[layer]->pressed) pressed.push_back(std::move(selections_[layer]));
+  for (size_t layer = 0; layer < places_.size(); ++layer) {
+    if (places_[layer].spec->pressed) pressed.push_back(std::move(selections_[layer]));
   }
   // The layers may lie on several GPUs, and are compared on one.
   std::vector<at::Device> devices;
@@ -49,44 +105,49 @@ void Compression::reconcile() {
     devices.push_back(selection.kept.device());
     move_selection(selection, devices[0]);
   }
-  parts_.reconcile(pressed, cell_.budget);
+  parts_.reconcile(pressed, budget_);
   for (size_t index = 0; index < pressed.size(); ++index) {
     pressed[index].scores.reset();
     move_selection(pressed[index], devices[index]);
   }
-  for (size_t layer = 0, next = 0; layer < specs_.size(); ++layer) {
-    if (specs_[layer]->pressed) selections_[layer] = std::move(pressed[next++]);
+  for (size_t layer = 0, next = 0; layer < places_.size(); ++layer) {
+    if (places_[layer].spec->pressed) selections_[layer] = std::move(pressed[next++]);
   }
 }
 
 void Compression::observe(presses::LayerView& layer) {
   unless_failed(error_, [&] {
-    const model::LayerSpec* spec = specs_.emplace_back(layer.place().spec);
-    selections_.push_back(spec->pressed ? cell_.press.press->select(layer, cell_.budget)
+    const model::LayerSpec* spec = places_.emplace_back(layer.place()).spec;
+    selections_.push_back(spec->pressed ? cell_.press.press->select(layer, budget_)
                                         : presses::keep_all(layer));
     has_seen_all_ = std::ssize(selections_) == layer.place().layers;
     if (parts_.reconcile) {
       if (!has_seen_all_) return;
       reconcile();
     }
-    while (decided_layers_ < selections_.size()) finalize(selections_[decided_layers_++]);
+    while (decided_layers_ < selections_.size()) finalize(decided_layers_++);
   });
 }
 
 void Compression::settle() {
   if (!error_.empty()) return;
   for (size_t layer = kept_layers_.size(); layer < decided_layers_; ++layer) {
-    kept_layers_.emplace_back(std::exchange(selections_[layer].kept, {}), *specs_[layer]);
+    kept_layers_.emplace_back(std::exchange(selections_[layer].kept, {}), *places_[layer].spec);
   }
   if (has_seen_all_) kept_ = std::make_shared<KeptSet>(kept_layers_);
+}
+
+PressedLayer Compression::settled_layer(size_t layer,
+                                        std::shared_ptr<const cache::RaggedCache> full) const {
+  return {std::move(full), selections_[layer], kept_layers_[layer], *places_[layer].spec,
+          options_.protected_positions};
 }
 
 void Compression::add_memories(FullLayers& full, bool compacts, int64_t planned_tokens,
                                Memories& memories) const {
   for (size_t layer = memories.size(); layer < kept_layers_.size(); ++layer) {
-    memories.push_back(make_memory(
-        {std::move(full[layer]), selections_[layer], kept_layers_[layer], *specs_[layer]}, compacts,
-        planned_tokens));
+    memories.push_back(
+        make_memory(settled_layer(layer, std::move(full[layer])), compacts, planned_tokens));
   }
 }
 
@@ -97,6 +158,12 @@ SequenceCache Compression::cache_of(const model::Model& model, Memories memories
 
 Outcome Compression::notes() const {
   Outcome outcome;
+  if (cell_.budget.is_in_bytes()) {
+    outcome.metrics["budget_entries"] = static_cast<double>(cell_.budget.tokens.value_or(0));
+  }
+  if (parts_.protects && options_.protected_positions.empty()) {
+    outcome.warnings.emplace_back("protect: the context has no system turn and no protected piece");
+  }
   for (const presses::Selection& selection : selections_) {
     for (const auto& [name, value] : selection.metrics)
       outcome.layer_metrics[name].push_back(value);
@@ -106,7 +173,8 @@ Outcome Compression::notes() const {
 }
 
 std::optional<uint64_t> Compression::signature() const {
-  if (!kept_ || !std::ranges::all_of(selections_, &presses::Selection::only_evicts))
+  if (!kept_ || cell_.budget.is_in_bytes() ||
+      !std::ranges::all_of(selections_, &presses::Selection::only_evicts))
     return std::nullopt;
   // A press that spans layers has another peak of memory.
   return Hasher(kept_->hash()).add(parts_.reconcile ? 1 : 0).value();

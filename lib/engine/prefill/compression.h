@@ -13,17 +13,33 @@ namespace kvbench::engine {
 
 using FullLayers = std::vector<std::shared_ptr<const cache::RaggedCache>>;
 
+// What a request asks of every cell's compression, besides its press and budget.
+struct CompressionOptions {
+  // These positions are put back into every kept set, in place of the least valued.
+  std::vector<int32_t> restored{};
+  std::span<const int32_t> protected_positions{};  // see Job; they must outlive the compression
+  bool recompress = false;                         // see Request
+};
+
 // What one cell's press decides for one context, layer by layer.
 class Compression {
  public:
-  // `restored` positions are put back into every kept set, in place of the least valued.
-  explicit Compression(Cell cell, std::vector<int32_t> restored = {});
+  // The context is needed only to protect or to recompress, and must outlive every sequence.
+  explicit Compression(Cell cell, CompressionOptions options = {},
+                       std::span<const Token> context = {});
+  // A compression that has failed before it began.
+  Compression(Cell cell, std::string error) : cell_(std::move(cell)), error_(std::move(error)) {}
+
+  // How the context is fed. Without a chunked prefill, all of it is among the first tokens.
+  [[nodiscard]] presses::ChunkedPrefill chunks(const model::Manifest& model, int64_t tokens) const;
 
   // Call this with each layer in turn. After a failure it does nothing, and error() says why.
   void observe(presses::LayerView& layer);
   // Makes the kept sets of the layers that are decided, which waits for the device. A press that
   // spans layers has decided none until it has seen the last.
   void settle();
+  [[nodiscard]] PressedLayer settled_layer(size_t layer,
+                                           std::shared_ptr<const cache::RaggedCache> full) const;
   // Adds a memory for each settled layer that has none yet, and lets go of that layer in `full`.
   void add_memories(FullLayers& full, bool compacts, int64_t planned_tokens,
                     Memories& memories) const;
@@ -38,7 +54,7 @@ class Compression {
   // The press's own metrics and warnings.
   [[nodiscard]] Outcome notes() const;
   // It is equal for cells that are bound to give the same answer. A cell has none if it has any
-  // part besides its kept set.
+  // part besides its kept set, or a budget in bytes.
   [[nodiscard]] std::optional<uint64_t> signature() const;
   // The entries that the cell must copy even when it shares the prefill.
   [[nodiscard]] int64_t private_entries() const;
@@ -46,14 +62,17 @@ class Compression {
   [[nodiscard]] Compression evictions_only() const;
 
  private:
-  void finalize(presses::Selection& selection) const;
+  void share_budget();
+  void finalize(size_t layer);
   void reconcile();
 
   Cell cell_;
   presses::Parts parts_;
-  std::vector<int32_t> restored_;
+  CompressionOptions options_;
+  std::span<const Token> context_;
+  presses::Budget budget_;  // what the protected tokens leave of the cell's
   std::string error_;
-  std::vector<const model::LayerSpec*> specs_;
+  std::vector<presses::LayerPlace> places_;
   std::vector<presses::Selection> selections_;
   size_t decided_layers_ = 0;
   bool has_seen_all_ = false;

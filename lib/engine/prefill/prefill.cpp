@@ -90,11 +90,12 @@ Prefilled prefill_layers(const model::Model& model, std::span<const Token> conte
     layer.expect(wanted);
     visit(layer, std::move(full));
     wanted = layer.wanted();
+    if (options.first_layer_only) return Tensor();
     if (!projected.wanted.defined()) return layer.attention().output;
     return options.wants_output ? attend_last_token(projected.queries, entries) : Tensor();
   };
   Tensor hidden = model.embed(to_tensor(tokens));
-  for (int64_t layer = 0; layer < model.layers(); ++layer) {
+  for (int64_t layer = 0; layer < model.layers() && hidden.defined(); ++layer) {
     hidden = model::run_layer(model, layer, hidden, rows, show_and_attend);
   }
   return {hidden, recurrent};

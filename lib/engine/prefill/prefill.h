@@ -17,6 +17,7 @@ struct PrefillOptions {
   // If tokens will be appended before any is generated, the last layer's output is not needed.
   bool wants_output = true;
   decltype(presses::Parts::prefill_store) store{};
+  bool first_layer_only = false;  // It stops once the visitor has seen the first layer.
 };
 
 // The view lives only for the call. The cache lives as long as someone holds it.

@@ -107,7 +107,7 @@ class Engine::Impl {
       const auto run = [&] { answer_groups(options_, std::span(groups).first(size)); };
       if (fits_memory(run)) continue;
       // A single group gets a second try, since the allocator's cache has just been released.
-      if (size == 1 && !groups[0].is_answered && !fits_memory(run)) groups[0].fail(kOutOfMemory);
+      if (size == 1 && !groups[0].is_answered() && !fits_memory(run)) groups[0].fail(kOutOfMemory);
       size = (size + 1) / 2;
     }
   }
@@ -128,7 +128,7 @@ class Engine::Impl {
     const Request& request = group.request();
     if (request.cells.empty()) return true;
     if (options_.wants_baseline() &&
-        !with_room([&] { group.baseline = run_baseline(model_, options_, group); })) {
+        !with_room([&] { group.baselines = run_baselines(model_, options_, group); })) {
       return false;
     }
     for (std::vector<size_t>& cells : group_equal_cells(*group.prefilled, request)) {
@@ -147,8 +147,10 @@ class Engine::Impl {
     const int64_t context = bytes_of_tokens(std::ssize(group.prefilled->job().context));
     const int64_t copied =
         shared == nullptr ? context : shared->private_entries() * entry_bytes(model_);
-    const int64_t bytes =
-        (options_.kl ? 2 : 1) * (copied + bytes_of_tokens(request.planned_tokens()));
+    // An answer that is discarded is given by a fork, and kl needs a twin of each sequence.
+    const bool forks = request.turns() > 1 && !request.keeps_answers;
+    const int64_t sequences = int64_t{forks ? 2 : 1} * (options_.kl ? 2 : 1);
+    const int64_t bytes = sequences * (copied + bytes_of_tokens(request.planned_tokens()));
     if (context + waiting_bytes_ + batch_bytes_ + bytes > options_.memory_limit ||
         batch_.size() >= kLargestBatch)
       flush();

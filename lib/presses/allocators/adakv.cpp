@@ -18,10 +18,11 @@ struct AdaKv : Press, HeadShares {
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     const int64_t count = budget.kept(layer.tokens());
-    if (count == layer.tokens()) return keep_all(layer);
+    if (count == layer.tokens()) return press->select(layer, budget);
     const Ranking& ranking = layer.ranking(*press, budget);
     return {.kept = winners(ranking, count),
             .ranks = ranking.ranks,
+            .scorer = press,
             .warnings = pinning_warnings(ranking.pinned, count)};
   }
 };

@@ -53,6 +53,8 @@ class DecodePolicy {
   // with a tensor, such as its scores. Each one that did then gets the mean of all votes.
   [[nodiscard]] virtual Tensor vote(const cache::RaggedCache& /*cache*/) const { return {}; }
   virtual void follow_vote(cache::RaggedCache& /*cache*/, const Tensor& /*mean*/) {}
+  // Evicts down to the budget at once. `recompress` calls this between the turns of a dialogue.
+  virtual void cut(cache::RaggedCache& /*cache*/) {}
 
   // The bytes that the policy holds outside the cache.
   [[nodiscard]] virtual int64_t bytes() const { return 0; }

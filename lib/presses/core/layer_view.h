@@ -87,6 +87,12 @@ class LayerView {
   [[nodiscard]] LayerView gathered(const Tensor& indices) const;
 
   [[nodiscard]] const LayerPlace& place() const { return place_; }
+  // Lets this view stand in for another layer. What it has computed so far stays as it is.
+  void stand_in_for(const model::Manifest& model, int64_t layer) {
+    place_.index = layer;
+    place_.spec = &model.layers[layer];
+    place_.pressed_index = count_pressed(model, layer);
+  }
   [[nodiscard]] const LayerTensors& tensors() const { return tensors_; }
   [[nodiscard]] int64_t heads() const { return heads_; }
   [[nodiscard]] int64_t tokens() const { return tokens_; }

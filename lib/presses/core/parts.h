@@ -54,6 +54,7 @@ struct Parts {
   // The scorer whose ranking is all that the press needs of a layer. This one is not inherited.
   const Scorer* scorer = nullptr;
   bool uneven_heads = false;  // The heads of a layer may keep different counts.
+  bool protects = false;      // The context's protected tokens stay, whatever the press chooses.
   // A selection across layers. It revises the layers' selections once all have been made.
   std::function<void(std::span<Selection>, const Budget&)> reconcile{};
   std::function<ChunkedPrefill(const model::Manifest&, int64_t context_tokens, const Budget&)>

@@ -19,6 +19,7 @@ void Parts::inherit(const Parts& inner) {
   reads.add(inner.reads);
   takes_budget |= inner.takes_budget;
   uneven_heads |= inner.uneven_heads;
+  protects |= inner.protects;
   if (!reconcile) reconcile = inner.reconcile;
   if (!chunked_prefill) chunked_prefill = inner.chunked_prefill;
   if (!policy) policy = inner.policy;
@@ -43,12 +44,14 @@ void Scorer::describe(Parts& parts) const {
 
 Selection Scorer::select(LayerView& layer, const Budget& budget) const {
   const int64_t count = budget.kept(layer.tokens());
+  auto self = std::static_pointer_cast<const Scorer>(weak_from_this().lock());
   // As in kvpress, a press with nothing to evict is skipped, its length checks included.
-  if (count == layer.tokens()) return keep_all(layer);
+  if (count == layer.tokens()) return {.kept = layer.all_tokens(), .scorer = std::move(self)};
   const Ranking& ranking = layer.ranking(*this, budget);
   return {.kept = ranking.ranks.lt(count),
           .ranks = ranking.ranks,
           .pinned = ranking.pinned,
+          .scorer = std::move(self),
           .warnings = pinning_warnings(ranking.pinned, count)};
 }
 

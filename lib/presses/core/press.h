@@ -16,7 +16,7 @@ class PressParams;
 
 // A compression method with its parameters. It holds no budget and no state, so one object serves
 // every cell and sample. If it cannot handle a sample it throws RunError, which fails that cell.
-class Press {
+class Press : public std::enable_shared_from_this<Press> {
  public:
   virtual ~Press() = default;
 

@@ -44,6 +44,7 @@ struct Selection {
   Tensor kept;
   Tensor ranks{};      // [heads, tokens], if the press orders the entries; 0 is a head's best
   int64_t pinned = 0;  // how many of the best ranks the press wants to keep at any budget
+  std::shared_ptr<const Scorer> scorer{};        // if its scores alone order each head's entries
   std::shared_ptr<const DecodePolicy> policy{};  // each sequence gets a clone of it
   Tensor state{};  // float32 [heads, tokens, width]: the policy's first state for each entry
   std::vector<Edit> edits{};

@@ -34,10 +34,14 @@ class CacheMerging : public CopiedPolicy<CacheMerging> {
     const bool is_over = cache.longest_head() > target_;
     if ((is_over && recent_.count() >= press_.compression_interval) ||
         pass.entries.count >= target_) {
-      if (is_over) evict(cache);
-      recent_.clear();
+      cut(cache);
     }
     recent_.keep_last(press_.hidden_states_buffer_size);
+  }
+
+  void cut(cache::RaggedCache& cache) override {
+    if (recent_.count() > 0 && cache.longest_head() > target_) evict(cache);
+    recent_.clear();
   }
 
   [[nodiscard]] int64_t bytes() const override { return recent_.bytes(); }

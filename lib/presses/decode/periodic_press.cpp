@@ -12,22 +12,23 @@ class PeriodicEviction : public CopiedPolicy<PeriodicEviction> {
 
   void update(cache::RaggedCache& cache, const Pass& pass) override {
     recent_.add(pass);
-    const int64_t target =
-        press_.target(budget_, recent_.place().context_tokens, pass.last_position() + 1);
-    if (recent_.count() >= press_.compression_interval || pass.entries.count >= target) {
-      if (cache.longest_head() > target) evict(cache, target);
-      recent_.clear();
-    }
+    target_ = press_.target(budget_, recent_.place().context_tokens, pass.last_position() + 1);
+    if (recent_.count() >= press_.compression_interval || pass.entries.count >= target_) cut(cache);
     recent_.keep_last(press_.hidden_states_buffer_size);
+  }
+
+  void cut(cache::RaggedCache& cache) override {
+    if (recent_.count() > 0 && cache.longest_head() > target_) evict(cache);
+    recent_.clear();
   }
 
   [[nodiscard]] int64_t bytes() const override { return recent_.bytes(); }
   [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
-  void evict(cache::RaggedCache& cache, int64_t target) {
+  void evict(cache::RaggedCache& cache) {
     LayerView layer = recent_.view(cache);
-    const Selection selection = press_.base_press->select(layer, {.tokens = target});
+    const Selection selection = press_.base_press->select(layer, {.tokens = target_});
     if (warnings_.empty()) warnings_ = selection.warnings;
     cache.retain(flags_by_slot(cache, selection.kept));
   }
@@ -35,6 +36,7 @@ class PeriodicEviction : public CopiedPolicy<PeriodicEviction> {
   const PeriodicPress& press_;
   Budget budget_;
   RecentPasses recent_;
+  int64_t target_ = 0;  // after the last pass
   std::vector<std::string> warnings_;
 };
 

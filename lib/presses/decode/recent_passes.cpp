@@ -2,8 +2,8 @@
 
 namespace kvbench::presses {
 
-RecentPasses::RecentPasses(const Scorer& scorer, const LayerView& context)
-    : reads_(scorer.parts().reads), place_(context.place()), context_(context.token_ids()) {}
+RecentPasses::RecentPasses(const Scorer& scorer, LayerPlace place, std::span<const Token> context)
+    : reads_(scorer.parts().reads), place_(std::move(place)), context_(context) {}
 
 void RecentPasses::add(const Pass& pass) {
   // These are copies, since a view would keep the tensors of the whole batch alive.
@@ -25,6 +25,12 @@ void RecentPasses::keep_last(int64_t passes) {
 void RecentPasses::clear() {
   rows_.clear();
   count_ = 0;
+}
+
+void RecentPasses::observe_all() {
+  if (!reads_.queries) return;
+  last_pass_tokens_ = 0;
+  for (const Rows& rows : rows_) last_pass_tokens_ += rows.queries.size(1);
 }
 
 int64_t RecentPasses::bytes() const {
@@ -49,6 +55,9 @@ LayerTensors RecentPasses::rows_and_tokens() {
   tensors.next_position = next_position_;
   tensors.observing = last_pass_tokens_;
   tensors.token_ids = all_tokens_;
+  if (rows_.empty() && (reads_.queries || reads_.hidden)) {
+    throw RunError("the scorer needs the last pass, so hidden_states_buffer_size must not be 0");
+  }
   if (reads_.hidden) tensors.hidden = joined(&Rows::hidden, 0);
   if (reads_.queries) {
     const Tensor queries = joined(&Rows::queries, 1);

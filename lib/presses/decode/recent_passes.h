@@ -11,12 +11,16 @@ namespace kvbench::presses {
 // of position, which append and retain preserve.
 class RecentPasses {
  public:
-  RecentPasses(const Scorer& scorer, const LayerView& context);
+  RecentPasses(const Scorer& scorer, LayerPlace place, std::span<const Token> context);
+  RecentPasses(const Scorer& scorer, const LayerView& context)
+      : RecentPasses(scorer, context.place(), context.token_ids()) {}
 
   void add(const Pass& pass);
   // Frees the rows of all but the last `passes`. This does not change count().
   void keep_last(int64_t passes);
   void clear();
+  // Makes the next view's attention statistics cover all buffered passes, and not only the last.
+  void observe_all();
 
   // The passes since the last clear().
   [[nodiscard]] int64_t count() const { return count_; }

@@ -27,7 +27,7 @@ class ScheduledCuts : public DecodePolicy {
   void start(cache::RaggedCache& cache, int64_t planned_tokens) override;
   void update(cache::RaggedCache& cache, const Pass& pass) override;
   // Evicts down to the budget. Across layers, that happens at the next vote.
-  void cut(cache::RaggedCache& cache);
+  void cut(cache::RaggedCache& cache) override;
   [[nodiscard]] Tensor vote(const cache::RaggedCache& cache) const override;
   void follow_vote(cache::RaggedCache& cache, const Tensor& mean) override;
 

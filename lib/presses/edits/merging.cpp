@@ -43,7 +43,9 @@ struct Merging : Press {
     return is_near.logical_and(cosines.lt(bar).logical_not());  // A bar of NaN excludes none.
   }
 
-  void merge(Entries& entries, const Tensor& kept, int64_t count) const {
+  void merge(Entries& entries, const Tensor& kept) const {
+    const auto count = kept[0].sum().item<int64_t>();
+    if (count == kept.size(1)) return;
     const Tensor staying = indices_of(kept, count);
     const Tensor leaving = indices_of(kept.logical_not(), kept.size(1) - count);
     const Tensor keys = unit(entries.keys.to(at::kFloat), 1e-6);
@@ -66,10 +68,8 @@ struct Merging : Press {
 
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = press->select(layer, budget);
-    const int64_t count = budget.kept(layer.tokens());
-    if (count == layer.tokens()) return selection;
-    selection.edits = {
-        [this, count](Entries& entries, const Tensor& kept) { merge(entries, kept, count); }};
+    if (budget.kept(layer.tokens()) == layer.tokens()) return selection;
+    selection.edits = {std::bind_front(&Merging::merge, this)};
     return selection;
   }
 };

@@ -131,7 +131,8 @@ void add_task_keys(const Json& tasks, Description& settings) {
 bool decides_answers(std::string_view key) {
   constexpr auto kOthers = std::to_array<std::string_view>(
       {"model", "model_revision", "output", "device", "threads", "engine", "tasks", "presses",
-       "compression_ratios", "token_budgets", "protocol", "diagnostics", "sampling.repeats"});
+       "compression_ratios", "token_budgets", "byte_budgets", "protocol", "diagnostics",
+       "sampling.repeats"});
   return std::ranges::count(kOthers, key) == 0;
 }
 

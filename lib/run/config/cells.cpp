@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/params.h"
+#include "base/sizes.h"
 #include "base/suggest.h"
 #include "results/record/record.h"
 
@@ -137,16 +138,18 @@ std::vector<StudyCell> cells_of(const PressChoice& choice, const Budgets& of_stu
   const bool is_uncompressed = choice.press.spec == results::kBaselinePress;
   if (is_uncompressed || !choice.press.takes_budget) {
     if (!choice.budgets.empty()) {
-      throw InputError("{} takes no compression_ratios or token_budgets", choice.spec);
+      throw InputError("{} takes no compression_ratios, token_budgets or byte_budgets",
+                       choice.spec);
     }
     add("", is_uncompressed ? presses::Budget{.ratio = 0} : presses::Budget{});
     return cells;
   }
   const Budgets& budgets = choice.budgets.empty() ? of_study : choice.budgets;
   if (budgets.empty()) {
-    throw InputError("{} needs a budget: give compression_ratios or token_budgets", choice.spec);
+    throw InputError("{} needs a budget: give compression_ratios, token_budgets or byte_budgets",
+                     choice.spec);
   }
-  check_count(budgets.ratios.size() + budgets.tokens.size());
+  check_count(budgets.ratios.size() + budgets.tokens.size() + budgets.bytes.size());
   // Adding 0 turns -0 into 0.
   for (const double ratio : budgets.ratios) {
     add(fmt::format("@{}", ratio + 0), {.ratio = ratio + 0});
@@ -154,7 +157,29 @@ std::vector<StudyCell> cells_of(const PressChoice& choice, const Budgets& of_stu
   for (const int64_t tokens : budgets.tokens) {
     add(fmt::format("@{}tokens", tokens), {.tokens = tokens});
   }
+  for (const std::string& text : budgets.bytes) {
+    const Json value = Json::parse(text);
+    const presses::Budget budget = read_byte_budget(value);
+    add(budget.bytes ? "@" + value.get<std::string>()
+                     : fmt::format("@{}bytes", value.get<double>()),
+        budget);
+    cells.back().byte_budget = text;
+  }
   return cells;
+}
+
+Json write_byte_budgets(const Budgets& budgets) {
+  return Json::parse(fmt::format("[{}]", fmt::join(budgets.bytes, ",")));
+}
+
+void read_byte_budgets(const Json& values, Budgets& budgets) {
+  budgets.bytes.clear();
+  for (const Json& value : values.is_array() ? values : Json::array({values})) {
+    const presses::Budget budget = read_byte_budget(value);
+    std::string text = dump_json(budget.bytes ? value : Json(value.get<double>()));
+    std::erase(text, ' ');
+    budgets.bytes.push_back(std::move(text));
+  }
 }
 
 void merge_label(const StudyCell& again, StudyCell& first) {
@@ -181,9 +206,30 @@ void check_labels(const std::vector<StudyCell>& cells) {
 bool StudyCell::is_baseline() const { return spec == results::kBaselinePress; }
 bool StudyCell::is_no_context() const { return spec == results::kNoContextPress; }
 
+presses::Budget read_byte_budget(const Json& value) {
+  if (value.is_number() && value > 0 && value <= 1) return {.byte_share = value.get<double>()};
+  if (const auto size = value.is_string() ? parse_size(value.get<std::string>()) : std::nullopt) {
+    return {.bytes = size};
+  }
+  throw InputError(R"(must be a share of the full cache, above 0 and at most 1, or a size such as )"
+                   R"("64MiB"; got {})",
+                   excerpt(value));
+}
+
 void declare_budgets(Params& params, Budgets& budgets) {
   params.add("compression_ratios", budgets.ratios, kBelowOne, "Shares of the context to evict.");
   params.add("token_budgets", budgets.tokens, at_least(1), "Numbers of entries that a head keeps.");
+  const auto schema = [] {
+    const Json one{{"type", {"number", "string"}}};
+    return Json{{"anyOf", Json::array({one, Json{{"type", "array"}, {"items", one}}})}};
+  };
+  params.add({.name = "byte_budgets",
+              .help = R"(Shares of the full cache, such as 0.25, or sizes, such as "64MiB". Each )"
+                      "press gets the most entries that fit.",
+              .accepts = "a list of shares and sizes",
+              .set = [&budgets](const Json& values) { read_byte_budgets(values, budgets); },
+              .get = [&budgets] { return write_byte_budgets(budgets); },
+              .schema = schema});
 }
 
 std::vector<PressChoice> read_presses(const Json& presses, const std::filesystem::path& folder) {
@@ -231,6 +277,7 @@ Json write_presses(const std::vector<PressChoice>& presses) {
     if (!choice.label.empty()) object["label"] = choice.label;
     if (!choice.budgets.ratios.empty()) object["compression_ratios"] = choice.budgets.ratios;
     if (!choice.budgets.tokens.empty()) object["token_budgets"] = choice.budgets.tokens;
+    if (!choice.budgets.bytes.empty()) object["byte_budgets"] = write_byte_budgets(choice.budgets);
     list.push_back(object.size() == 1 ? Json(call) : object);
   }
   return list;

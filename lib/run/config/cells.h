@@ -15,11 +15,15 @@ namespace kvbench::run {
 
 constexpr size_t kMostCells = 4096;
 
+// A share of the full cache, such as 0.25, or a size, such as "64MiB". Throws InputError.
+presses::Budget read_byte_budget(const Json& value);
+
 struct Budgets {
   std::vector<double> ratios;
   std::vector<int64_t> tokens;
+  std::vector<std::string> bytes;  // each as the text of its JSON value
 
-  [[nodiscard]] bool empty() const { return ratios.empty() && tokens.empty(); }
+  [[nodiscard]] bool empty() const { return ratios.empty() && tokens.empty() && bytes.empty(); }
 };
 
 // An element of `presses`, with one value for each of its sweeps.
@@ -32,11 +36,13 @@ struct PressChoice {
 };
 
 struct StudyCell {
-  std::string id;  // "knorm@0.5", "h2o@64tokens", or the press alone if it takes no budget
+  std::string
+      id;  // "knorm@0.5", "h2o@64tokens", "tova@0.25bytes", "tova@64MiB", or the press alone
   std::string place;
   std::string spec;
   std::string label;
   engine::Cell cell;
+  std::string byte_budget{};  // see Budgets::bytes
 
   [[nodiscard]] bool is_baseline() const;
   [[nodiscard]] bool is_no_context() const;

@@ -268,7 +268,8 @@ results::CellInfo Plan::cell_info(const ContextGroup& group, const tasks::Sample
           .token_budget = cell.cell.budget.tokens,
           .metric = traits.metric,
           .higher_is_better = traits.higher_is_better,
-          .params = {cell.cell.press.params}};
+          .params = {cell.cell.press.params},
+          .byte_budget = {cell.byte_budget}};
 }
 
 }  // namespace kvbench::run
