@@ -17,10 +17,12 @@ TEST_CASE(
   const Scratch folder;
   const Tokens context = random_tokens(1, 400);
   Request request = every_press_request(folder, tiny_model().manifest());
-  // `decoding` and its like hold the whole context until their first eviction.
+  // `decoding` and its like hold the whole context until their first eviction, and the random
+  // curves of this lukv follow no budget.
   std::erase_if(request.cells, [](const Cell& cell) {
     const auto policy = cell.press.press->parts().policy;
-    return !cell.press.takes_budget || (policy && policy->is_whole_press);
+    return !cell.press.takes_budget || (policy && policy->is_whole_press) ||
+           cell.press.spec.starts_with("lukv");
   });
   for (const char* press : {"quantize(adakv(knorm))", "quantize(pyramidkv(4, beta=2), scheme=kivi)",
                             "layer_budget(knorm, shape=funnel)", "layer_budget(h2o, shape=[2, 1])",
@@ -40,7 +42,12 @@ TEST_CASE(
     const auto bytes = static_cast<double>(
         cell.press.evicts_while_decoding ? last.bytes.held : last.bytes.compressed);
     CHECK(bytes / full <= cell.budget.byte_share.value_or(0));
-    CHECK(bytes / full >= cell.budget.byte_share.value_or(0) - 0.02);
+    // These cannot change by less than one of the 4 layers, or one entry in each chunk of 16.
+    const std::string& spec = cell.press.spec;
+    const double step = spec.starts_with("lighttransfer")                   ? 1.0 / 4
+                        : spec.find("chunk_length=16") != std::string::npos ? 1.0 / 16
+                                                                            : 0.02;
+    CHECK(bytes / full >= cell.budget.byte_share.value_or(0) - step);
     if (cell.press.evicts_while_decoding) CHECK(last.bytes.final <= last.bytes.held);
   }
 }

@@ -102,10 +102,10 @@ TEST_CASE("recompress scores what is held again, after the turn has been closed"
 
 TEST_CASE("a press that cannot score a cache gives up the context that it ranked lowest") {
   const Tokens context = random_tokens(1, 60);
-  const auto turns = turn_answers(context, dialogue_of("compactor(2, 2, 16, 8)", false, true));
+  const auto turns = turn_answers(context, dialogue_of("non_causal_attention(16)", false, true));
   // Of 30 entries, the 8 tokens of the first turn take 8. Of the 17 after two turns, 15 stay.
   for (const auto& [turn, count, first, end] : {std::array{1, 22, 60, 77}, {2, 15, 62, 86}}) {
-    Cell smaller = cell_of("compactor(2, 2, 16, 8)", 0);
+    Cell smaller = cell_of("non_causal_attention(16)", 0);
     smaller.budget = {.tokens = count};
     const Outcome expected = answers(context, {.question = {30}, .cells = {smaller}})[0];
     CHECK(turns[turn][0].final_kept[1][1] == positions_from(first, end, expected.kept[1][1]));

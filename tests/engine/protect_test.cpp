@@ -31,8 +31,10 @@ TEST_CASE("protected tokens survive every press and three turns, within the same
     return cell.press.renumbers_positions || cell.press.press->parts().low_rank ||
            cell.press.spec.find("mine.py") != std::string::npos;
   });
-  for (Cell& cell : request.cells)
+  for (Cell& cell : request.cells) {
     cell.press = presses::parse_press("protect(" + cell.press.call + ")");
+    presses::check_press(cell.press, tiny_model().manifest(), cell.budget);
+  }
   request = as_dialogue(request, /*keeps_answers=*/true, /*recompress=*/true);
   const auto last = turn_answers(random_tokens(1, 90), request, {}, kProtected).back();
   for (size_t index = 0; index < last.size(); ++index) {

@@ -63,6 +63,15 @@ int64_t Rehearsal::bytes(const PressedLayer& layer, bool at_any_moment) const {
   }
   if (!at_any_moment) return cache.bytes();
   pass(cache, std::ssize(request_.question));
+  int64_t most = dialogue(cache.fork(), [](int64_t fullest) { return fullest; });
+  if (!request_.keeps_answers || request_.turns() == 1) return most;
+  // A kept answer may end at any step. It is worst if the next prompt finds the cache full, or
+  // stays in a policy's buffer until it is full, or if several prompts come between two evictions.
+  most = std::max(most, dialogue(cache.fork(), [](int64_t fullest) { return fullest - 1; }));
+  return std::max(most, dialogue(cache.fork(), [](int64_t) { return int64_t{1}; }));
+}
+
+int64_t Rehearsal::dialogue(SequenceCache cache, int64_t (*steps)(int64_t)) const {
   int64_t most = 0;
   for (int64_t turn = 0;; ++turn) {
     const bool is_last = turn + 1 == request_.turns();
@@ -73,8 +82,8 @@ int64_t Rehearsal::bytes(const PressedLayer& layer, bool at_any_moment) const {
         answer(fork, request_.decoding_of(turn).most_tokens() - (is_kept ? 0 : 1));
     most = std::max(most, fork.most_held_bytes());
     if (is_last) return most;
-    // An answer may end at any step, and the worst is that the next prompt finds the cache full.
-    for (int64_t step = 0; is_kept && step < fullest; ++step) pass(cache, 1, /*generated=*/true);
+    for (int64_t step = 0; is_kept && step < steps(fullest); ++step)
+      pass(cache, 1, /*generated=*/true);
     const LaterTurn& next = request_.later_turns[turn];
     const int64_t closing = request_.recompress ? next.closing : 0;
     pass(cache, closing);

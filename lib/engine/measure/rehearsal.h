@@ -21,6 +21,8 @@ class Rehearsal {
   void pass(SequenceCache& cache, int64_t tokens, bool generated = false) const;
   // Returns the number of steps after which the cache was fullest.
   int64_t answer(SequenceCache& cache, int64_t tokens) const;
+  // The most bytes over all turns. `steps` says how long a kept answer is, from answer()'s result.
+  [[nodiscard]] int64_t dialogue(SequenceCache cache, int64_t (*steps)(int64_t fullest)) const;
 
   const model::Model& model_;
   const presses::LayerView& context_;
