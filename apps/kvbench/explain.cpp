@@ -26,6 +26,7 @@ struct Explain {
     options.require();
     options.add("--cell", args.cell, "A cell_id.");
     options.require();
+    options.add("--turn", args.turn, at_least(0), "The turn of a dialogue, counted from 0.");
     options.add("--task", args.task, "The task, if several tasks have this sample.");
     options.add("--protocol", args.protocol, text::protocol_names(),
                 "The protocol, if several ran.");

@@ -25,6 +25,9 @@ struct Generate {
     declare_model(options, "--model", args.model);
     options.add("--context-file", context_file, "The text to compress.");
     options.require();
+    options.add("--system", args.sample.system, "A system turn, which is compressed too.");
+    options.add("--protected", args.sample.protected_pieces,
+                "A piece of the context that the press `protect` keeps. May be repeated.");
     options.add("--question", args.sample.question, "The question, which follows the context.");
     options.add("--answer-prefix", args.sample.answer_prefix, "How the answer starts.");
     options.add("--press", press, "A call such as adakv(snapkv); see `kvbench presses`.");
@@ -36,6 +39,7 @@ struct Generate {
     options.add("--max-new-tokens", max_new_tokens, at_least(1), "The most tokens in the answer.");
     options.add("--ignore-eos", args.sample.ignore_eos, "Carries on past the end token.");
     options.add("--no-chat-template", no_chat_template, "Does not frame the prompt as a chat.");
+    options.add("--raw", args.is_raw, "Adds nothing to the text, not even a start token.");
     options.add("--seed", args.seed, at_least(0), "Seeds a press that draws at random.");
     declare_machine(options, args.machine);
     options.add("--json", json, "Prints the tokens, logits, bytes and kept positions too.");

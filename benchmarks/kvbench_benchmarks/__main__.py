@@ -10,6 +10,7 @@ from .cases import (
     compacted,
     decode,
     decoding,
+    dialogue,
     estimate,
     export,
     footprint,
@@ -29,6 +30,7 @@ from .cases import (
     stream,
     sweep,
     table,
+    templates,
     tokenizer,
 )
 from .support.program import DEFAULT_MODEL
@@ -59,6 +61,8 @@ def main() -> int:
         stream,
         gpu,
         table,
+        dialogue,
+        templates,
         architectures,
         tokenizer,
         export,

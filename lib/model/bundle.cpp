@@ -105,9 +105,10 @@ void read_recurrent(const Json& json, Manifest& manifest) {
 }
 
 Manifest read_manifest(const Json& json) {
-  if (const Json& version = json.at("format_version"); version != kBundleFormatVersion) {
-    throw InputError("the bundle has format version {}, and this build reads {}; export it again",
-                     excerpt(version), kBundleFormatVersion);
+  if (const Json& version = json.at("format_version"); version != 1 && version != 2) {
+    throw InputError(
+        "the bundle has format version {}, and this build reads 1 and 2; export it again",
+        excerpt(version));
   }
   Manifest manifest{.source = json.at("source").get<std::string>(),
                     .revision = json.at("revision").get<std::string>(),
@@ -149,21 +150,6 @@ std::vector<ModelWarning> read_warnings(const Json& manifest) {
                         .greedy_only = warning.value("greedy_only", false)});
   }
   return warnings;
-}
-
-text::Framing read_framing(const Json& json) {
-  const bool trims = json.at("trims").get<bool>();
-  return {.head = json.at("head").get<std::string>(),
-          .tail = json.at("tail").get<std::string>(),
-          .trims = trims,
-          .trims_end = json.value("trims_end", trims)};
-}
-
-text::ChatFormat read_chat_format(const Json& json) {
-  text::ChatFormat format{.plain = read_framing(json.at("plain"))};
-  if (json.contains("chat")) format.chat = read_framing(json.at("chat"));
-  if (json.contains("thinking")) format.thinking = read_framing(json.at("thinking"));
-  return format;
 }
 
 std::unique_ptr<text::Tokenizer> read_tokenizer(ExtraFiles& files) {
@@ -226,7 +212,7 @@ Bundle::Bundle(fs::path path) : path_(std::move(path)) {
     }
     manifest_ = files.read_as("manifest.json", read_manifest);
     warnings_ = files.read_as("manifest.json", read_warnings);
-    chat_format_ = files.read_as("framing.json", read_chat_format);
+    chat_format_ = files.read_as("framing.json", text::read_chat_format);
     tokenizer_ = read_tokenizer(files);
     logits_probe_ = files.read_as("probes.json", [this](const Json& probes) {
       check_tokenizer(*tokenizer_, probes.at("tokenizer"));

@@ -7,12 +7,10 @@
 #include <vector>
 
 #include "model/manifest.h"
-#include "text/chat.h"
+#include "text/framing.h"
 #include "text/tokenizer.h"
 
 namespace kvbench::model {
-
-constexpr int64_t kBundleFormatVersion = 1;
 
 // A warning that the model's files ask for something that kvbench does not do.
 struct ModelWarning {
@@ -25,7 +23,7 @@ struct ModelWarning {
 class Bundle {
  public:
   // Checks the tokenizer against the bundle's probes. Throws InputError if the file is missing,
-  // truncated, damaged, foreign or of another format version.
+  // truncated, damaged, foreign or of an unknown format version.
   explicit Bundle(std::filesystem::path path);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }

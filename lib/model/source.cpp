@@ -68,7 +68,8 @@ CacheEntry cache_entry(const ModelSource& source) {
   constexpr size_t kLongestLabel = 64;
   Hasher identity;
   Hasher version;
-  version.add(static_cast<uint64_t>(kBundleFormatVersion));
+  // Every release hashes this number first, and so finds the bundles that earlier ones exported.
+  version.add(uint64_t{1});
   fs::path name = source.name;
   if (fs::is_directory(name)) {
     name = fs::canonical(name);

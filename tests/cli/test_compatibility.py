@@ -59,11 +59,14 @@ def test_the_config_finds_its_study_done(stored):
 
 
 def test_the_bundle_gives_the_same_answers_in_the_same_fields(stored):
-    before = {(line["task"], line["sample_id"], line["cell_id"]): line for line in stored.lines()}
+    def key(line):
+        return line["task"], line["sample_id"], line["cell_id"], line.get("turn", 0)
+
+    before = {key(line): line for line in stored.lines()}
     stored.run("--output=out", "--fresh")
     assert len(stored.lines()) == len(before)
     for line in stored.lines():
-        old = before[line["task"], line["sample_id"], line["cell_id"]]
+        old = before[key(line)]
         assert line.keys() >= old.keys()
         if line["press"] == "knorm":
             continue  # a repeated token's keys tie in the first layer, so rounding decides

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "support/model_files.h"
 #include "support/scratch.h"
+#include "text/chat.h"
 
 namespace kvbench::model {
 namespace {
@@ -140,8 +141,8 @@ TEST_CASE("one changed bit in any member is found") {
 }
 
 TEST_CASE("a bundle of another version, or at odds with itself, is refused") {
-  CHECK(error_after(R"("format_version": 1)", R"("format_version": 7)") ==
-        "m.pt: the bundle has format version 7, and this build reads 1; export it again");
+  CHECK(error_after(R"("format_version": 2)", R"("format_version": 7)") ==
+        "m.pt: the bundle has format version 7, and this build reads 1 and 2; export it again");
   CHECK(error_after(R"("kv_heads": 2)", R"("kv_heads": 0)") ==
         "m.pt: manifest.json: kv_heads must be an integer from 1 to 2147483647, got 0");
   CHECK(error_after(R"("kv_heads": 2)", R"("kv_heads": 4)") ==

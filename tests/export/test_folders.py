@@ -190,7 +190,7 @@ def test_a_template_does_not_see_the_day_of_the_export(copy_of, output):
     (folder / "chat_template.jinja").write_text(template)
     assert run(folder, output) == 0
     framing = extra(output, "framing.json")["chat"]
-    assert framing == {"head": "26 Jul 2024: ", "tail": "!", "trims": False, "trims_end": False}
+    assert (framing["head"], framing["tail"]) == ("26 Jul 2024: ", "!")
 
 
 def test_sentencepiece_needs_no_other_tokenizer_file(copy_of, output):

@@ -57,7 +57,10 @@ const std::map<std::string, Change> kKeys{
     {"protocol", {kLines, {"question_visible", "whole_prompt"}}},
     {"max_context_length", {kAnswers, {"20", "24"}, "", {"truncation=end"}}},
     {"truncation", {kAnswers, {"middle"}, "", {"truncation=end", "max_context_length=24"}}},
-    {"chat_template", {kAnswers, {"false"}}},
+    {"chat_template", {kAnswers, {"false", "raw"}}},
+    {"system", {kAnswers, {"Be brief.", "Be kind."}}},
+    {"history", {kAnswers, {"own", "none"}, "", {"tasks.0.path=data/dialogues.jsonl"}}},
+    {"recompress", {kAnswers, {"true"}, "", {"tasks.0.path=data/dialogues.jsonl"}}},
     {"thinking", {kAnswers, {"true"}, "", {"model=tiny_qwen3.pt"}}},
     {"seed", {kAnswers, {"1", "2"}}},
     {"sampling.temperature", {kAnswers, {"0.5", "1"}}},
@@ -269,6 +272,10 @@ class Experiment {
         write_rows(fmt::format("{}/{}.jsonl", folder, name), problems);
       }
     }
+    const Json turn{{"question", " Which?"}, {"answer", "e"}, {"max_new_tokens", 3}};
+    write_rows("data/dialogues.jsonl",
+               Json::array({{{"context", "A red door."}, {"turns", Json::array({turn, turn})}},
+                            {{"context", "An old key."}, {"turns", Json::array({turn, turn})}}}));
     for (const char* model : {"tiny.pt", "tiny_spm.pt", "tiny_qwen3.pt"})
       fs::create_symlink(test_model_file(model), place(model));
     document_ =

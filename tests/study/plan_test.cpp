@@ -44,7 +44,8 @@ struct Planned {
   [[nodiscard]] const ContextGroup& first_group() const { return plan.groups().front(); }
   [[nodiscard]] SampleInput first_input() const { return plan.inputs(first_group()).front(); }
   [[nodiscard]] results::Record first_line() const {
-    return planned_record(plan, first_group(), digest_input(plan, first_group(), first_input()),
+    return planned_record(plan, first_group(),
+                          digest_turns(plan, first_group(), first_input()).front(),
                           config.cells.at(1));
   }
 };

@@ -6,6 +6,7 @@ import random
 import sentencepiece
 import tiny_tokenizers
 import transformers
+from dialogue_cases import write_dialogue_cases
 
 PIPELINES = {
     "smollm": tiny_tokenizers.smollm,
@@ -140,3 +141,4 @@ def write_cases(models):
         (folder / f"{name}.cases.json").write_text(json.dumps(sentencepiece_cases(model)))
     for name in FRAMED_MODELS:
         (models / f"{name}.framing.json").write_text(json.dumps(framing_cases(models / name)))
+    write_dialogue_cases(models)

@@ -23,7 +23,7 @@ from .reference import Reference
 from .text import Text, load_text
 from .unused import warnings_for
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PROBE_PROMPT = "The lighthouse keeper counted 42 ships, and wrote each name in a small blue"
 _PROBE_BEST = 16
 _PROBE_SPREAD = 48
@@ -74,6 +74,11 @@ def _digest(settings: dict[str, Any], checkpoint: Checkpoint, turn_end_ids: list
     return hashlib.sha256(identity.encode()).hexdigest()
 
 
+def _exporter_revision() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+
+
 def _manifest(
     source: Source, settings: dict[str, Any], reference: Reference, text: Text
 ) -> dict[str, Any]:
@@ -83,6 +88,7 @@ def _manifest(
     unlisted = [token for token in text.turn_end_ids() if token not in listed]
     return {
         "format_version": FORMAT_VERSION,
+        "exporter_revision": _exporter_revision(),
         "source": source.name,
         "revision": source.revision,
         "digest": _digest(settings, reference.checkpoint, unlisted),

@@ -4,15 +4,14 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 from typing import Any
-from unittest.mock import Mock, patch
 
 from transformers import TokenizersBackend
 
 from .errors import ModelError, blame
 from .folder import read_json
+from .framing import chat_framing, text_after_answer
 
 _PROBE_TEXTS = (
     "The keeper's log: it's 1,024 steps up, and they'LL count 31415926 waves.",
@@ -20,9 +19,6 @@ _PROBE_TEXTS = (
     "def area(r):\n    return 3.14 * r**2  # m\u00b2",
     "Caf\u00e9 cafe\u0301 \u6771\u4eac\u3002 \u041c\u0438\u0440 \u0663\u0664 \U0001f9ed\u00a0x",
 )
-_MARKER = "KVBENCH0CONTENT"
-# A template that prints today's date would change the prompt from one export to the next.
-_TEMPLATE_DATE = date(2024, 7, 26)
 # Appended to a sentencepiece model, this protobuf field turns add_dummy_prefix off.
 _NO_DUMMY_PREFIX = b"\x1a\x02\x18\x00"
 
@@ -40,8 +36,8 @@ class Text:
     def framings(self) -> dict[str, dict[str, Any]]:
         framings = {"plain": {"head": self.wrapper.bos_token or "", "tail": "\n", "trims": False}}
         if self.wrapper.chat_template:
-            framings["chat"] = self._framing(thinking=False)
-            framings["thinking"] = self._framing(thinking=True)
+            framings["chat"] = chat_framing(self.wrapper, thinking=False)
+            framings["thinking"] = chat_framing(self.wrapper, thinking=True)
         return framings
 
     def turn_end_ids(self) -> list[int]:
@@ -52,44 +48,9 @@ class Text:
             for index, token in self.wrapper.added_tokens_decoder.items()
             if token.special
         }
-        after_answer = self._after_answer().lstrip()
+        after_answer = text_after_answer(self.wrapper).lstrip()
         ends += [index for index, text in special.items() if after_answer.startswith(text)]
         return [index for index in dict.fromkeys(ends) if index is not None]
-
-    def _after_answer(self) -> str:
-        chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": _MARKER}]
-        try:
-            rendered: str = self.wrapper.apply_chat_template(chat, tokenize=False)
-        except Exception:  # there is no template, or it raises an error of its own choice
-            return ""
-        return rendered.partition(_MARKER)[2]
-
-    def _framing(self, *, thinking: bool) -> dict[str, Any]:
-        parts = self._render(_MARKER, thinking=thinking).split(_MARKER)
-        if len(parts) == 2:
-            head, tail = parts
-            content = f" \n{_MARKER} <b>\n\n&  {_MARKER}"
-            rendered = self._render(content, thinking=thinking)
-            for trims, kept in ((False, content), (True, content.lstrip())):
-                if rendered == head + kept + tail:
-                    padded = self._render(f"{_MARKER} \n", thinking=thinking)
-                    trims_end = padded == head + _MARKER + tail
-                    return {"head": head, "tail": tail, "trims": trims, "trims_end": trims_end}
-        raise ModelError("a chat template that drops, repeats or rewrites a turn is not supported")
-
-    def _render(self, content: str, *, thinking: bool) -> str:
-        clock = Mock(**{"now.return_value": _TEMPLATE_DATE})
-        with (
-            patch("transformers.utils.chat_template_utils.datetime", clock),
-            blame("the chat template fails on one user turn"),
-        ):
-            rendered: str = self.wrapper.apply_chat_template(
-                [{"role": "user", "content": content}],
-                add_generation_prompt=True,
-                tokenize=False,
-                enable_thinking=thinking,
-            )
-        return rendered
 
 
 def load_text(folder: Path) -> Text:

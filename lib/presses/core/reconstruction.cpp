@@ -8,17 +8,34 @@
 namespace kvbench::presses {
 namespace {
 
-// The chat framing without thinking, if the context starts with it. A context that does not is
-// repeated with no framing but a newline.
+// The tokens of a text that other text follows. The last is left out, since it may have merged.
+Tokens firm_tokens(const text::Tokenizer& tokenizer, const std::string& text) {
+  Tokens tokens = tokenizer.encode(text);
+  if (!tokens.empty() && !tokenizer.is_special(tokens.back())) tokens.pop_back();
+  return tokens;
+}
+
+// The chat framing without thinking, if the context starts with it or with a system turn. A context
+// that does not is repeated with no framing but a newline.
 text::Framing framing_of(const LayerView& layer) {
   const model::Bundle& bundle = *layer.place().bundle;
   const text::Framing& chat = bundle.framing(/*chat_template=*/true, /*thinking=*/false);
+  const std::span<const Token> ids = layer.token_ids();
+  const auto starts_with = [&](const Tokens& start) {
+    return std::ranges::mismatch(start, ids).in1 == start.end();
+  };
+  if (!bundle.has_chat_template()) return {.head = "", .tail = "\n"};
   Tokens head = bundle.tokenizer().encode(chat.head);
   // The head's last token may have merged with the text after it.
   if (!head.empty()) head.pop_back();
-  const bool is_chat = bundle.has_chat_template() &&
-                       std::ranges::mismatch(head, layer.token_ids()).in1 == head.end();
-  return is_chat ? chat : text::Framing{.head = "", .tail = "\n"};
+  if (starts_with(head)) return chat;
+  if (chat.system && starts_with(firm_tokens(bundle.tokenizer(), chat.system->head))) {
+    const Tokens user_opening = firm_tokens(bundle.tokenizer(), chat.system->tail);
+    if (!std::ranges::search(ids, user_opening).empty()) {
+      return {.head = chat.system->head, .tail = chat.tail};
+    }
+  }
+  return {.head = "", .tail = "\n"};
 }
 
 // The instruction to repeat the tokens from `first` to `end`, and those tokens as its answer.

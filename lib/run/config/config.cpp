@@ -140,9 +140,30 @@ class Declarations {
              "The most tokens of a context, framing included. It may pass the model's limit.");
     top_.add("truncation", config.truncation, text::truncation_names(),
              "What happens to a longer context; by default the task decides.");
-    top_.add("chat_template", config.chat_template,
-             "Whether prompts are framed as a chat; by default the task decides.");
+    const auto set_template = [&config](const Json& value) {
+      config.is_raw = value == "raw";
+      if (!config.is_raw && !value.is_boolean() && !value.is_null()) {
+        throw InputError(R"(must be true or false, or "raw", got {})", excerpt(value));
+      }
+      config.chat_template = value.is_null() ? std::nullopt : std::optional(value == true);
+    };
+    const auto get_template = [&config] {
+      if (config.is_raw) return Json("raw");
+      return config.chat_template ? Json(*config.chat_template) : Json();
+    };
+    top_.add({.name = "chat_template",
+              .help = R"(Whether prompts are framed as a chat; by default the task decides. "raw" )"
+                      "adds nothing to the text.",
+              .accepts = R"(true, false or "raw")",
+              .set = set_template,
+              .get = get_template,
+              .schema = [] { return Json{{"enum", Json::array({true, false, "raw", nullptr})}}; }});
     top_.add("thinking", config.thinking, "Whether the chat template has thinking on.");
+    top_.add("system", config.system, Choices{}, "A system turn, which a row's own overrides.");
+    top_.add("history", config.history, Choices{"gold", "own", "none"},
+             "What a dialogue keeps of a turn: the gold answer, the model's own, or nothing.");
+    top_.add("recompress", config.recompress,
+             "Whether a press cuts back to its budget before each later turn of a dialogue.");
   }
 
   void declare_execution(Config& config) {

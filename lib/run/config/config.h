@@ -31,6 +31,10 @@ struct Config {
   std::optional<int64_t> max_context_length;
   std::optional<std::string> truncation;
   std::optional<bool> chat_template;
+  bool is_raw = false;  // chat_template is "raw", and the field above is then false
+  std::optional<std::string> system;
+  std::string history = "gold";
+  bool recompress = false;
   bool thinking = false;
   engine::Sampling sampling;
   int64_t repeats = 1;

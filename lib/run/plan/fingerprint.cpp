@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/hash.h"
 #include "base/json.h"
 #include "run/build_id.h"
@@ -11,9 +13,9 @@ namespace {
 
 std::string part(std::string_view text) { return results::short_hash(Hasher().add(text)); }
 
-results::Description describe(const Plan& plan, const SampleInput& input,
+results::Description describe(const Plan& plan, const SampleInput& input, size_t index,
                               const tasks::TaskTraits& traits) {
-  const tasks::Sample& sample = *input.sample;
+  const tasks::Sample& sample = *input.at(index).sample;
   const Config& config = plan.config();
   results::Description description{
       {"dtype", config.machine.dtype},
@@ -28,13 +30,37 @@ results::Description describe(const Plan& plan, const SampleInput& input,
       {"metrics", results::hash_value(Hasher().add(dump_json(sample.metrics)))},
       {"scorer_revision", std::to_string(traits.scorer_revision)}};
   if (!sample.continuation.empty()) return description;
-  description.insert({{"max_new_tokens", std::to_string(sample.max_new_tokens)},
-                      {"stop", dump_json(sample.stop)},
-                      {"ignore_eos", dump_json(sample.ignore_eos)},
-                      {"sampling.temperature", dump_json(config.sampling.temperature)},
-                      {"sampling.top_p", dump_json(config.sampling.top_p)},
-                      {"sampling.top_k", dump_json(config.sampling.top_k)}});
+  description.insert(
+      {{"max_new_tokens", std::to_string(sample.max_new_tokens)},
+       {"stop", dump_json(sample.stop)},
+       {"ignore_eos", dump_json(sample.ignore_eos)},
+       {"sampling.temperature", dump_json(config.sampling.temperature)},
+       {"sampling.top_p", dump_json(config.sampling.top_p)},
+       {"sampling.top_k", dump_json(config.sampling.top_k)},
+       {"system", sample.system ? results::hash_value(Hasher().add(*sample.system)) : "null"},
+       {"protected", results::hash_value(results::hash_list(sample.protected_pieces))}});
+  if (input.at(index).turn > 0) description["history"] = config.history;
+  if (index == 0) return description;
+  Hasher earlier;
+  for (size_t before = 0; before < index; ++before) {
+    const tasks::Sample& turn = *input.at(before).sample;
+    earlier.add(turn.question).add(turn.answer_prefix).add(turn.gold_reply.value_or(""));
+  }
+  description["earlier_turns"] = results::hash_value(earlier);
+  description["recompress"] = dump_json(config.recompress);
   return description;
+}
+
+Hasher hash_decoding(const tasks::Sample& sample, const engine::Sampling& sampling,
+                     text::Protocol protocol) {
+  const std::string decoding =
+      sample.continuation.empty()
+          ? fmt::format("{} {} {} {} {}", sample.max_new_tokens, sample.ignore_eos,
+                        sampling.temperature, sampling.top_p, sampling.top_k)
+          : "";
+  return results::hash_list(sample.stop)
+      .add(decoding)
+      .add(text::protocol_names()[static_cast<size_t>(protocol)]);
 }
 
 // The form must stay that of kvbench 0.1, whose records are recognised by nothing else.
@@ -50,33 +76,53 @@ std::string fingerprint(const Plan& plan, const InputDigest& input, const StudyC
 
 }  // namespace
 
-InputDigest digest_input(const Plan& plan, const ContextGroup& group, const SampleInput& input) {
-  const tasks::Sample& sample = *input.sample;
-  const engine::Sampling& sampling = plan.config().sampling;
+std::vector<InputDigest> digest_turns(const Plan& plan, const ContextGroup& group,
+                                      const SampleInput& input) {
+  const Config& config = plan.config();
   const tasks::TaskTraits traits =
-      plan.config().tasks[group.task]->subtask_traits(sample.key.subtask);
-  const std::string decoding =
-      sample.continuation.empty()
-          ? fmt::format("{} {} {} {} {}", sample.max_new_tokens, sample.ignore_eos,
-                        sampling.temperature, sampling.top_p, sampling.top_k)
-          : "";
+      config.tasks[group.task]->subtask_traits(input.sample->key.subtask);
   Hasher prompt;
-  prompt.add(input.prompt.context).add(input.prompt.question).add(sample.continuation);
-  const auto protocol = static_cast<size_t>(group.protocol);
-  return {
-      .sample = sample.key,
-      .prompt = prompt.hex(),
-      .decoding = results::short_hash(
-          results::hash_list(sample.stop).add(decoding).add(text::protocol_names()[protocol])),
-      .scoring = results::short_hash(
-          results::hash_list(sample.answers).add(traits.metric).add(traits.variant)),
-      .description = dump_json(describe(plan, input, traits)),
-      .passes_limit = plan.passes_limit(input),
-      .context_tokens = std::ssize(input.prompt.context),
-      .answer_length = input.answer_length(),
-      .may_end_early = sample.continuation.empty() && (!sample.ignore_eos || !sample.stop.empty()),
-      .starts_in_trace = input.prompt.in_trace,
-      .forbids_empty_answer = sample.forbids_empty_answer};
+  prompt.add(input.prompt.context).add(input.prompt.question).add(input.sample->continuation);
+  if (!input.prompt.protected_positions.empty()) prompt.add(input.prompt.protected_positions);
+  std::vector<InputDigest> digests;
+  for (size_t index = 0; index < input.turns(); ++index) {
+    const SampleInput& turn = input.at(index);
+    const tasks::Sample& sample = *turn.sample;
+    Hasher decoding = hash_decoding(sample, config.sampling, group.protocol);
+    if (index > 0) {
+      prompt.add(config.history).add(turn.prompt.question);
+      decoding.add(config.recompress ? "recompress" : "");
+      // The model's own answers are part of this prompt, and so is whatever ended them.
+      if (input.keeps_answers) decoding.add(digests.back().decoding);
+    }
+    digests.push_back(
+        {.sample = input.sample->key,
+         .prompt = prompt.hex(),
+         .decoding = results::short_hash(decoding),
+         .scoring = results::short_hash(
+             results::hash_list(sample.answers).add(traits.metric).add(traits.variant)),
+         .description = dump_json(describe(plan, input, index, traits)),
+         .passes_limit = plan.passes_limit(input),
+         .context_tokens = std::ssize(input.prompt.context),
+         .answer_length = turn.answer_length(),
+         .may_end_early =
+             sample.continuation.empty() && (!sample.ignore_eos || !sample.stop.empty()),
+         .starts_in_trace = turn.prompt.in_trace,
+         .forbids_empty_answer = sample.forbids_empty_answer,
+         .turn = turn.turn,
+         .is_scored = turn.is_scored,
+         .follows = index > 0});
+  }
+  return digests;
+}
+
+std::vector<std::span<const InputDigest>> by_input(std::span<const InputDigest> digests) {
+  std::vector<std::span<const InputDigest>> inputs;
+  for (auto first = digests.begin(); first != digests.end(); first += std::ssize(inputs.back())) {
+    inputs.emplace_back(first, std::find_if(first + 1, digests.end(),
+                                            [](const InputDigest& turn) { return !turn.follows; }));
+  }
+  return inputs;
 }
 
 results::Record planned_record(const Plan& plan, const ContextGroup& group,
@@ -87,6 +133,7 @@ results::Record planned_record(const Plan& plan, const ContextGroup& group,
           .build = build_id(),
           .context_id = input.sample.context_id,
           .sample_id = input.sample.id,
+          .turn = input.turn,
           .prompt_hash = input.prompt};
 }
 

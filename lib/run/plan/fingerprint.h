@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "results/record/description.h"
 #include "run/plan/plan.h"
@@ -11,7 +13,7 @@
 // hashes.
 namespace kvbench::run {
 
-// The hashes and lengths that are kept of an input, in place of its text and tokens.
+// The hashes and lengths that are kept of one turn of an input, in place of its text and tokens.
 struct InputDigest {
   tasks::SampleKey sample;
   std::string prompt;
@@ -24,10 +26,17 @@ struct InputDigest {
   bool may_end_early = false;
   bool starts_in_trace = false;  // the prompt opens a thinking trace
   bool forbids_empty_answer = false;
+  int64_t turn = 0;
+  bool is_scored = true;
+  bool follows = false;  // it is one of an input's later turns
 };
 
-// The config's dtype must be resolved.
-InputDigest digest_input(const Plan& plan, const ContextGroup& group, const SampleInput& input);
+// Gives a digest for each turn of the input. The config's dtype must be resolved.
+std::vector<InputDigest> digest_turns(const Plan& plan, const ContextGroup& group,
+                                      const SampleInput& input);
+
+// Divides the digests of a group into those of each input.
+std::vector<std::span<const InputDigest>> by_input(std::span<const InputDigest> digests);
 
 // Makes the record of that cell and sample, with all that is known before it is answered.
 results::Record planned_record(const Plan& plan, const ContextGroup& group,

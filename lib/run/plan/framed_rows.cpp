@@ -40,19 +40,20 @@ bool holds_turn_of(const tasks::Sample& sample, const text::Framing& chat, std::
          contains(sample.question + sample.answer_prefix, ending);
 }
 
-std::vector<std::string> framing_warnings(const tasks::Sample& sample, const text::Framing& framing,
-                                          std::string_view bos, bool thinking) {
+std::vector<std::string> framing_warnings(std::string_view context, std::string_view answer_prefix,
+                                          const text::Framing& framing, std::string_view bos,
+                                          bool thinking) {
   std::vector<std::string> warnings;
   const bool is_chat = !framing.head.empty() && framing.head != bos;
-  if (is_chat && starts_like_template(sample.context)) {
+  if (is_chat && starts_like_template(context)) {
     warnings.emplace_back(
-        R"(the row holds a chat template already, and the model's was put around it; set "chat_template" to false to send it as it is)");
+        R"(the row holds a chat template already, and the model's was put around it; set "chat_template" to "raw" to send it as it is)");
   }
-  const bool is_closed = !trace_end_before(framing.tail, sample.answer_prefix).empty();
+  const bool is_closed = !trace_end_before(framing.tail, answer_prefix).empty();
   if (thinking && is_closed) {
     warnings.emplace_back("thinking is on, but the trace was closed at once for the answer prefix");
   }
-  if (!thinking && !is_closed && leaves_trace_open(framing.tail + sample.answer_prefix)) {
+  if (!thinking && !is_closed && leaves_trace_open(framing.tail + std::string(answer_prefix))) {
     warnings.emplace_back(
         "thinking cannot be turned off, since the prompt opens a trace; only an answer prefix "
         "closes it");

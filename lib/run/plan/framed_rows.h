@@ -16,7 +16,8 @@ bool holds_turn_of(const tasks::Sample& sample, const text::Framing& chat, std::
 
 // Warns if the model's template is put around another model's, or if the prompt opens or closes a
 // thinking trace against the setting `thinking`.
-std::vector<std::string> framing_warnings(const tasks::Sample& sample, const text::Framing& framing,
-                                          std::string_view bos, bool thinking);
+std::vector<std::string> framing_warnings(std::string_view context, std::string_view answer_prefix,
+                                          const text::Framing& framing, std::string_view bos,
+                                          bool thinking);
 
 }  // namespace kvbench::run

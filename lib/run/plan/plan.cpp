@@ -11,6 +11,7 @@
 #include "base/errors.h"
 #include "base/hash.h"
 #include "base/trace.h"
+#include "run/plan/dialogue.h"
 #include "run/plan/framed_rows.h"
 
 namespace kvbench::run {
@@ -21,10 +22,22 @@ constexpr int64_t kLargestGroup = 256;
 
 text::Framing framing_of(const Config& config, const tasks::TaskTraits& traits,
                          const model::Bundle& bundle) {
+  if (config.is_raw) return text::raw_framing();
   const text::Framing& chosen =
       bundle.framing(config.chat_template.value_or(traits.chat_template), config.thinking);
-  const bool is_plain = &chosen == &bundle.framing(false, false);
-  return is_plain && !traits.final_newline ? text::Framing{.head = chosen.head} : chosen;
+  text::Framing framing = chosen;
+  if (&chosen == &bundle.framing(false, false) && !traits.final_newline) framing.tail.clear();
+  return framing;
+}
+
+// The framing of a row that holds the chat template already adds at most a start token.
+text::Framing framing_within(const tasks::Sample& sample, const std::string& bos) {
+  if (sample.system || !sample.later_turns.empty()) {
+    throw InputError(
+        R"(its text holds the chat template already, so {} cannot be framed; remove the template from the text, or set "chat_template" to "raw")",
+        sample.system ? "a system turn" : "later turns");
+  }
+  return {.head = sample.context.starts_with(bos) ? "" : bos};
 }
 
 std::optional<Token> bos_of(const model::Bundle& bundle) {
@@ -56,7 +69,9 @@ int64_t position_limit(const Config& config, const model::Bundle& bundle) {
 std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
                                              const model::Bundle& bundle) {
   const text::Tokenizer& tokenizer = bundle.tokenizer();
-  const text::Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
+  text::Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
+  // If the template refuses a system turn, the first sample that has one reports it.
+  if (config.system && framing.system) framing = text::with_system_turn(framing, *config.system);
   return at_place(fmt::format("{}: tasks[{}]", config.file, task), [&] {
     return config.tasks[task]->samples(
         {.tokenizer = &tokenizer,
@@ -140,37 +155,47 @@ std::vector<SampleInput> Plan::inputs(const ContextGroup& group) const {
       .protocol = group.protocol,
       .max_context_tokens = config_->max_context_length.value_or(0),
       .truncation =
-          text::parse_truncation(config_->truncation.value_or(traits_[group.task].truncation))};
+          text::parse_truncation(config_->truncation.value_or(traits_[group.task].truncation)),
+      .as_rendered = config_->is_raw};
   std::optional<text::FramedContext> context;
-  bool was_framed = false;
+  std::pair<bool, std::optional<std::string>> framed_with;  // is_framed and the system turn
   uint64_t context_hash = 0;
-  const auto make_input = [&](tasks::Sample sample) {
-    if (!sample.continuation.empty()) return continuation_input(std::move(sample));
+  const auto make_inputs = [&](tasks::Sample sample) {
+    if (!sample.continuation.empty()) return std::vector{continuation_input(std::move(sample))};
+    if (!sample.system) sample.system = config_->system;
     text::Framing frame = framing(group, sample.key);
     const std::string& bos = bundle_->framing(false, false).head;
     const bool is_framed = holds_turn_of(sample, frame, bos);
-    if (is_framed) frame = {.head = sample.context.starts_with(bos) ? "" : bos};
-    std::vector<std::string> warnings = framing_warnings(sample, frame, bos, config_->thinking);
+    if (is_framed) frame = framing_within(sample, bos);
     const std::string text = std::exchange(sample.context, {});
-    if (std::exchange(was_framed, is_framed) != is_framed || !context) {
-      context.emplace(bundle_->tokenizer(), frame, text);
+    if (const std::pair wanted(is_framed, sample.system); !context || wanted != framed_with) {
+      framed_with = wanted;
+      context.emplace(bundle_->tokenizer(), frame, text, sample.system);
       context_hash = Hasher().add(text).value();
     }
-    SampleInput input =
-        ask_within_limit(*context, std::make_shared<const tasks::Sample>(std::move(sample)),
-                         options, position_limit(*config_, *bundle_));
-    input.is_framed = is_framed;
-    input.warnings = std::move(warnings);
-    input.context_hash = context_hash;
-    return input;
+    const auto add_warnings = [&](std::string_view own_context, SampleInput& turn) {
+      turn.warnings =
+          framing_warnings(own_context, turn.sample->answer_prefix, frame, bos, config_->thinking);
+    };
+    std::vector<SampleInput> made = ask_sample(*context, std::move(sample), config_->history,
+                                               options, position_limit(*config_, *bundle_));
+    for (SampleInput& input : made) {
+      input.is_framed = is_framed || config_->is_raw;
+      input.context_hash = context_hash;
+      add_warnings(text, input);
+      for (SampleInput& turn : input.later_turns) add_warnings("", turn);
+    }
+    return made;
   };
   std::vector<SampleInput> inputs;
   for (int64_t member = 0; member < group.count; ++member) {
     at_place(
         fmt::format("{}: tasks[{}]: sample {}", config_->file, group.task, key(group, member).id),
         [&] {
-          inputs.push_back(make_input(samples_[group.task]->at(group.first + member)));
-          check_length(group, inputs.back());
+          for (SampleInput& input : make_inputs(samples_[group.task]->at(group.first + member))) {
+            check_length(group, input);
+            inputs.push_back(std::move(input));
+          }
         });
   }
   return inputs;
@@ -225,10 +250,14 @@ SampleInput Plan::without_context(const ContextGroup& group, const SampleInput& 
   }
   text::Framing frame = framing(group, sample.key);
   if (input.is_framed) frame.tail.clear();
-  const text::FramedContext empty(bundle_->tokenizer(), frame, "");
-  const text::Protocol protocol =
-      empty.tokens().empty() ? text::Protocol::kWholePrompt : group.protocol;
-  return {input.sample, empty.ask({sample.question, sample.answer_prefix}, {.protocol = protocol})};
+  Turns turns;
+  for (size_t index = 0; index < input.turns(); ++index) turns.push_back(input.at(index).sample);
+  SampleInput bare = ask_within_limit(
+      text::FramedContext(bundle_->tokenizer(), frame, ""), turns, input.keeps_answers,
+      {.protocol = group.protocol, .as_rendered = input.as_rendered},
+      std::numeric_limits<int64_t>::max());
+  bare.turn = input.turn;
+  return bare;
 }
 
 int64_t Plan::repeats(const ContextGroup& group) const {
@@ -238,16 +267,21 @@ int64_t Plan::repeats(const ContextGroup& group) const {
 engine::Request Plan::request(const ContextGroup& group, const SampleInput& input,
                               int64_t repeat) const {
   engine::Request request = make_request(input, bundle_->tokenizer());
-  if (input.sample->forbids_empty_answer) {
-    request.decoding.barred_first = bundle_->manifest().stop_ids;
-    request.decoding.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
+  request.recompress = config_->recompress && input.turns() > 1;
+  for (size_t index = 0; index < input.turns(); ++index) {
+    const SampleInput& turn = input.at(index);
+    engine::Decoding& decoding =
+        index == 0 ? request.decoding : request.later_turns[index - 1].decoding;
+    if (turn.sample->forbids_empty_answer) {
+      decoding.barred_first = bundle_->manifest().stop_ids;
+      decoding.barred_first.push_back(bundle_->tokenizer().encode("\n").back());
+    }
+    Hasher seed;
+    seed.add(config_->seed).add(config_->tasks[group.task].name());
+    seed.add(input.sample->key.id).add(repeat);
+    if (turn.turn > 0) seed.add(turn.turn);
+    decoding.sampling_seed = seed.value();
   }
-  request.decoding.sampling_seed = Hasher()
-                                       .add(config_->seed)
-                                       .add(config_->tasks[group.task].name())
-                                       .add(input.sample->key.id)
-                                       .add(repeat)
-                                       .value();
   return request;
 }
 

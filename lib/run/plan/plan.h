@@ -37,9 +37,10 @@ class Plan {
 
   [[nodiscard]] const tasks::Samples& samples(size_t task) const { return *samples_[task]; }
   [[nodiscard]] tasks::SampleKey key(const ContextGroup& group, int64_t member) const;
-  // Throws InputError if an input is too long for a cell other than the uncompressed one.
+  // Gives an input for each sample, or under the history "none" for each turn. Throws InputError
+  // if one is too long for a cell other than the uncompressed one.
   [[nodiscard]] std::vector<SampleInput> inputs(const ContextGroup& group) const;
-  // Replaces the input's context by the bare framing, for the cell no_context.
+  // Replaces the input's context and system turn by the bare framing, for the cell no_context.
   [[nodiscard]] SampleInput without_context(const ContextGroup& group,
                                             const SampleInput& input) const;
   // Whether the input needs more positions than the model has, so that the baseline cannot run it.

@@ -76,6 +76,12 @@ std::vector<std::string> plan_warnings(const Plan& plan, const Workload& workloa
   if (plan.config().chat_template.value_or(false) && !plan.bundle().has_chat_template()) {
     warnings.emplace_back("the model has no chat template, so prompts are not framed as a chat");
   }
+  const auto has_later_turns = [](const std::vector<InputDigest>& group) {
+    return std::ranges::any_of(group, &InputDigest::follows);
+  };
+  if (plan.config().recompress && std::ranges::none_of(workload.inputs, has_later_turns)) {
+    warnings.emplace_back("recompress has no effect, since no turn follows another on one cache");
+  }
   return warnings;
 }
 
@@ -97,7 +103,11 @@ std::vector<results::SampleList> list_samples(const Plan& plan, const Workload& 
         const results::CellInfo cell = plan.cell_info(group, key, plan.config().cells.front());
         lists.push_back({cell.task, cell.subtask, cell.context_length, plan.repeats(group)});
       }
-      if (std::ranges::binary_search(groups, index)) lists[place->second].ids.push_back(key.id);
+      if (!std::ranges::binary_search(groups, index)) continue;
+      results::SampleList& list = lists[place->second];
+      if (list.ids.empty() || list.ids.back() != key.id) list.ids.push_back(key.id);
+      list.turns.resize(list.ids.size());
+      list.turns.back() = input.turn + 1;
     }
   }
   return lists;
@@ -121,7 +131,9 @@ results::Description describe_study(const Plan& plan, const Workload& workload) 
       parts["task"] = record.cell.subtask;
       parts["context_length"] = std::to_string(input.sample.context_length);
       parts.erase("press");
-      for (const auto& [key, value] : parts) add(key, value, record.sample_id);
+      const std::string owner =
+          input.turn == 0 ? record.sample_id : fmt::format("{}\n{}", record.sample_id, input.turn);
+      for (const auto& [key, value] : parts) add(key, value, owner);
     }
   }
   for (const StudyCell& cell : plan.config().cells) {
@@ -144,7 +156,7 @@ Workload list_workload(const Plan& plan, results::Shard shard) {
     check_interrupt();
     std::vector<InputDigest>& digests = workload.inputs.emplace_back();
     for (const SampleInput& input : plan.inputs(group)) {
-      digests.push_back(digest_input(plan, group, input));
+      std::ranges::move(digest_turns(plan, group, input), std::back_inserter(digests));
       longest = std::max(longest, input.positions());
     }
   }
@@ -163,7 +175,7 @@ Workload list_workload(const Plan& plan, results::Shard shard) {
 }
 
 bool is_planned(const StudyCell& cell, const InputDigest& input) {
-  return !(cell.is_baseline() && input.passes_limit);
+  return input.is_scored && !(cell.is_baseline() && input.passes_limit);
 }
 
 }  // namespace kvbench::run

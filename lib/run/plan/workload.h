@@ -12,7 +12,7 @@
 namespace kvbench::run {
 
 struct Workload {
-  std::vector<std::vector<InputDigest>> inputs;  // by group and member
+  std::vector<std::vector<InputDigest>> inputs;  // by group, and then by sample and turn
   std::vector<size_t> groups;                    // of this shard
   std::vector<results::PlannedCell> cells;       // of this shard
   std::vector<results::PlannedCell> cells_of_study;
@@ -26,7 +26,8 @@ struct Workload {
 // Interrupted.
 Workload list_workload(const Plan& plan, results::Shard shard = {});
 
-// The uncompressed cell cannot answer a sample that passes the model's limit.
+// Whether the cell has a record of that turn. It has none if the turn lacks a gold answer, or if
+// the cell is the uncompressed one and the sample passes the model's limit.
 bool is_planned(const StudyCell& cell, const InputDigest& input);
 
 }  // namespace kvbench::run

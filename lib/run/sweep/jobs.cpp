@@ -12,7 +12,8 @@ namespace {
 // Consecutive requests on the same context share a job.
 void add_request(const Plan& plan, const SampleInput& input, RequestOrigin origin,
                  std::vector<PlannedJob>& jobs) {
-  if (jobs.empty() || jobs.back().job.context != input.prompt.context) {
+  if (jobs.empty() || jobs.back().job.context != input.prompt.context ||
+      jobs.back().job.protected_positions != input.prompt.protected_positions) {
     jobs.emplace_back().job = input.job();
   }
   PlannedJob& planned = jobs.back();
@@ -31,16 +32,17 @@ std::vector<PlannedJob> plan_jobs(const Plan& plan, const Workload& workload, si
   std::vector<SampleInput> inputs = plan.inputs(samples);
   std::vector<PlannedJob> pressed;
   std::vector<PlannedJob> controls;
+  const std::vector<std::span<const InputDigest>> listed = by_input(workload.inputs[group]);
   for (size_t member = 0; member < inputs.size(); ++member) {
-    const InputDigest& digest = workload.inputs[group][member];
     const auto input = std::make_shared<const SampleInput>(std::move(inputs[member]));
-    if (digest_input(plan, samples, *input).prompt != digest.prompt) {
+    if (inputs.size() != listed.size() ||
+        digest_turns(plan, samples, *input).back().prompt != listed[member].back().prompt) {
       throw RunError("sample {} changed while the study ran", input->sample->key.id);
     }
     for (int64_t repeat = 0; repeat < plan.repeats(samples); ++repeat) {
-      RequestOrigin on_context{&samples, &digest, input, repeat};
+      RequestOrigin on_context{&samples, listed[member], input, repeat};
       RequestOrigin on_framing = on_context;
-      for (const size_t cell : missing_cells(plan, samples, digest, repeat, stored)) {
+      for (const size_t cell : missing_cells(plan, samples, listed[member], repeat, stored)) {
         (plan.config().cells[cell].is_no_context() ? on_framing : on_context).cells.push_back(cell);
       }
       if (!on_context.cells.empty()) add_request(plan, *input, std::move(on_context), pressed);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "engine/job.h"
@@ -13,7 +14,7 @@ namespace kvbench::run {
 // What is needed to turn a request's outcomes into records, however much later they arrive.
 struct RequestOrigin {
   const ContextGroup* group;
-  const InputDigest* digest;
+  std::span<const InputDigest> digests;  // one for each turn of the input
   std::shared_ptr<const SampleInput> input;
   int64_t repeat;
   std::vector<size_t> cells{};  // indices into the config's cells
@@ -26,8 +27,8 @@ struct PlannedJob {
   std::vector<RequestOrigin> origins;  // one for each request
 };
 
-// Asks for the records that are not stored. Throws RunError if a sample has changed since the
-// workload was listed.
+// Asks for the records that are not stored, and for the other turns of their dialogues. Throws
+// RunError if a sample has changed since the workload was listed.
 std::vector<PlannedJob> plan_jobs(const Plan& plan, const Workload& workload, size_t group,
                                   const results::RecordIndex& stored);
 

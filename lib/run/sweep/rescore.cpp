@@ -80,10 +80,11 @@ void keep_planned(const results::ResultsFile& file, results::Predictions& predic
 }
 
 results::Predictions read_answers(const fs::path& file) {
-  std::map<std::tuple<std::string, std::string, int64_t>, results::Record> last;
+  std::map<std::tuple<std::string, std::string, int64_t, int64_t>, results::Record> last;
   results::read_records(file, [&](const results::Record& record, results::LinePlace /*place*/) {
     results::Record& kept =
-        last[{results::cell_key(record.cell), record.sample_id, record.repeat}] = record;
+        last[{results::cell_key(record.cell), record.sample_id, record.repeat, record.turn}] =
+            record;
     kept.layer_metrics.clear();
   });
   results::Predictions predictions;

@@ -52,7 +52,8 @@ bool has_too_few_bytes(const Plan& plan, const results::Record& record) {
 // An answer that failed counts as absent, so that it is tried again.
 std::optional<results::Record> stored_answer(const results::Record& planned, int64_t repeat,
                                              const results::RecordIndex& records) {
-  std::optional<results::Record> stored = records.find(planned.cell, planned.sample_id, repeat);
+  std::optional<results::Record> stored =
+      records.find(planned.cell, planned.sample_id, repeat, planned.turn);
   if (stored && !stored->ok()) stored.reset();
   return stored;
 }
@@ -129,7 +130,10 @@ class LastRun {
       "{}: {} changed since cell {} answered sample {}{}. Choose another --output, or pass --fresh "
       "to move the old results aside",
       (records.folder() / results::kPredictionsFile).string(), results::mismatch_names(changes),
-      stored.cell.cell_id, stored.sample_id, results::mismatch_details(changes));
+      stored.cell.cell_id,
+      stored.turn == 0 ? stored.sample_id
+                       : fmt::format("{}, turn {}", stored.sample_id, stored.turn),
+      results::mismatch_details(changes));
 }
 
 results::Record scored_again(const tasks::Task& task, const SampleInput& input,
@@ -155,17 +159,27 @@ results::Record scored_again(const tasks::Task& task, const SampleInput& input,
 }  // namespace
 
 std::vector<size_t> missing_cells(const Plan& plan, const ContextGroup& group,
-                                  const InputDigest& input, int64_t repeat,
+                                  std::span<const InputDigest> turns, int64_t repeat,
                                   const results::RecordIndex& records) {
   std::vector<size_t> missing;
   for (size_t index = 0; index < plan.config().cells.size(); ++index) {
     const StudyCell& cell = plan.config().cells[index];
-    if (!is_planned(cell, input)) continue;
-    const results::Record planned = planned_record(plan, group, input, cell);
-    if (!is_finished(plan, input, planned, stored_answer(planned, repeat, records)))
-      missing.push_back(index);
+    const auto is_missing = [&](const InputDigest& turn) {
+      return is_planned(cell, turn) && !finished_record(plan, group, turn, cell, repeat, records);
+    };
+    if (std::ranges::any_of(turns, is_missing)) missing.push_back(index);
   }
   return missing;
+}
+
+std::optional<results::Record> finished_record(const Plan& plan, const ContextGroup& group,
+                                               const InputDigest& input, const StudyCell& cell,
+                                               int64_t repeat,
+                                               const results::RecordIndex& records) {
+  const results::Record planned = planned_record(plan, group, input, cell);
+  std::optional<results::Record> stored = stored_answer(planned, repeat, records);
+  if (!is_finished(plan, input, planned, stored)) stored.reset();
+  return stored;
 }
 
 RemainingWork find_remaining_work(const Plan& plan, const Workload& workload,
@@ -229,7 +243,11 @@ std::string score_outdated(const Plan& plan, const Workload& workload,
   for (const size_t index : remaining.groups_to_score) {
     const ContextGroup& group = plan.groups()[index];
     const std::vector<SampleInput> inputs = plan.inputs(group);
-    for (size_t member = 0; member < inputs.size(); ++member) {
+    std::vector<const SampleInput*> turns;
+    for (const SampleInput& input : inputs) {
+      for (size_t turn = 0; turn < input.turns(); ++turn) turns.push_back(&input.at(turn));
+    }
+    for (size_t member = 0; member < turns.size(); ++member) {
       const auto score = [&](const results::Record& planned,
                              const std::optional<results::Record>& stored) {
         check_interrupt();
@@ -238,7 +256,7 @@ std::string score_outdated(const Plan& plan, const Workload& workload,
         if (changes.empty()) return;
         if (changes.size() > causes.size()) causes = changes;
         const results::Record record =
-            scored_again(*plan.config().tasks[group.task], inputs[member], planned, *stored);
+            scored_again(*plan.config().tasks[group.task], *turns[member], planned, *stored);
         ++scored;
         if (record.score != stored->score) ++changed;
         // A record that stays the same is not rewritten, since results.json gives the new revision.
@@ -246,7 +264,7 @@ std::string score_outdated(const Plan& plan, const Workload& workload,
         same.description = record.description;
         if (record != same) records.append(record);
       };
-      visit_records(plan, group, workload.inputs[index][member], records, score);
+      visit_records(plan, group, workload.inputs[index].at(member), records, score);
     }
   }
   return fmt::format(

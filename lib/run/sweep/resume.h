@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,11 +12,16 @@
 // Finds the part of a study that a results folder still lacks.
 namespace kvbench::run {
 
-// Gives the indices of the config's cells whose record is absent, is an error, lacks a diagnostic,
-// or is known to have been made wrongly.
+// Gives the indices of the config's cells whose record of any of the turns is absent, is an error,
+// lacks a diagnostic, or is known to have been made wrongly.
 std::vector<size_t> missing_cells(const Plan& plan, const ContextGroup& group,
-                                  const InputDigest& input, int64_t repeat,
+                                  std::span<const InputDigest> turns, int64_t repeat,
                                   const results::RecordIndex& records);
+
+// Gives the stored record if it makes it needless to answer that turn again.
+std::optional<results::Record> finished_record(const Plan& plan, const ContextGroup& group,
+                                               const InputDigest& input, const StudyCell& cell,
+                                               int64_t repeat, const results::RecordIndex& records);
 
 struct RemainingWork {
   std::vector<size_t> groups;           // those that lack a record

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <iterator>
 #include <memory>
+#include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -27,32 +29,36 @@ void copy_measurements(const engine::Outcome& outcome, results::Record& record) 
   record.peak_cache_bytes = outcome.bytes.peak;
   record.final_cache_bytes = outcome.bytes.final;
   record.full_cache_bytes = outcome.bytes.full;
+  if (outcome.bytes.read != 0) record.read_bytes = outcome.bytes.read;
+  record.summed_cache_bytes = outcome.bytes.summed;
+  if (outcome.bytes.state != 0) record.state_bytes = outcome.bytes.state;
 }
 
 // The engine measured no_context against its own short prompt, not against the sample's.
-void relate_to_sample(const RequestOrigin& origin, const model::Model& model,
-                      results::Record& record) {
+void relate_to_sample(const RequestOrigin& origin, const SampleInput& turn,
+                      const model::Model& model, results::Record& record) {
   const int64_t whole = std::max(record.context_tokens, origin.prefilled);
   record.measured_ratio = 1 - (static_cast<double>(origin.prefilled) / static_cast<double>(whole));
   record.full_cache_bytes = engine::full_cache_bytes(model, whole);
   record.kept_hash.clear();
   record.layer_metrics.clear();
-  record.metrics = origin.input->sample->metrics;
-  if (!origin.input->prompt.evidence.empty()) record.metrics["evidence_kept"] = 0;
+  record.metrics = turn.sample->metrics;
+  if (!turn.prompt.evidence.empty()) record.metrics["evidence_kept"] = 0;
 }
 
 results::Record make_record(const Plan& plan, const model::Model& model,
                             const RequestOrigin& origin, const StudyCell& cell,
                             const engine::Outcome& outcome) {
   const SampleInput& input = *origin.input;
-  const tasks::Sample& sample = *input.sample;
-  results::Record record = planned_record(plan, *origin.group, *origin.digest, cell);
+  const SampleInput& turn = input.at(outcome.turn);
+  const tasks::Sample& sample = *turn.sample;
+  results::Record record = planned_record(plan, *origin.group, origin.digests[outcome.turn], cell);
   record.repeat = origin.repeat;
   record.error = without_folders(outcome.error);
   if (!record.ok()) return record;
 
   if (sample.continuation.empty()) {
-    record.prediction = answer_text(outcome.tokens, input, plan.bundle().tokenizer());
+    record.prediction = answer_text(outcome.tokens, turn, plan.bundle().tokenizer());
   } else {
     record.scored_tokens = input.answer_length();
   }
@@ -69,9 +75,51 @@ results::Record make_record(const Plan& plan, const model::Model& model,
   record.context_tokens = std::ssize(input.prompt.context);
   record.truncated_tokens = input.prompt.tokens_cut;
   copy_measurements(outcome, record);
-  if (cell.is_no_context()) relate_to_sample(origin, model, record);
+  if (cell.is_no_context()) relate_to_sample(origin, turn, model, record);
+  if (sample.continuation.empty()) record.metrics["loops"] = ends_in_loop(outcome.tokens) ? 1 : 0;
   return record;
 }
+
+// Turns the outcomes of one job into records. A cell that lacks some turns of a dialogue answers
+// all of them, and those that are stored already are not written twice.
+class JobRecorder {
+ public:
+  JobRecorder(const Plan& plan, const model::Model& model, results::RecordWriter& writer,
+              std::vector<RequestOrigin> origins)
+      : plan_(&plan), model_(&model), writer_(&writer), origins_(std::move(origins)) {}
+
+  // Returns the record if the folder lacked it.
+  std::optional<results::Record> add(size_t request, size_t cell, const engine::Outcome& outcome) {
+    const RequestOrigin& origin = origins_[request];
+    const StudyCell& study_cell = plan_->config().cells[origin.cells[cell]];
+    const InputDigest& digest = origin.digests[outcome.turn];
+    if (!digest.is_scored) return std::nullopt;
+    results::Record record = make_record(*plan_, *model_, origin, study_cell, outcome);
+    const std::optional<results::Record> stored =
+        origin.digests.size() == 1
+            ? std::nullopt
+            : finished_record(*plan_, *origin.group, digest, study_cell, origin.repeat, *writer_);
+    if (!stored) {
+      writer_->append(record);
+      return record;
+    }
+    if (!record.ok()) return std::nullopt;
+    // Rounding may give another answer than the stored one. If later turns see that answer, it
+    // replaces the stored one, so that the records are those of one dialogue.
+    if (origin.input->keeps_answers && record.prediction != stored->prediction) {
+      diverged_.emplace(request, cell);
+    }
+    if (diverged_.contains({request, cell})) writer_->append(record);
+    return std::nullopt;
+  }
+
+ private:
+  const Plan* plan_;
+  const model::Model* model_;
+  results::RecordWriter* writer_;
+  std::vector<RequestOrigin> origins_;
+  std::set<std::pair<size_t, size_t>> diverged_;  // requests and their cells
+};
 
 }  // namespace
 
@@ -84,17 +132,16 @@ int64_t run_sweep(const Plan& plan, const Workload& workload, const RemainingWor
   for (const size_t group : remaining.groups) {
     for (PlannedJob& planned : plan_jobs(plan, workload, group, writer)) {
       check_interrupt();
-      planned.job.on_outcome =
-          [&, origins = std::make_shared<std::vector<RequestOrigin>>(std::move(planned.origins))](
-              size_t request, size_t cell, const engine::Outcome& outcome) {
-            const RequestOrigin& origin = (*origins)[request];
-            const results::Record record =
-                make_record(plan, model, origin, plan.config().cells[origin.cells[cell]], outcome);
-            writer.append(record);
-            ++answers;
-            if (!record.ok()) ++errors;
-            progress.advance();
-          };
+      const auto recorder =
+          std::make_shared<JobRecorder>(plan, model, writer, std::move(planned.origins));
+      planned.job.on_outcome = [&, recorder](size_t request, size_t cell,
+                                             const engine::Outcome& outcome) {
+        const std::optional<results::Record> record = recorder->add(request, cell, outcome);
+        if (!record) return;
+        ++answers;
+        if (!record->ok()) ++errors;
+        progress.advance();
+      };
       engine.submit(std::move(planned.job));
     }
   }

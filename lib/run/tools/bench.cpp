@@ -21,7 +21,7 @@
 namespace kvbench::run {
 namespace {
 
-// One cell on one sample.
+// One cell on one sample, or on the first turn of a dialogue.
 struct TimedCell {
   std::shared_ptr<const SampleInput> input;
   engine::Request request;
@@ -43,9 +43,11 @@ void keep_cells(const std::vector<std::string>& wanted, std::vector<StudyCell>& 
 
 void add_timed_cells(const Plan& plan, ContextGroup group, std::vector<TimedCell>& timed_cells) {
   group.count = 1;
-  const auto input = std::make_shared<const SampleInput>(std::move(plan.inputs(group).front()));
+  SampleInput first_turn = std::move(plan.inputs(group).front());
+  first_turn.later_turns.clear();
+  const auto input = std::make_shared<const SampleInput>(std::move(first_turn));
   const model::ModelOptions& machine = plan.config().machine;
-  const InputDigest digest = digest_input(plan, group, *input);
+  const InputDigest digest = digest_turns(plan, group, *input).front();
   for (const StudyCell& cell : plan.config().cells) {
     if (cell.is_baseline() && plan.passes_limit(*input)) continue;
     engine::Request request = plan.request(group, *input, /*repeat=*/0);
@@ -108,6 +110,8 @@ void time_once(const model::Model& model, const engine::EngineOptions& options, 
   speed.peak_cache_bytes = bytes.peak;
   speed.final_cache_bytes = bytes.final;
   speed.full_cache_bytes = bytes.full;
+  if (bytes.read != 0) speed.read_bytes = bytes.read;
+  if (bytes.state != 0) speed.state_bytes = bytes.state;
 }
 
 Bench bench_plan(const Plan& plan, const BenchOptions& options) {

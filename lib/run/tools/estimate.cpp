@@ -46,13 +46,16 @@ Work work_of(const Plan& plan, const Workload& workload, size_t index,
              const results::RecordIndex& stored) {
   const ContextGroup& group = plan.groups()[index];
   Work work{.group = index};
-  for (const InputDigest& input : workload.inputs[index]) {
-    work.tokens = std::max(work.tokens, input.context_tokens);
-    work.may_end_early |= input.may_end_early;
+  for (const std::span<const InputDigest> turns : by_input(workload.inputs[index])) {
+    int64_t cells = 0;
     for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
-      const int64_t answers = std::ssize(missing_cells(plan, group, input, repeat, stored));
-      work.answers += answers;
-      work.steps += answers * (input.answer_length - 1);
+      cells += std::ssize(missing_cells(plan, group, turns, repeat, stored));
+    }
+    for (const InputDigest& turn : turns) {
+      work.tokens = std::max(work.tokens, turn.context_tokens);
+      work.may_end_early |= turn.may_end_early;
+      work.answers += cells;
+      work.steps += cells * (turn.answer_length - 1);
     }
   }
   return work;
@@ -154,18 +157,24 @@ class Estimator {
     };
     bool has_answered = false;
     int64_t cut_steps = 0;
+    const auto watch_steps = [&](engine::Decoding& decoding, int64_t cells) {
+      if (to_limit) cut_steps += cut_short(decoding) * cells;
+      // This also sees the uncompressed answer that diagnostics decode, which has no outcome.
+      decoding.stop = [&note_token,
+                       stop = std::move(decoding.stop)](std::span<const Token> answer) {
+        note_token(answer.size() > 1 ? HUGE_VAL : 0);
+        return stop && stop(answer);
+      };
+    };
     engine::Engine engine(*model_, plan_->config().engine_options());
     for (; probe.contexts < std::ssize(kind) && !has_answered; ++probe.contexts) {
       for (PlannedJob& planned :
            plan_jobs(*plan_, *workload_, kind[probe.contexts].group, *stored_)) {
         for (engine::Request& request : planned.job.requests) {
-          if (to_limit) cut_steps += cut_short(request.decoding) * std::ssize(request.cells);
-          // This also sees the uncompressed answer that diagnostics decode, which has no outcome.
-          request.decoding.stop =
-              [&, stop = std::move(request.decoding.stop)](std::span<const Token> answer) {
-                note_token(answer.size() > 1 ? HUGE_VAL : 0);
-                return stop && stop(answer);
-              };
+          watch_steps(request.decoding, std::ssize(request.cells));
+          for (engine::LaterTurn& turn : request.later_turns) {
+            watch_steps(turn.decoding, std::ssize(request.cells));
+          }
         }
         planned.job.on_outcome = [&](size_t /*request*/, size_t /*cell*/, const auto& outcome) {
           note_token(outcome.decode_seconds);

@@ -29,6 +29,7 @@ namespace {
 results::Record find_record(const ExplainOptions& options) {
   std::set<std::string> samples;
   std::set<std::string> cells;
+  std::set<int64_t> turns;
   std::map<std::string, results::Record> found;
   results::read_records(options.folder / results::kPredictionsFile,
                         [&](const results::Record& record, results::LinePlace /*line*/) {
@@ -39,11 +40,17 @@ results::Record find_record(const ExplainOptions& options) {
                           if (record.sample_id != options.sample || record.repeat != 0) return;
                           cells.insert(cell.cell_id);
                           if (cell.cell_id != options.cell) return;
+                          turns.insert(record.turn);
+                          if (record.turn != options.turn) return;
                           found[fmt::format("--task {} --protocol {}", cell.task, cell.protocol)] =
                               record;
                         });
   if (cells.empty()) reject_name(options, "sample", options.sample, samples);
-  if (found.empty()) reject_name(options, "cell", options.cell, cells);
+  if (turns.empty()) reject_name(options, "cell", options.cell, cells);
+  if (found.empty()) {
+    throw InputError("{}: sample {} has no record of turn {}; --turn may be {}",
+                     options.folder.string(), options.sample, options.turn, fmt::join(turns, ", "));
+  }
   if (found.size() == 1) return found.begin()->second;
   std::vector<std::string> flags;
   flags.reserve(found.size());
@@ -76,14 +83,27 @@ ContextGroup find_group(const Plan& plan, const results::Record& record, const S
                    record.sample_id);
 }
 
+// Gives the input that ends with the record's turn.
+SampleInput find_input(const Plan& plan, const ContextGroup& group, const results::Record& record) {
+  for (SampleInput& input : plan.inputs(group)) {
+    const int64_t later = record.turn - input.turn;
+    if (later < 0 || later > std::ssize(input.later_turns)) continue;
+    input.later_turns.resize(later);
+    return std::move(input);
+  }
+  throw InputError("{}: sample {} no longer has turn {}", plan.config().file, record.sample_id,
+                   record.turn);
+}
+
 // Answers without the press, with it, and, if there is evidence, with the evidence put back.
 std::vector<engine::Outcome> answer_again(const Plan& plan, const ContextGroup& group,
                                           const SampleInput& input, const StudyCell& cell) {
-  std::vector<engine::Request> requests(input.prompt.evidence.empty() ? 2 : 3,
-                                        plan.request(group, input, 0));
+  const std::vector<int32_t>& evidence = input.at(input.turns() - 1).prompt.evidence;
+  std::vector<engine::Request> requests(evidence.empty() ? 2 : 3, plan.request(group, input, 0));
   for (engine::Request& request : requests) request.cells = {cell.cell};
   requests.front().cells = {plan.config().cells.front().cell};
-  requests.back().restore_evidence = !input.prompt.evidence.empty();
+  requests.back().evidence = evidence;
+  requests.back().restore_evidence = !evidence.empty();
 
   const Config& config = plan.config();
   return answer_job(*model::load_model(plan.bundle(), config.machine),
@@ -132,23 +152,32 @@ void measure_kept(const engine::KeptPositions& kept, const model::Manifest& mode
 
 Explanation explain_input(const Plan& plan, const ContextGroup& group, const SampleInput& input,
                           const StudyCell& cell) {
-  const tasks::Sample& sample = *input.sample;
+  const SampleInput& turn = input.at(input.turns() - 1);
+  const tasks::Sample& sample = *turn.sample;
   const text::Tokenizer& tokenizer = plan.bundle().tokenizer();
   const auto scored = [&](const engine::Outcome& outcome) {
     if (!outcome.error.empty()) throw RunError("{}", outcome.error);
     ScoredAnswer answer;
     if (sample.continuation.empty()) {
-      answer.text = answer_text(outcome.tokens, input, tokenizer);
+      answer.text = answer_text(outcome.tokens, turn, tokenizer);
     }
     answer.score = plan.config().tasks[group.task]->score(
         sample, {answer.text, outcome.negative_log_likelihood});
     return answer;
   };
-  const std::vector<engine::Outcome> outcomes = answer_again(plan, group, input, cell);
   Explanation explanation;
+  explanation.context = input.prompt.context;
+  std::vector<engine::Outcome> outcomes;  // of the last turn
+  for (engine::Outcome& outcome : answer_again(plan, group, input, cell)) {
+    if (outcomes.empty()) {
+      explanation.turns.push_back(
+          {input.at(outcome.turn).prompt.question, outcome.tokens, outcome.first_logits});
+    }
+    if (outcome.turn == std::ssize(input.later_turns)) outcomes.push_back(std::move(outcome));
+  }
   explanation.question = sample.question;
   explanation.answers = sample.answers;
-  explanation.evidence = input.prompt.evidence;
+  explanation.evidence = turn.prompt.evidence;
   explanation.uncompressed = scored(outcomes[0]);
   explanation.pressed = scored(outcomes[1]);
   for (const Token token : input.prompt.context) {
@@ -176,9 +205,9 @@ Explanation explain(const ExplainOptions& options) {
   const model::Bundle bundle(model::resolve_bundle(config.model));
   const Plan plan(config, bundle);
   const ContextGroup group = find_group(plan, record, cell);
-  const SampleInput input = plan.inputs(group).front();
-  const results::Mismatches changes =
-      changes_since(record, planned_record(plan, group, digest_input(plan, group, input), cell));
+  const SampleInput input = find_input(plan, group, record);
+  const results::Mismatches changes = changes_since(
+      record, planned_record(plan, group, digest_turns(plan, group, input).back(), cell));
   if (!changes.empty() && !results::needs_only_rescoring(changes)) {
     throw InputError("{}: {} changed since the sample was answered{}", options.folder.string(),
                      results::mismatch_names(changes), results::mismatch_details(changes));

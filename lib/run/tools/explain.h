@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "engine/job.h"
 
 namespace kvbench::run {
 
@@ -15,6 +16,7 @@ struct ExplainOptions {
   std::filesystem::path folder;
   std::string sample;
   std::string cell;
+  int64_t turn = 0;
   // These are needed only if the folder has the sample under several tasks or protocols.
   std::optional<std::string> task;
   std::optional<std::string> protocol;
@@ -25,6 +27,13 @@ struct ExplainOptions {
 struct ScoredAnswer {
   std::string text;
   double score = 0;
+};
+
+// One turn as the uncompressed model saw and answered it.
+struct ExplainedTurn {
+  Tokens prompt;  // what came after the context or the turn before
+  Tokens answer;
+  engine::TopLogits first_logits;
 };
 
 // What a cell dropped of a sample, and what that did to the answer.
@@ -39,6 +48,8 @@ struct Explanation {
   ScoredAnswer uncompressed;
   ScoredAnswer pressed;
   std::optional<ScoredAnswer> restored;  // with the evidence put back, if there is any
+  Tokens context;
+  std::vector<ExplainedTurn> turns;  // those on the same cache, up to the one that is explained
   std::vector<std::string> warnings;
 };
 

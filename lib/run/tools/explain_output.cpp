@@ -59,6 +59,12 @@ std::string to_text(const Explanation& explanation) {
 }
 
 Json to_json(const Explanation& explanation) {
+  Json turns = Json::array();
+  for (const ExplainedTurn& turn : explanation.turns) {
+    turns.push_back({{"question_ids", turn.prompt},
+                     {"token_ids", turn.answer},
+                     {"first_logits", turn.first_logits}});
+  }
   return {{"question", explanation.question},
           {"answers", explanation.answers},
           {"uncompressed", answer_json(explanation.uncompressed)},
@@ -69,6 +75,8 @@ Json to_json(const Explanation& explanation) {
           {"evidence_kept", explanation.evidence_kept},
           {"tokens", explanation.pieces},
           {"kept_share", explanation.kept_share},
+          {"context_ids", explanation.context},
+          {"turns", turns},
           {"warnings", explanation.warnings}};
 }
 

@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "model/bundle.h"
 #include "results/record/record.h"
+#include "run/plan/dialogue.h"
 #include "run/plan/input.h"
 
 namespace kvbench::run {
@@ -17,10 +18,16 @@ namespace {
 SampleInput make_input(const GenerateOptions& options, const model::Bundle& bundle) {
   const int64_t limit = bundle.manifest().context_limit;
   const text::FramedContext context(
-      bundle.tokenizer(), bundle.framing(options.chat_template, false), options.sample.context);
-  SampleInput input = ask_within_limit(
-      context, std::make_shared<const tasks::Sample>(options.sample),
-      {.protocol = options.protocol, .truncation = text::Truncation::kError}, limit);
+      bundle.tokenizer(),
+      options.is_raw ? text::raw_framing() : bundle.framing(options.chat_template, false),
+      options.sample.context, options.sample.system);
+  SampleInput input = std::move(ask_sample(context, options.sample, "none",
+                                           {.protocol = options.protocol,
+                                            .truncation = text::Truncation::kError,
+                                            .as_rendered = options.is_raw},
+                                           limit)
+                                    .front());
+  input.is_framed = options.is_raw;
   if (input.positions() > limit && !can_pass_limit(options.cell, input, limit)) {
     throw InputError("{}", describe_overflow(input, limit));
   }
@@ -61,6 +68,10 @@ engine::Cell make_cell(std::string_view press, const presses::Budget& budget) {
 Generation generate(const GenerateOptions& options) {
   check_utf8(options.sample.question, "the question");
   check_utf8(options.sample.answer_prefix, "the answer prefix");
+  check_utf8(options.sample.system.value_or(""), "the system turn");
+  for (const std::string& piece : options.sample.protected_pieces) {
+    check_utf8(piece, "a protected piece");
+  }
   const model::ModelOptions machine = model::resolve_options(options.machine);
   const model::Bundle bundle(model::resolve_bundle(options.model));
   const engine::Cell& cell = options.cell;

@@ -21,6 +21,7 @@ struct GenerateOptions {
   engine::Cell cell;
   text::Protocol protocol = text::Protocol::kQuestionHidden;
   bool chat_template = true;
+  bool is_raw = false;  // nothing is added to the text
   int64_t seed = 42;
 };
 
