@@ -15,6 +15,8 @@
 #include "base/io/files.h"
 #include "base/io/output.h"
 #include "base/io/paths.h"
+#include "base/json.h"
+#include "base/json_input.h"
 #include "model/bundle.h"
 #include "model/checksums.h"
 #include "model/source_exporter.h"
@@ -51,6 +53,22 @@ void add_files(Hasher& hasher, const fs::path& folder) {
   }
 }
 
+// An adapter's bundle also holds its base model, which the exporter looks for in these folders.
+void add_base_files(Hasher& hasher, const fs::path& folder) {
+  const fs::path config = folder / "adapter_config.json";
+  if (!fs::is_regular_file(config)) return;
+  const Json settings = read_json(config);
+  const auto name = settings.find("base_model_name_or_path");
+  if (name == settings.end() || !name->is_string()) return;
+  const fs::path base = name->get<std::string>();
+  for (const fs::path& place : {folder / base, base}) {
+    std::error_code absent;
+    if (!fs::is_directory(place, absent)) continue;
+    add_files(hasher.add(fs::canonical(place).native()), place);
+    return;
+  }
+}
+
 // A model's files in the cache are STEM.lock, STEM.partial/ and STEM.VERSION.EXPORTER.pt.
 struct CacheEntry {
   fs::path folder = cache_folder() / "models";
@@ -74,6 +92,7 @@ CacheEntry cache_entry(const ModelSource& source) {
   if (fs::is_directory(name)) {
     name = fs::canonical(name);
     add_files(version, name);
+    add_base_files(version, name);
   } else {
     identity.add(source.revision == "main" ? "" : source.revision);
   }

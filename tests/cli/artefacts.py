@@ -10,7 +10,7 @@ from traced import GROUP, HEADS, HIDDEN, LAYERS, WIDTH
 SINK_SIZE, RECENT_SIZE = 3, 20
 
 
-def write_artefacts(folder, layers=LAYERS, hidden=HIDDEN):
+def write_artefacts(folder, layers=LAYERS, hidden=HIDDEN, group=GROUP):
     """Their places are those of the presses' examples. Returns their tensors by place."""
     generator = torch.Generator().manual_seed(0)
 
@@ -23,12 +23,12 @@ def write_artefacts(folder, layers=LAYERS, hidden=HIDDEN):
     def flat(modules):
         return {f"layers.{i}.{k}": v for i, one in enumerate(modules) for k, v in one.items()}
 
-    root = draw(layers, HEADS * GROUP, WIDTH, WIDTH) / 4
+    root = draw(layers, HEADS * group, WIDTH, WIDTH) / 4
     mlp = {"0.weight": (24, hidden), "0.bias": (24,), "2.weight": (HEADS, 24), "2.bias": (HEADS,)}
     made = {
         "qfilter": {"q_filters": draw(layers, HEADS, WIDTH).bfloat16()},
         "expected_attention_stats": {
-            "query_mean": draw(layers, HEADS * GROUP, WIDTH),
+            "query_mean": draw(layers, HEADS * group, WIDTH),
             "query_cov": root @ root.mT,
         },
         "kvzap": flat(by_layer(**mlp)),
@@ -39,13 +39,13 @@ def write_artefacts(folder, layers=LAYERS, hidden=HIDDEN):
         save_file(tensors, folder / name / "model.safetensors")
 
     gate = {
-        "q_proj.weight": (HEADS * GROUP * 16, hidden),
-        "q_proj.bias": (HEADS * GROUP * 16,),
+        "q_proj.weight": (HEADS * group * 16, hidden),
+        "q_proj.bias": (HEADS * group * 16,),
         "k_proj.weight": (HEADS * 16, hidden),
         "q_norm.weight": (16,),
         "k_norm.weight": (16,),
         "k_base": (HEADS, 1, 16, 16),
-        "b": (HEADS, 1, GROUP),
+        "b": (HEADS, 1, group),
     }
     made["gates.pt"] = by_layer(**gate)
     torch.save({"module": made["gates.pt"], "losses": np.zeros(3)}, folder / "gates.pt")

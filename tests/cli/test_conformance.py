@@ -26,6 +26,15 @@ def test_every_registered_press_keeps_the_rules(study):
     assert len(re.findall(r"^  (ok|waived) ", report, re.MULTILINE)) == 7 * len(names)
 
 
+def test_every_press_keeps_the_rules_on_a_model_with_experts(study):
+    write_artefacts(study.folder / "learned", hidden=64, group=2)
+    shutil.copytree(ROOT / "examples", study.folder / "examples")
+    study.model = study.model.with_name("tiny_qwen3_moe.pt")
+    report = check(study)
+    assert "skipped" not in report
+    assert "  ok " in report
+
+
 @pytest.mark.parametrize(
     ("line", "status", "finding"),
     [

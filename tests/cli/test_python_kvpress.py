@@ -88,6 +88,26 @@ def test_a_class_gets_what_a_hook_in_transformers_would(run, name):
             torch.testing.assert_close(tensors, expected, atol=2e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_5", "olmo3", "smollm3", "gpt_oss", "glm4"])
+def test_kvpress_recomputes_the_true_keys_in_a_family_that_it_does_not_know(run, name):
+    errors = []
+
+    class Recomputes(ScorerPress):
+        def score(self, module, hidden_states, keys, values, attentions, kwargs):
+            raw = module.k_proj(hidden_states).unflatten(2, (-1, module.head_dim)).transpose(1, 2)
+            if type(module).__name__ == "Qwen3Attention":
+                raw = module.k_norm(raw)
+            cos, sin = kwargs["position_embeddings"]
+            turned, rest = raw.tensor_split([cos.size(-1)], -1)
+            first, second = turned.chunk(2, -1)
+            turned = turned * cos + torch.cat([-second, first], -1) * sin
+            errors.append((torch.cat([turned, rest], -1) - keys).abs().max())
+            return keys.sum(-1)
+
+    assert all(map(kept, run(Recomputes, model=str(MODELS / f"tiny_{name}.pt"))))
+    assert max(errors) < 2e-4
+
+
 @dataclass
 class Sinks(ScorerPress):
     n_sink: int = 4

@@ -109,6 +109,24 @@ TEST_CASE("steps launched as a CUDA graph, diagnostics and sampling give what th
   }
 }
 
+TEST_CASE("experts give what the CPU does, in a prefill and in CUDA graphs of one or more rows") {
+  if (lacks_gpu()) return;
+  const auto on_gpu = load_on_gpu("tiny_qwen3_moe.pt", "float32", "aten");
+  const auto on_cpu = model::load_model(on_gpu->bundle(), {"cpu", "float32", 2});
+  // The context goes through grouped GEMMs. One row copies its experts, and two run all of them.
+  const Tokens context = random_tokens(1, 270);
+  engine::Request request{.question = random_tokens(2, 3),
+                          .decoding = {.max_new_tokens = 12, .ignore_eos = true}};
+  for (const char* press : {"none", "streaming_llm"}) {
+    request.cells.push_back(cell_of(press, 0.5));
+    gpu_log().used_cuda_graphs = false;
+    check_equal(request, answers(context, request, {.prefill_chunk = 512}, *on_gpu),
+                answers(context, request, {}, *on_cpu));
+    CHECK(gpu_log().used_cuda_graphs);
+    CHECK(gpu_log().warnings.empty());
+  }
+}
+
 TEST_CASE(
     "in bfloat16, each backend's logits are those of masking in float32, in CUDA graphs too") {
   if (lacks_gpu()) return;

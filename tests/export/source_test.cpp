@@ -77,6 +77,16 @@ TEST_CASE_FIXTURE(StandIn, "a folder is exported again when it changes, replacin
   CHECK(cached() == std::vector{second});
 }
 
+TEST_CASE_FIXTURE(StandIn, "an adapter is exported again when its base folder changes") {
+  write("base/config.json", "{}");
+  const std::string folder =
+      write("tuned/adapter_config.json", R"({"base_model_name_or_path": "../base"})").parent_path();
+  const fs::path first = resolve_bundle({folder});
+  CHECK(resolve_bundle({folder}) == first);
+  write("base/config.json", "{ }");
+  CHECK(resolve_bundle({folder}) != first);
+}
+
 TEST_CASE_FIXTURE(StandIn, "a damaged bundle in the cache is exported again") {
   const fs::path bundle = resolve_bundle({"team/model"});
   const std::string whole = read_bytes(bundle);

@@ -43,6 +43,11 @@ class Files(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
+def output(output):
+    return output.with_suffix(".safetensors")
+
+
+@pytest.fixture
 def convert(output, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:

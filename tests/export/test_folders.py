@@ -79,9 +79,14 @@ def assert_matches_transformers(folder, bundle):
 
 def test_stages_and_probes_match_transformers(models):
     bundles = sorted(models.glob("tiny*.pt"))
-    assert {extra(bundle, "manifest.json")["architecture"] for bundle in bundles} == {*FAMILIES}
+    tested = {extra(bundle, "manifest.json")["architecture"] for bundle in bundles}
+    assert {kind.removesuffix("_text") for kind in tested} == {
+        kind.removesuffix("_text") for kind in FAMILIES
+    }
     for bundle in bundles:
-        assert_matches_transformers(bundle.with_suffix(""), bundle)
+        # The engine computes a delta rule itself, so its own tests take the recurrent models.
+        if "recurrent" not in extra(bundle, "manifest.json"):
+            assert_matches_transformers(bundle.with_suffix(""), bundle)
 
 
 # The keys as published configs spell them, which were written before transformers 5.
@@ -152,6 +157,36 @@ def test_other_settings_of_a_family(copy_of, output, name, changes):
     edit_json(folder / "config.json", **changes)
     assert run(folder, output) == 0
     assert_matches_transformers(folder, output)
+
+
+OLMO_YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 512}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        {"rope_parameters": None, "rope_theta": 256.0, "rope_scaling": OLMO_YARN},
+        {"rope_parameters": OLMO_YARN | {"rope_theta": 256.0}},
+    ],
+    ids=["as published", "as transformers 5.9 saves it"],
+)
+def test_olmo3_has_yarn_in_its_full_layers_alone(copy_of, output, spelling):
+    folder = copy_of("tiny_olmo3")
+    edit_json(folder / "config.json", **spelling)
+    assert run(folder, output) == 0
+    windowed, full = extra(output, "manifest.json")["layers"]
+    assert (windowed["pressed"], full["pressed"]) == (False, True)
+    # 256^(-1/8) is a half. YaRN divides the slowest frequency by 8, and scales by 1 + ln(8) / 10.
+    assert windowed["rope"] == {"frequencies": [2**-pair for pair in range(8)], "amplitude": 1}
+    assert full["rope"]["frequencies"][::7] == pytest.approx([1, 2**-7 / 8])
+    assert full["rope"]["amplitude"] == pytest.approx(1.207944)
+
+
+def test_olmo3_is_refused_if_transformers_has_one_rope_for_it(models, output, monkeypatch, capsys):
+    rotary = transformers.models.olmo3.modeling_olmo3.Olmo3RotaryEmbedding
+    monkeypatch.setattr(rotary, "forward", lambda self, x, position_ids: None)
+    assert run(models / "tiny_olmo3", output) == 2
+    assert "applies OLMo 3's YaRN to its windowed layers" in capsys.readouterr().err
 
 
 def test_a_stored_head_overrules_tying(copy_of, output):
@@ -227,7 +262,7 @@ REFUSALS = [
     ("tiny", remove("config.json"), "it has no config.json"),
     ("tiny", truncate("config.json"), "cannot read config.json"),
     ("tiny", configure(model_type="gpt2"), 'the architecture "gpt2" is not supported'),
-    ("tiny", configure(quantization_config={"bits": 4}), "quantised weights are not supported"),
+    ("tiny", configure(quantization_config={"quant_method": "gptq"}), 'quant_method to "gptq"'),
     ("tiny", configure(hidden_act="gelu"), 'the activation "gelu" is not supported'),
     ("tiny", configure(rope_parameters=DYNAMIC), 'the RoPE scaling "dynamic" is not supported'),
     ("tiny_gemma3", configure(rope_parameters={"full_attention": DYNAMIC}), 'scaling "dynamic"'),

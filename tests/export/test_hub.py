@@ -7,7 +7,9 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save
 from stand_in_hub import COMMIT, REFUSAL
 
 
@@ -18,7 +20,8 @@ def export(hub, on_hub, exporter, models, output):
         "llama": files | {"consolidated.safetensors": b"a second copy of the weights"},
         "bert": files | {"config.json": b'{"model_type": "bert"}'},
         "gguf": {"model.gguf": b"weights"},
-        "lora": {"adapter_config.json": b"{}", "adapter_model.safetensors": b"weights"},
+        "lora": {"adapter_config.json": b"{}", "adapter_model.bin": b"weights"},
+        "nvfp4": files | {"hf_quant_config.json": b'{"quantization": {"quant_algo": "NVFP4"}}'},
         "tuned": files | {"adapter_config.json": b"{}"},
     }
     return lambda *words, **options: on_hub([*exporter, *words, "--output", output], **options)
@@ -60,6 +63,7 @@ def test_a_sharded_model_is_exported_in_silence(hub, export, models, output):
         (["team/lora"], "it is an adapter such as LoRA"),
         (["team/tuned"], "it holds an adapter such as LoRA"),
         (["team/llama", "--revision", "v9"], 'the hub has no revision "v9"'),
+        (["team/nvfp4"], 'hf_quant_config.json sets quant_algo to "NVFP4"'),
         (["team/gguf"], "the hub has no config.json"),
         (["team/bert"], 'the architecture "bert" is not supported'),
     ],
@@ -69,8 +73,24 @@ def test_a_refusal_is_one_line_and_fetches_no_weights(hub, export, output, argum
     assert status == 2
     (message,) = text.splitlines()
     assert message.startswith(f"{arguments[0]}: {cause}")
-    assert hub.fetched <= {"config.json"}
+    assert hub.fetched <= {"config.json", "hf_quant_config.json"}
     assert not list(output.parent.iterdir())
+
+
+def test_an_adapter_brings_its_base(hub, export, models, output):
+    config = {"peft_type": "LORA", "base_model_name_or_path": "team/llama", "r": 1}
+    head = "base_model.model.lm_head"
+    factors = {
+        f"{head}.lora_A.weight": np.ones((1, 80), "f"),
+        f"{head}.lora_B.weight": np.ones((1000, 1), "f"),
+    }
+    hub.repositories["lora"] = {
+        "adapter_config.json": json.dumps(config).encode(),
+        "adapter_model.safetensors": save(factors),
+    }
+    assert export("team/lora") == (0, "")
+    assert manifest(output)["source"] == "team/lora"
+    assert manifest(output)["digest"] != manifest(models / "tiny_llama3.pt")["digest"]
 
 
 def test_an_interrupted_download_is_named_and_the_next_one_is_whole(hub, export, models, output):

@@ -84,18 +84,6 @@ def test_a_models_own_code_is_named(export):
     assert "modeling_long.LongLlama" in warning["text"]
 
 
-@pytest.mark.parametrize("lost", [[], ["config.json", "model.safetensors"]])
-def test_an_adapter_is_refused_by_name(tmp_path, output, capsys, lost):
-    folder = make(SPEC | {"lora_starts_at": "12"}, tmp_path / "model")
-    for name in lost:
-        (folder / name).unlink()
-    assert main([str(folder), "--output", str(output)]) == 2
-    message = capsys.readouterr().err
-    assert "adapter_model.safetensors" in message
-    assert "merge it" in message
-    assert ("not a whole model" in message) == bool(lost)
-
-
 @pytest.mark.parametrize(
     ("method", "ends"),
     [("strip", (True, True)), ("lstrip", (True, False)), ("rstrip", (False, True))],

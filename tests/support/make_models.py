@@ -28,7 +28,8 @@ def fingerprint():
 def build_models(folder, names=None):
     # Importing torch takes seconds, so it waits until there is work to do.
     sys.path.insert(0, str(ROOT / "apps" / "export"))
-    from tiny_models import MODELS, build
+    from tiny_models import build
+    from tiny_recipes import MODELS
 
     folder.mkdir(parents=True, exist_ok=True)
     for name in names or MODELS:

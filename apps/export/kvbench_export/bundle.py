@@ -18,7 +18,7 @@ from .checkpoint import Checkpoint
 from .decoder import Decoder
 from .errors import ModelError, OutputError, one_line
 from .experts import CAPTURABLE_ROWS
-from .folder import Source, read_config, stop_ids
+from .folder import CONFIG, GENERATION_CONFIG, TOKENIZERS, Source, read_config, stop_ids
 from .reference import Reference
 from .text import Text, load_text
 from .unused import warnings_for
@@ -31,9 +31,9 @@ _PROBE_SPREAD = 48
 
 def export(source: Source, output: Path) -> None:
     transformers.logging.set_verbosity_error()
-    settings = read_config(source.folder)
-    checkpoint = Checkpoint(source.folder)
-    text = load_text(source.folder)
+    settings = read_config(source.folder_with(CONFIG))
+    checkpoint = Checkpoint(source, settings)
+    text = load_text(source.folder_with(*TOKENIZERS))
     reference = Reference(settings, checkpoint)
     documents = {
         "manifest.json": _manifest(source, settings, reference, text),
@@ -84,7 +84,8 @@ def _manifest(
 ) -> dict[str, Any]:
     config = reference.config
     end_ids = getattr(reference.whole_config, "eos_token_id", None)
-    listed = stop_ids(source.folder, config.eos_token_id if end_ids is None else end_ids)
+    folder = source.folder_with(GENERATION_CONFIG)
+    listed = stop_ids(folder, config.eos_token_id if end_ids is None else end_ids)
     unlisted = [token for token in text.turn_end_ids() if token not in listed]
     return {
         "format_version": FORMAT_VERSION,
@@ -92,6 +93,7 @@ def _manifest(
         "source": source.name,
         "revision": source.revision,
         "digest": _digest(settings, reference.checkpoint, unlisted),
+        "quantization": reference.checkpoint.quantization,
         "architecture": reference.whole_config.model_type,
         "hidden_size": config.hidden_size,
         "query_heads": config.num_attention_heads,
@@ -104,7 +106,7 @@ def _manifest(
         "layers": reference.layers,
         **({"recurrent": reference.recurrent} if reference.recurrent else {}),
         **({"capturable_rows": CAPTURABLE_ROWS} if reference.has_experts else {}),
-        "warnings": warnings_for(source.folder, settings, reference.unread_tensors()),
+        "warnings": warnings_for(folder, settings, reference.unread_tensors()),
     }
 
 

@@ -4,12 +4,15 @@ import hashlib
 import re
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .folder import weight_files
+from .adapter import ADAPTER_WEIGHTS, read_adapter
+from .expansion import expand
+from .folder import Source, read_quantization, weight_files
+from .merge import merge
 from .stored import FLOAT_TYPES, Stored, Tensors, list_tensors, take, text_model_name
 
 _MIXTRAL_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
@@ -29,12 +32,27 @@ def _stack(matrices: list[Stored], shape: list[int]) -> Tensor:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
+    """Quantised weights appear expanded, and an adapter appears merged."""
+
+    def __init__(self, source: Source, settings: dict[str, Any]) -> None:
         self._files: Tensors = {}
-        for file in weight_files(folder):
-            listed = list_tensors(folder, file)
+        for file in weight_files(source.folder):
+            listed = list_tensors(source.folder, file)
             self._files |= {text_model_name(name): stored for name, stored in listed.items()}
         self._tensors = {_usual_name(name): stored for name, stored in self._files.items()}
+        self.quantization = None
+        declared = read_quantization(source.folder, settings)
+        if declared and expand(self._tensors, declared):
+            self.quantization = declared.format
+        if source.adapter:
+            adapter = read_adapter(source.adapter)
+            changes = {
+                _usual_name(text_model_name(name.removeprefix("base_model.model."))): stored
+                for name, stored in list_tensors(source.adapter, ADAPTER_WEIGHTS).items()
+            }
+            merge(self._tensors, changes, adapter)
+            # The digest takes these in too.
+            self._files |= {f"adapter {adapter.scale} {name}": changes[name] for name in changes}
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors

@@ -13,7 +13,8 @@ from torch.nn.functional import linear
 from .feed_forward import FeedForward
 from .parts import Norm, frozen, fused, layer_norm
 from .recurrent import RecurrentLayer
-from .reference import EMBEDDING, HEAD, Reference
+from .reference import Reference
+from .stored import EMBEDDING, HEAD
 
 
 def _separate_pairs(qkv: Tensor, heads: int, head_dim: int, pairs: int) -> None:

@@ -1,20 +1,20 @@
 """The files of a model folder. Needs no torch, so that a bad model is refused at once."""
 
 import json
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .errors import ModelError, blame
 from .families import model_type_of
+from .quantization import Quantization, parse_quantization
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
+MODELOPT_CONFIG = "hf_quant_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
 TOKENIZERS = ("tokenizer.json", "tokenizer.model")
-_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,13 @@ class Source:
     folder: Path
     name: str
     revision: str = ""
+    adapter: Path | None = None  # the folder of an adapter, whose base model is in `folder`
+
+    def folder_with(self, *names: str) -> Path:
+        """The adapter's folder if it has one of these files, and otherwise the model's."""
+        if self.adapter and any((self.adapter / name).is_file() for name in names):
+            return self.adapter
+        return self.folder
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -30,22 +37,6 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ModelError(f"{path.name} does not hold a JSON object")
     return value
-
-
-def refuse_adapter(files: Collection[str]) -> None:
-    """Refuses a folder with an adapter, since nothing says whether the weights include it."""
-    adapter = " and ".join(name for name in _ADAPTER_FILES if name in files)
-    if not adapter:
-        return
-    merge = (
-        "merge it into its base model with PEFT's merge_and_unload(), and save that in a new folder"
-    )
-    if CONFIG not in files:
-        raise ModelError(f"it is an adapter such as LoRA ({adapter}), not a whole model; {merge}")
-    raise ModelError(
-        f"it holds an adapter such as LoRA ({adapter}), which kvbench does not apply; {merge}."
-        " To run the weights as they are, name a folder without the adapter's files"
-    )
 
 
 def refuse_pointers(folder: Path) -> None:
@@ -68,9 +59,22 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise ModelError(f"it has no {CONFIG}, so it is not a Hugging Face model")
     config = read_json(folder / CONFIG)
     model_type_of(config)
-    if config.get("quantization_config"):
-        raise ModelError("quantised weights are not supported; use the unquantised model")
+    read_quantization(folder, config)
     return config
+
+
+def read_quantization(folder: Path, config: dict[str, Any]) -> Quantization | None:
+    """NVIDIA's ModelOpt declares it in a file of its own, and not always in config.json too."""
+    found = None
+    if (folder / MODELOPT_CONFIG).is_file():
+        settings = read_json(folder / MODELOPT_CONFIG)
+        settings = settings.get("quantization", settings)
+        if isinstance(settings, dict):
+            settings = {"quant_method": "modelopt"} | settings
+        found = parse_quantization(settings, MODELOPT_CONFIG)
+    if settings := config.get("quantization_config", {}):
+        found = parse_quantization(settings, CONFIG)
+    return found
 
 
 def weight_files(folder: Path) -> list[str]:

@@ -16,16 +16,24 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.utils.logging import set_verbosity
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from .adapter import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    has_adapter,
+    read_adapter,
+    refuse_own_weights,
+    require_adapter_files,
+)
 from .errors import ModelError, OutputError, TransferError, UnavailableError, broke_off, one_line
 from .folder import (
     CONFIG,
     GENERATION_CONFIG,
+    MODELOPT_CONFIG,
     TOKENIZERS,
     WEIGHT_INDEX,
     WEIGHTS,
     Source,
     read_config,
-    refuse_adapter,
     weight_files,
 )
 
@@ -36,12 +44,14 @@ _LONGEST_RETRY_SECONDS = 60
 _ONE_TRY_SECONDS = 4
 # The weights come last, so that a cache that has them also has the rest.
 _MODEL_FILES = [
+    CONFIG,
     GENERATION_CONFIG,
     *TOKENIZERS,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    ADAPTER_WEIGHTS,
     WEIGHT_INDEX,
     WEIGHTS,
 ]
@@ -124,16 +134,21 @@ class Repository:
 
 
 def download(name: str, revision: str | None) -> Source:
+    """Downloads a model, or an adapter without its base."""
     model = Repository(name, revision, "model", _has_model)
-    refuse_adapter(model.files)
-    # The config comes first, so that no weights are fetched for an unsupported model.
-    folder = model.download(CONFIG).parent
-    read_config(folder)
+    if is_adapter := has_adapter(model.files):
+        refuse_own_weights(model.files)
+        require_adapter_files(model.files)
+    # The configs come first, so that no weights are fetched for an unsupported model.
+    folder = model.download(ADAPTER_CONFIG if is_adapter else CONFIG).parent
     model.revision = commit = folder.name
+    if MODELOPT_CONFIG in model.files:
+        model.download(MODELOPT_CONFIG)
+    (read_adapter if is_adapter else read_config)(folder)
     for file in _MODEL_FILES:
         if file in model.files:
             model.download(file)
-    for shard in weight_files(folder):
+    for shard in [] if is_adapter else weight_files(folder):
         model.download(shard)
     return Source(folder, name, commit)
 
@@ -144,6 +159,8 @@ def download_files(name: str, files: list[str]) -> list[Path]:
 
 
 def _has_model(folder: Path, files: list[str]) -> bool:
+    if ADAPTER_CONFIG in files and ADAPTER_WEIGHTS in files:
+        return True
     try:
         needed = {CONFIG, *weight_files(folder)}
     except ModelError:

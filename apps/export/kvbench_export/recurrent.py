@@ -28,7 +28,7 @@ def _input_weight(model: Reference, name: str) -> Tensor:
     for part, sizes in (("qkvz", [keys, keys, values, values]), ("ba", [group, group])):
         weight = model.checkpoint.mapped(f"{name}.in_proj_{part}.weight")
         by_head = torch.unflatten(weight, 0, (heads, -1))
-        rows += (piece.flatten(0, 1) for piece in by_head.split(sizes, 1))
+        rows += (piece.flatten(0, 1) for piece in by_head.split_with_sizes(sizes, 1))
     return torch.cat(rows)
 
 

@@ -14,9 +14,8 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from .checkpoint import Checkpoint
 from .errors import ModelError, blame
 from .families import FAMILIES, model_type_of
+from .stored import EMBEDDING, HEAD
 
-EMBEDDING = "model.embed_tokens.weight"
-HEAD = "lm_head.weight"
 _ROPE_TYPES = ("default", "linear", "llama3", "yarn", "longrope")
 _GELU = "gelu_pytorch_tanh"
 _ACTIVATIONS = ("silu", "swish", _GELU)

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from .errors import ModelError, blame
 
+EMBEDDING = "model.embed_tokens.weight"
+HEAD = "lm_head.weight"
 FLOAT_TYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 

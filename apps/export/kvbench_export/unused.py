@@ -55,12 +55,16 @@ _LONGEST_VALUE = 40
 Entry = dict[str, Any]
 
 
+def is_spare(tensor: str) -> bool:
+    return _SPARE_TENSOR.match(tensor) is not None
+
+
 def warnings_for(folder: Path, config: dict[str, Any], unread_tensors: list[str]) -> list[Entry]:
     return [*_of_tensors(unread_tensors), *_of_generation(folder), *_of_config(config)]
 
 
 def _of_tensors(unread: list[str]) -> list[Entry]:
-    names = [name for name in unread if not _SPARE_TENSOR.match(name)]
+    names = [name for name in unread if not is_spare(name)]
     if not names:
         return []
     listed = ", ".join(names[:_MOST_NAMES])

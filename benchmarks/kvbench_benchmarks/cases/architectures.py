@@ -1,10 +1,11 @@
 """Compares logits with transformers' and kept sets with kvpress's, for each architecture."""
 
+import json
 from argparse import ArgumentParser, Namespace
 from itertools import product
 from pathlib import Path
 
-from kvbench_launcher.system import ROOT
+from kvbench_launcher.system import ROOT, SetupError
 
 from ..support.kvpress_environment import run_peer
 from ..support.program import Json, Kvbench
@@ -17,6 +18,9 @@ CONTEXT_CHARACTERS = (200, 900)
 NEW_TOKENS = 80
 RATIOS = (0.25, 0.75)
 TOLERANCE = 1e-4
+# kvpress fails on the other families, or scores them on wrong queries. The tests compare those with
+# transformers alone.
+PEER_FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "phi3", "gemma3", "gemma3_text")
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -62,7 +66,14 @@ def _judge_kept(subject: str, pairs: list[tuple[Json, Json]]) -> bool:
 
 
 def run(options: Namespace) -> bool:
-    cases = [case for folder in tiny_models(options) for case in _own_cases(folder, options)]
+    folders = [
+        folder
+        for folder in tiny_models(options)
+        if json.loads((folder / "config.json").read_text())["model_type"] in PEER_FAMILIES
+    ]
+    if not folders:
+        raise SetupError(f"kvpress supports no tiny model that matches {options.tiny}")
+    cases = [case for folder in folders for case in _own_cases(folder, options)]
     reply, _ = run_peer("architectures", {"threads": options.threads, "cases": cases})
     groups: dict[tuple[str, str], list[tuple[Json, Json]]] = {}
     for pair in zip(cases, reply["cases"], strict=True):

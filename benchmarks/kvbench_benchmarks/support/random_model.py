@@ -1,8 +1,9 @@
-"""A Llama with seeded random weights, as a Hugging Face folder. Needs no network."""
+"""A model with seeded random weights, as a Hugging Face folder. Needs no network."""
 
 import json
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 from kvbench_launcher.system import ROOT, SetupError, cache_dir, make_once
 
@@ -11,6 +12,21 @@ SHAPES = {  # layers, hidden, intermediate, query heads, KV heads, vocabulary
     "5gib": (26, 2560, 8192, 20, 4, 128256),
     "135m": (30, 576, 1536, 9, 3, 49152),  # SmolLM2-135M's
     "tiny": (2, 256, 512, 4, 2, 9000),
+    "experts": (5, 1024, 2048, 16, 2, 9000),
+    "experts_5gib": (6, 2048, 6144, 32, 4, 9000),
+}
+# As in Qwen3-30B-A3B, a token takes 8 of 128 experts.
+_EXPERTS = {
+    "model_type": "qwen3_moe",
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "norm_topk_prob": True,
+}
+# What the config of a shape that is no Llama has in addition.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "experts": _EXPERTS | {"moe_intermediate_size": 256},
+    "experts_5gib": _EXPERTS | {"moe_intermediate_size": 544},
 }
 TEMPLATE = (
     "<s>{% for message in messages %}{{ message.role }}: {{ message.content }}</s>{% endfor %}"
@@ -37,15 +53,28 @@ def _write_tokenizer(folder: Path) -> None:
     ).save_pretrained(folder)
 
 
+def _as_published(name: str, weight: Any) -> dict[str, Any]:
+    """Published files have matrices for each expert, where transformers has a stack."""
+    layer, _, stack = name.partition(".experts.")
+    if not stack:
+        return {name: weight}
+    parts = ["gate_proj", "up_proj"] if stack == "gate_up_proj" else [stack]
+    return {
+        f"{layer}.experts.{expert}.{part}.weight": matrix.clone()
+        for expert, joined in enumerate(weight)
+        for part, matrix in zip(parts, joined.chunk(len(parts)), strict=True)
+    }
+
+
 def _write_model(folder: Path, shape: str) -> None:
     import torch
     import transformers
     from safetensors.torch import save_file
 
     layers, hidden, intermediate, query_heads, kv_heads, vocabulary = SHAPES[shape]
-    config = transformers.LlamaConfig.from_dict(
-        {
-            "architectures": ["LlamaForCausalLM"],
+    config = transformers.AutoConfig.for_model(
+        **{
+            "model_type": "llama",
             "num_hidden_layers": layers,
             "hidden_size": hidden,
             "intermediate_size": intermediate,
@@ -57,19 +86,23 @@ def _write_model(folder: Path, shape: str) -> None:
             "eos_token_id": 1,
             "dtype": "bfloat16",
         }
+        | SETTINGS.get(shape, {})
     )
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    config.architectures = [type(model).__name__]
     config.save_pretrained(folder)
     _write_tokenizer(folder)
-    with torch.device("meta"):
-        outline = transformers.LlamaForCausalLM(config).state_dict()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
-    files = {name: f"{index}.safetensors" for index, name in enumerate(outline)}
-    for name, file in files.items():
-        weight = torch.ones(outline[name].shape, dtype=torch.bfloat16, device=device)
-        if weight.dim() == 2:
+    files: dict[str, str] = {}
+    for number, (name, outline) in enumerate(model.state_dict().items()):
+        weight = torch.ones(outline.shape, dtype=torch.bfloat16, device=device)
+        if weight.dim() > 1:
             weight.normal_(std=0.02)
-        save_file({name: weight.cpu()}, folder / file, {"format": "pt"})
+        tensors = _as_published(name, weight.cpu())
+        save_file(tensors, folder / f"{number}.safetensors", {"format": "pt"})
+        files |= dict.fromkeys(tensors, f"{number}.safetensors")
     index = {"metadata": {}, "weight_map": files}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
@@ -85,5 +118,6 @@ def write_random_model(folder: Path, shape: str) -> None:
 
 def random_model(shape: str) -> Path:
     """Returns the model's folder in the cache, and writes it on first use."""
-    folder = cache_dir() / "benchmarks" / f"random-llama-{shape}"
+    family = SETTINGS.get(shape, {}).get("model_type", "llama")
+    folder = cache_dir() / "benchmarks" / f"random-{family}-{shape}"
     return make_once(folder, lambda empty: write_random_model(empty, shape))

@@ -75,6 +75,17 @@ class _Norm(nn.Module):
         return torch.rms_norm(inputs, weight.shape, weight, self.eps)
 
 
+class _NormedProjection(nn.Module):
+    """OLMo norms all heads of a projection together, which kvpress would leave out."""
+
+    def __init__(self, whole: _Linear, norm: _Norm, own: range) -> None:
+        super().__init__()
+        self._whole, self._norm, self._own = whole, norm, own
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._norm.forward(self._whole(inputs))[..., self._own.start : self._own.stop]
+
+
 class _Rotary(nn.Module):
     def __init__(self, rope: dict[str, Any], device: torch.device) -> None:
         super().__init__()
@@ -119,8 +130,11 @@ def model_of(layer: Layer) -> SimpleNamespace:
 def _blank_module(architecture: str) -> Any:
     """It is of transformers' own class, since kvpress tells the architectures apart by that."""
     family = architecture.removesuffix("_text")
+    if family.startswith("qwen3"):
+        family = "qwen3"  # kvpress applies QK norms only to the dense model's class
     code = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-    module = object.__new__(getattr(code, f"{family.capitalize()}Attention"))
+    name = {"gpt_oss": "GptOss", "smollm3": "SmolLM3"}.get(family, family.capitalize())
+    module = object.__new__(getattr(code, f"{name}Attention"))
     nn.Module.__init__(module)
     return module
 
@@ -150,8 +164,16 @@ def attention_module(layer: Layer) -> Any:
         projections = {"qkv_proj": [queries, keys, values]}
     for name, rows in projections.items():
         setattr(module, name, _Linear(weights, "qkv", rows, hidden))
-    if "query_norm.weight" in weights.names:
-        adds_one = model["architecture"].startswith("gemma")
+    if model["architecture"].startswith("olmo"):
+        all_keys = range(keys_start, keys_start + model["kv_heads"] * width)
+        for name, norm, whole, own in (
+            ("q_proj", "query_norm", range(keys_start), queries),
+            ("k_proj", "key_norm", all_keys, range(first, end)),
+        ):
+            parts = _Linear(weights, "qkv", [whole], hidden), _Norm(weights, norm, False)
+            setattr(module, name, _NormedProjection(*parts, own))
+    elif "query_norm.weight" in weights.names:
+        adds_one = model["architecture"].startswith(("gemma", "qwen3_5", "qwen3_next"))
         module.q_norm = _Norm(weights, "query_norm", adds_one)
         module.k_norm = _Norm(weights, "key_norm", adds_one)
     return module
