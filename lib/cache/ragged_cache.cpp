@@ -27,6 +27,7 @@ RaggedCache::RaggedCache(const kernels::KeyValues& entries)
     : keys_(std::make_unique<ExactStore>(entries.keys)),
       values_(std::make_unique<ExactStore>(entries.values)),
       positions_(entries.positions),
+      bias_(entries.bias),
       heads_(entries.heads) {}
 
 RaggedCache RaggedCache::gathered(const SlotLists& slots, kernels::Indices capacities) const {
@@ -45,6 +46,7 @@ RaggedCache RaggedCache::gathered(const SlotLists& slots, kernels::Indices capac
   result.values_ = values_->rearranged(from, to, start);
   result.positions_ = positions_.new_full({start}, kSparePosition);
   kernels::copy_rows(positions_, from, result.positions_, to);
+  if (bias_.defined()) result.bias_ = rearrange(bias_, from, to, start);
   if (state_.defined()) result.state_ = rearrange(state_, from, to, start);
   result.growth_limit_ = growth_limit_;
   result.codes_at_once_ = codes_at_once_;
@@ -151,6 +153,7 @@ void RaggedCache::write(const NewEntries& entries, const kernels::Targets& first
   keys_->write(entries.keys.flatten(0, 1), from, to, moves);
   values_->write(entries.values.flatten(0, 1), from, to, moves);
   moves.add(entries.positions, position_rows, positions_, to);
+  if (bias_.defined()) moves.add_zeros(bias_, to);
   if (state_.defined()) moves.add_zeros(state_, to);
   own.run();
   if (codes_at_once_) settle();
@@ -194,6 +197,7 @@ void RaggedCache::move_entries(kernels::Indices from, const kernels::Targets& to
   keys_->move(from, to, moves);
   values_->move(from, to, moves);
   moves.add(positions_, from, positions_, to);
+  if (bias_.defined()) moves.add(bias_, from, bias_, to);
   if (state_.defined()) moves.add(state_, from, state_, to);
   moves.run();
 }
@@ -266,12 +270,13 @@ void RaggedCache::settle() {
 }
 
 kernels::KeyValues RaggedCache::read() const {
-  return {keys_->read(), values_->read(), positions_, heads_};
+  return {keys_->read(), values_->read(), positions_, heads_, bias_};
 }
 
 kernels::KeyValues RaggedCache::read_packed() const {
   kernels::KeyValues entries{.positions = positions_,
                              .heads = heads_,
+                             .bias = bias_,
                              .coded_keys = keys_->coded(),
                              .coded_values = values_->coded()};
   entries.keys = entries.coded_keys ? entries.coded_keys->exact.slice(0, 0, 0) : keys_->read();
@@ -311,7 +316,17 @@ Tensor RaggedCache::held(int64_t limit) const {
 
 int64_t RaggedCache::bytes() const {
   return keys_->bytes() + values_->bytes() + (counts_positions_ ? allocated_bytes(positions_) : 0) +
-         allocated_bytes(state_) + head_count() * kHeadBytes;
+         allocated_bytes(bias_) + allocated_bytes(state_) + head_count() * kHeadBytes;
+}
+
+double RaggedCache::read_bytes_per_key() const {
+  return slots() > 0 ? keys_->read_bytes_per_row(slots()) : 0;
+}
+
+double RaggedCache::read_bytes_per_entry() const {
+  if (slots() == 0) return 0;
+  const int64_t bias = bias_.defined() ? bias_.element_size() : 0;
+  return read_bytes_per_key() + values_->read_bytes_per_row(slots()) + static_cast<double>(bias);
 }
 
 }  // namespace kvbench::cache

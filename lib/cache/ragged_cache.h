@@ -100,6 +100,9 @@ class RaggedCache {
 
   // The bytes of every allocation, including spare slots, positions, state and quantisation ranges.
   [[nodiscard]] int64_t bytes() const;
+  // What attention reads of one key, and of one entry: its key, its value and any bias.
+  [[nodiscard]] double read_bytes_per_key() const;
+  [[nodiscard]] double read_bytes_per_entry() const;
 
  private:
   RaggedCache() = default;
@@ -119,6 +122,7 @@ class RaggedCache {
   std::unique_ptr<RowStore> keys_;
   std::unique_ptr<RowStore> values_;
   Tensor positions_;  // int32 [slots]
+  Tensor bias_;       // see KeyValues; a new entry has 0
   Tensor state_;
   std::vector<kernels::HeadSpan> heads_;
   int64_t growth_limit_ = std::numeric_limits<int64_t>::max();

@@ -38,7 +38,17 @@ void check(const Queries& queries, const AttentionCall& call) {
                   has_shape(cache.values, cache.coded_values.get(), slots, width) &&
                   cache.positions.is_contiguous() && cache.keys.dtype() == cache.values.dtype(),
               "keys, values and positions do not fit the queries or each other");
-  for (const Tensor* tensor : {&cache.keys, &cache.values, &cache.positions, &call.column_sums}) {
+  TORCH_CHECK(!cache.bias.defined() || (cache.bias.is_contiguous() && cache.bias.numel() == slots),
+              "a bias needs one number for each of ", slots, " slots");
+  if (const Tensor& flags = call.pages.flags; flags.defined()) {
+    TORCH_CHECK(call.ranges.size() == 1 && !call.ranges[0].visible.defined() &&
+                    flags.is_contiguous() && flags.dim() == 4 && flags.size(0) == heads &&
+                    (flags.size(1) == 1 || flags.size(1) * heads == queries.vectors.size(1)) &&
+                    flags.size(2) == call.ranges[0].rows && call.pages.page_size > 0,
+                "a choice of pages ", flags.sizes(), " does not fit its queries");
+  }
+  for (const Tensor* tensor : {&cache.keys, &cache.values, &cache.positions, &cache.bias,
+                               &call.column_sums, &call.pages.flags}) {
     TORCH_CHECK(!tensor->defined() || tensor->device() == device, "a cache is on another device");
   }
   for (const HeadSpan& head : cache.heads) {

@@ -26,6 +26,7 @@ struct KeyValues {
   Tensor values;     // the same
   Tensor positions;  // int32 [slots]
   std::vector<HeadSpan> heads;
+  Tensor bias{};  // float32 [slots], added to each entry's scaled logits; undefined for none
   // If one of these is given, it stands in for `keys` or `values`, which then has no rows.
   std::shared_ptr<const CodedRows> coded_keys{};
   std::shared_ptr<const CodedRows> coded_values{};
@@ -49,6 +50,12 @@ enum class KeyOrder : uint8_t {
   kPrefill,  // As kLatest, and the heads are dense and hold only the queries' own tokens.
 };
 
+// The pages that each query reads. Page p holds the positions from p * page_size up to the next.
+struct PageChoice {
+  Tensor flags;  // bool [heads, group or 1, rows, pages], contiguous, on the queries' device
+  int64_t page_size = 1;
+};
+
 // One cache and the query ranges that attend to it. Its keys are loaded once for all of them.
 struct AttentionCall {
   KeyValues cache;
@@ -60,6 +67,9 @@ struct AttentionCall {
   // first `step` + 1 are filled, and no query sees the others. `step` is int64 [1] on the device.
   int64_t spare = 0;
   Tensor step{};
+  // If its flags are defined, there is one range with no mask, and each head holds consecutive
+  // positions in order.
+  PageChoice pages{};
 };
 
 // A query sees the keys at its own position and before.

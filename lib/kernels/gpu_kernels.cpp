@@ -92,6 +92,11 @@ void GpuKernels::attend(const Queries& queries, std::span<const AttentionCall> c
   std::vector<AttentionCall> plain;
   std::vector<AttentionCall> with_weights;
   for (const AttentionCall& call : calls) {
+    // Neither backend has a mask for each query head, so plain tensor operations serve a reader.
+    if (call.pages.flags.defined()) {
+      Kernels::attend(queries, {&call, 1}, state);
+      continue;
+    }
     const bool wants_weights = call.column_sums.defined() || state.entropy.defined();
     (wants_weights && call.order != KeyOrder::kPrefill ? with_weights : plain).push_back(call);
   }

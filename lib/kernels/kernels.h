@@ -28,6 +28,7 @@ class Kernels {
   [[nodiscard]] virtual Tensor encode(const Tensor& rows, const Codec& codec) const;
   [[nodiscard]] virtual Tensor hadamard(const Tensor& rows, int64_t block) const;
   [[nodiscard]] virtual Tensor restore(const CodedRows& rows) const;
+  [[nodiscard]] virtual Tensor mark_best(const Tensor& scores, int64_t count) const;
   [[nodiscard]] virtual Tensor norms(const Tensor& vectors) const;
   [[nodiscard]] virtual Tensor lag_spreads(const Tensor& vectors, int64_t lag) const;
 };

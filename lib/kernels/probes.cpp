@@ -142,6 +142,16 @@ AttentionProbe private_probe(Random& random, int64_t head_dim, int64_t group, in
   return probe;
 }
 
+AttentionProbe with_bias(Random& random, AttentionProbe probe) {
+  for (AttentionCall& call : probe.calls) {
+    // ATen rounds a bias to the type of the keys.
+    call.cache.bias = random_tensor(random, call.cache.positions.sizes(), 3)
+                          .to(call.cache.keys.scalar_type())
+                          .to(at::kFloat);
+  }
+  return probe;
+}
+
 ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeRun& run) {
   const auto send = [&](Tensor& tensor) { tensor = upload(tensor, run.device); };
   Queries& queries = probe.queries;
@@ -154,6 +164,9 @@ ProbeResult run_probe(const Kernels& kernels, AttentionProbe probe, const ProbeR
   for (AttentionCall& call : probe.calls) {
     for (Tensor* tensor : {&call.cache.keys, &call.cache.values, &call.cache.positions})
       send(*tensor);
+    for (Tensor* tensor : {&call.cache.bias, &call.pages.flags}) {
+      if (tensor->defined()) send(*tensor);
+    }
     call.step = step;
     for (QueryRange& range : call.ranges) {
       if (range.visible.defined()) range.visible = make_mask(range.visible, run.device);

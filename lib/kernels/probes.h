@@ -43,6 +43,8 @@ AttentionProbe prefill_probe(Random& random, int64_t head_dim, int64_t group, in
 AttentionProbe shared_probe(Random& random, int64_t head_dim, int64_t group, int64_t round);
 // Query ranges that each have a ragged cache, whose keys are in a promised order.
 AttentionProbe private_probe(Random& random, int64_t head_dim, int64_t group, int64_t round);
+// The same probe with a bias on each entry's logits.
+AttentionProbe with_bias(Random& random, AttentionProbe probe);
 
 struct ProbeResult {
   Attention attention;

@@ -64,6 +64,11 @@ std::vector<uint8_t> pack_flags(const Tensor& flags) {
   return bits;
 }
 
+Tensor mark_best(const Tensor& scores, int64_t count) {
+  TORCH_CHECK(count > 0 && scores.size(-1) > 0, "there is nothing to choose");
+  return kernels_of(scores.device()).mark_best(scores, std::min(count, scores.size(-1)));
+}
+
 Tensor norms(const Tensor& vectors) { return kernels_of(vectors.device()).norms(vectors); }
 
 Tensor lag_spreads(const Tensor& vectors, int64_t lag) {

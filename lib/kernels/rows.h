@@ -27,6 +27,10 @@ void add_rows(const Tensor& target, const Tensor& to, const Tensor& rows);
 // Packs bools into bits, the first into a byte's lowest bit. This waits for the device.
 std::vector<uint8_t> pack_flags(const Tensor& flags);
 
+// Marks the `count` highest of float32 scores along the last dimension, or all if there are fewer.
+// Ties favour the lower index, and NaN is highest. This does not wait for the device.
+Tensor mark_best(const Tensor& scores, int64_t count);
+
 // vectors [heads, tokens, head_dim] -> their L2 norms, float32 [heads, tokens].
 Tensor norms(const Tensor& vectors);
 

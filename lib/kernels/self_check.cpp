@@ -26,8 +26,10 @@ class SelfCheck {
         check_attention("attention", private_probe(random_, head_dim, group, round), {});
         check_attention("prefill", prefill_probe(random_, head_dim, group, round),
                         {.column_sums = true, .entropy = true});
+        check_attention("attention", biased_probe(head_dim, group, round), {});
         break;
       case Operation::kAttentionWeights:
+        check_attention("weights", biased_probe(head_dim, group, round), {.column_sums = true});
         check_attention("weights", ragged_probe(random_, head_dim, group),
                         {.column_sums = true, .entropy = true, .repeats = 1 + round % 2});
         check_attention("weights", private_probe(random_, head_dim, group, round),
@@ -57,6 +59,11 @@ class SelfCheck {
 
  private:
   [[nodiscard]] Tensor send(const Tensor& host) const { return upload(host.clone(), device_); }
+
+  AttentionProbe biased_probe(int64_t head_dim, int64_t group, int64_t round) {
+    const auto make = round % 2 == 0 ? private_probe : shared_probe;
+    return with_bias(random_, make(random_, head_dim, group, round));
+  }
 
   void note(const std::string& name, double tolerance, const Tensor& actual,
             const Tensor& expected) {

@@ -78,7 +78,8 @@ TEST_CASE("a decode step waits for the device only to learn its tokens") {
   engine::Request request{.question = random_tokens(2, 1), .decoding = {.ignore_eos = true}};
   for (const char* press :
        {"adakv(knorm)", "h2o", "h2o(positions=slot)", "cold_cache(l2)", "cold_cache(random)",
-        "cold_cache(heavy_hitter)", "quantize(knorm, scheme=kivi, residual=2)"}) {
+        "cold_cache(heavy_hitter)", "quantize(knorm, scheme=kivi, residual=2)", "quest(4)",
+        "oracle_topk", "sparq(4, mean_value=true)"}) {
     request.cells.push_back(cell_of(press, 0.5));
   }
   const auto loaded = load_on_gpu("tiny.pt", "float32");

@@ -22,7 +22,7 @@ TEST_CASE(
   std::erase_if(request.cells, [](const Cell& cell) {
     const auto policy = cell.press.press->parts().policy;
     return !cell.press.takes_budget || (policy && policy->is_whole_press) ||
-           cell.press.spec.starts_with("lukv");
+           cell.press.press->parts().reader || cell.press.spec.starts_with("lukv");
   });
   for (const char* press : {"quantize(adakv(knorm))", "quantize(pyramidkv(4, beta=2), scheme=kivi)",
                             "layer_budget(knorm, shape=funnel)", "layer_budget(h2o, shape=[2, 1])",

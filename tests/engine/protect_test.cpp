@@ -28,7 +28,8 @@ TEST_CASE("protected tokens survive every press and three turns, within the same
   const Scratch folder;
   Request request = every_press_request(folder, tiny_model().manifest());
   std::erase_if(request.cells, [](const Cell& cell) {
-    return cell.press.renumbers_positions || cell.press.press->parts().low_rank ||
+    const presses::Parts parts = cell.press.press->parts();
+    return cell.press.renumbers_positions || parts.low_rank || parts.reader || parts.bias ||
            cell.press.spec.find("mine.py") != std::string::npos;
   });
   for (Cell& cell : request.cells) {

@@ -54,6 +54,21 @@ TEST_CASE("attention gives the figures of an example worked by hand") {
   }
 }
 
+TEST_CASE("a bias is added to an entry's logit, and a query reads only the pages that it chose") {
+  const Kernels reference;
+  for (const Kernels* kernels : {&tuned(), &reference}) {
+    AttentionProbe probe = worked_example();
+    // The weights become (3/6, 3/6, 0) and (3/8, 3/8, 2/8).
+    probe.calls[0].cache.bias = to_tensor(std::vector<float>{3, 1, 0.5}).log();
+    CHECK(is_near(run_probe(*kernels, probe).attention.output.select(2, 0), {12, 9}));
+    // The first row reads the page {0, 1}, and the second the page {2}.
+    probe.calls[0].pages = {at::ones({2}, at::kBool).diag().view({1, 1, 2, 2}), 2};
+    const Attention paged = run_probe(*kernels, probe).attention;
+    CHECK(is_near(paged.output.select(2, 0), {12, 0}));
+    CHECK(is_near(paged.log_sum_exp, {std::log(6), std::log(2)}));
+  }
+}
+
 TEST_CASE("the tuned kernels match the reference on every instruction set") {
   for_each_target([] {
     const std::vector<KernelCheck> checks = check_kernels(tuned(), at::kCPU, 3 * kThoroughRounds);

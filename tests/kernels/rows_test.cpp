@@ -1,5 +1,7 @@
 #include "kernels/rows.h"
 
+#include "kernels/kernels.h"
+#include "kernels/probes.h"
 #include "kernels/row_moves.h"
 #include "support/tensors.h"
 
@@ -44,6 +46,21 @@ TEST_CASE("codes count steps from the lowest value, and fill a byte from its low
         std::vector<float>{-0.5, 0, 0.5, -1});
   CHECK(to_vector<float>(dequantize(codes, {first.sub(1), table, 2})) == std::vector<float>(4));
   CHECK_THROWS_AS(dequantize(codes, {first.add(1), table, 2}), c10::Error);
+}
+
+TEST_CASE("the best scores are marked, with NaN first and ties to the lower index") {
+  const Kernels reference;
+  const Kernels& cpu = kernels_of(at::kCPU);
+  const Tensor scores =
+      to_tensor(std::vector<float>{-0.0F, -INFINITY, 2, 0, NAN, -3, 2, -INFINITY});
+  const std::vector<int32_t> ranks{3, 6, 1, 4, 0, 5, 2, 7};
+  for (int64_t count = 1; count <= 8; ++count) {
+    CHECK(cpu.mark_best(scores, count).equal(to_tensor(ranks).lt(count)));
+    CHECK(reference.mark_best(scores, count).equal(to_tensor(ranks).lt(count)));
+  }
+  Random random(9);
+  const Tensor tied = random_tensor(random, {3, 4, 900}, 40).round();
+  CHECK(cpu.mark_best(tied, 333).equal(reference.mark_best(tied, 333)));
 }
 
 }  // namespace kvbench::kernels

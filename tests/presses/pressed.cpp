@@ -264,6 +264,10 @@ int64_t Pressed::bytes() const {
 
 int64_t Pressed::peak_bytes() const { return state_->peak_bytes; }
 
+double Pressed::read_bytes() const {
+  return state_->layers[0]->step_read_bytes(seen() - 1).total();
+}
+
 Kept kept_by(std::string_view call, const Stream& layer, const Budget& budget) {
   return Pressed(call, layer, {budget}).kept();
 }

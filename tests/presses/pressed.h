@@ -53,6 +53,8 @@ class Pressed {
   [[nodiscard]] int64_t most_entries() const;
   [[nodiscard]] int64_t bytes() const;
   [[nodiscard]] int64_t peak_bytes() const;
+  // What layer 0 read in the last pass, which must have been a step.
+  [[nodiscard]] double read_bytes() const;
 
  private:
   struct State;

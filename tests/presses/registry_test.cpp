@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "presses/core/press.h"
 #include "presses/every_press.h"
 #include "presses/registry/catalog.h"
 
@@ -37,6 +38,8 @@ TEST_CASE("every press that takes a budget meets it, and ratio 0 keeps the whole
       }
       if (call.starts_with("lighttransfer") && count < 96) {
         CHECK(entries <= 4 * count);  // whole layers go
+      } else if (parse_press(call).press->parts().reader) {
+        CHECK(entries == 4 * 96);
       } else {
         CHECK(entries == 4 * (acts_later ? 96 : count));
       }
@@ -90,9 +93,10 @@ TEST_CASE("tiny contexts and a repeated token give finite outputs or the press's
   }
   std::ranges::sort(refused);
   refused.erase(std::ranges::unique(refused).begin(), refused.end());
-  CHECK(refused == std::vector<std::string>{"cake", "cap", "cold_cache", "cold_prompt", "compactor",
-                                            "defensivekv", "expected_attention", "protected_random",
-                                            "pyramidkv", "rkv", "snapkv", "streaming_llm"});
+  CHECK(refused == std::vector<std::string>{"attention_matching", "cake", "cap", "cold_cache",
+                                            "cold_prompt", "compactor", "defensivekv",
+                                            "expected_attention", "protected_random", "pyramidkv",
+                                            "rkv", "snapkv", "streaming_llm"});
 }
 
 TEST_CASE("every press is described, and its canonical call builds it again") {

@@ -109,6 +109,8 @@ inline void check_equal(const engine::Request& request, const std::vector<engine
     CHECK(left.bytes.compressed == right.bytes.compressed);
     CHECK(left.bytes.peak == right.bytes.peak);
     CHECK(left.bytes.final == right.bytes.final);
+    CHECK(left.bytes.read == right.bytes.read);
+    CHECK(left.bytes.summed == right.bytes.summed);
     // Rounding can move a number into the next code.
     const double tolerance = press.spec.starts_with("quantize") ? 2e-2 : 1e-4;
     CHECK(std::abs(left.last_logits.at(0).second - right.last_logits.at(0).second) < tolerance);

@@ -83,6 +83,7 @@ class Batch {
     for (int64_t i = 0; i < std::ssize(ready); ++i) {
       auto& [sequence, answer, on_finish] = *ready[i];
       if (std::isfinite(largest[i])) {
+        sequence.cache().count_answer_token(std::ssize(answer.outcome().tokens));
         const Token token = answer.choose(outputs[i], logits[i], best[i]);
         sequence.enqueue({&token, 1}, /*generated=*/true);
       } else {

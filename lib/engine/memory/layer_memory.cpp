@@ -1,6 +1,7 @@
 #include "engine/memory/layer_memory.h"
 
 #include "engine/memory/protected_memory.h"
+#include "engine/memory/reader_memory.h"
 #include "engine/memory/view_memory.h"
 
 namespace kvbench::engine {
@@ -16,9 +17,9 @@ cache::RaggedCache edited_copy(const PressedLayer& layer, const Tensor& wanted) 
   presses::Entries entries{full.by_head(stored.keys), full.by_head(stored.values), positions};
   const Tensor kept = layer.kept.flags().to(positions.device());
   for (const presses::Edit& edit : selection.edits) edit(entries, kept);
-  cache::RaggedCache copy =
-      cache::RaggedCache(kernels::KeyValues::dense(entries.keys, entries.values, positions))
-          .compacted(wanted, selection.state);
+  kernels::KeyValues edited = kernels::KeyValues::dense(entries.keys, entries.values, positions);
+  if (entries.bias.defined()) edited.bias = entries.bias.contiguous().flatten();
+  cache::RaggedCache copy = cache::RaggedCache(edited).compacted(wanted, selection.state);
   if (!selection.needs_own_entries()) copy.recode(entries.read_only_store);
   return copy;
 }
@@ -31,6 +32,19 @@ std::unique_ptr<LayerMemory> protected_memory(const PressedLayer& layer, int64_t
   if (layer.selection.store) apart.recode(*layer.selection.store);
   return std::make_unique<ProtectedMemory>(layer, std::move(apart), edited_copy(layer, others),
                                            planned_tokens);
+}
+
+// A memory made from the arguments, through which the selection's reader reads if there is one.
+// `context` has the entries that the memory reads besides its own, and may be null.
+template <typename Memory, typename... Arguments>
+std::unique_ptr<LayerMemory> with_reader(const PressedLayer& layer,
+                                         const cache::RaggedCache* context,
+                                         Arguments&&... arguments) {
+  const auto& reader = layer.selection.reader;
+  if (!reader) return std::make_unique<Memory>(std::forward<Arguments>(arguments)...);
+  return std::make_unique<ReaderMemory<Memory>>(
+      SparseAttention(*reader, layer.spec, context, layer.kept.tokens()),
+      std::forward<Arguments>(arguments)...);
 }
 
 }  // namespace
@@ -48,6 +62,7 @@ kernels::Attention BatchAttention::run() const {
   kernels::Attention attention(queries_);
   kernels::attend(queries_, context_calls_, attention);
   kernels::attend(queries_, own_calls_, attention);
+  for (const auto& work : apart_) work(attention);
   return attention;
 }
 
@@ -78,8 +93,8 @@ std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compact
     return protected_memory(layer, planned_tokens);
   }
   if (layer.selection.needs_own_entries()) {
-    return std::make_unique<OwnMemory>(layer.spec, edited_copy(layer, kept.flags()),
-                                       layer.selection, planned_tokens);
+    return with_reader<OwnMemory>(layer, nullptr, layer.spec, edited_copy(layer, kept.flags()),
+                                  layer.selection, planned_tokens);
   }
   const bool is_copy = !layer.selection.edits.empty() || kept.mask().defined();
   ViewMemory::Context context{
@@ -89,8 +104,9 @@ std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compact
         std::make_shared<cache::RaggedCache>(edited_copy(layer, kept.visible_flags()));
     context.mask.reset();
   }
-  return std::make_unique<ViewMemory>(layer.spec, std::move(context), layer.full->without_entries(),
-                                      planned_tokens);
+  const cache::RaggedCache* const entries = context.entries.get();
+  return with_reader<ViewMemory>(layer, entries, layer.spec, std::move(context),
+                                 layer.full->without_entries(), planned_tokens);
 }
 
 }  // namespace kvbench::engine

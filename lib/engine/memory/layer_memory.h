@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "engine/memory/kept_set.h"
+#include "engine/memory/tally.h"
 #include "presses/core/selection.h"
 
 namespace kvbench::engine {
@@ -18,6 +20,10 @@ class BatchAttention {
   // Sequences that read the same context are served together, so its keys are loaded once.
   void read_context(const cache::RaggedCache& context, kernels::QueryRange range);
   void read_own(kernels::AttentionCall call) { own_calls_.push_back(std::move(call)); }
+  // For a sequence that launches kernels of its own, and merges their results into its rows.
+  void read_apart(std::function<void(kernels::Attention&)> work) {
+    apart_.push_back(std::move(work));
+  }
   [[nodiscard]] kernels::Attention run() const;
 
  private:
@@ -25,6 +31,7 @@ class BatchAttention {
   std::vector<const cache::RaggedCache*> contexts_;
   std::vector<kernels::AttentionCall> context_calls_;
   std::vector<kernels::AttentionCall> own_calls_;
+  std::vector<std::function<void(kernels::Attention&)>> apart_;
 };
 
 // What one layer of one sequence remembers. A pass goes through admit, attend and update.
@@ -63,6 +70,9 @@ class LayerMemory {
   // What the layer would hold if its cell ran alone: now, and at most during the last pass.
   [[nodiscard]] virtual int64_t bytes() const { return own_.slots() > 0 ? own_.bytes() : 0; }
   [[nodiscard]] virtual int64_t pass_bytes() const { return bytes(); }
+  // The bytes that the last pass read, if it was a step whose token has that position. Only what is
+  // inside the sliding window counts. This holds for a CUDA graph's step too.
+  [[nodiscard]] virtual Tally step_read_bytes(int64_t position) const = 0;
   // False if, alone, it would use the prefill's tensors as they are.
   [[nodiscard]] virtual bool is_copy() const { return true; }
 

@@ -28,6 +28,11 @@ class ProtectedMemory final : public OwnMemory {
     return OwnMemory::entries() + protected_->slots();
   }
   [[nodiscard]] int64_t bytes() const override { return OwnMemory::bytes() + protected_->bytes(); }
+  [[nodiscard]] Tally step_read_bytes(int64_t position) const override {
+    Tally read = count_seen(*protected_, position).times(protected_->read_bytes_per_entry());
+    read.add(OwnMemory::step_read_bytes(position));
+    return read;
+  }
 
  private:
   [[nodiscard]] int64_t longest_head() const override {

@@ -1,5 +1,6 @@
 #include "engine/memory/sequence_cache.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "engine/engine.h"
@@ -36,7 +37,7 @@ int64_t peak_of_prefill(const Memories& memories, int64_t full_layer_bytes, bool
     peak = std::max(peak, live + (memory->is_copy() ? memory->bytes() : 0));
     live += memory->bytes() - full_layer_bytes;
   }
-  return peak;
+  return std::max(peak, live);
 }
 
 }  // namespace
@@ -113,6 +114,26 @@ void SequenceCache::start_turn(bool recompresses) {
   account_.kept_at_turn = std::make_shared<KeptSet>(held(context_tokens()));
 }
 
+void SequenceCache::count_answer_token(int64_t index) {
+  account_.steps = index;
+  if (index == 0) {
+    account_.bytes.summed = bytes();
+    account_.read_bytes.assign(memories_.size(), {});
+    return;
+  }
+  account_.bytes.summed += bytes();
+  for (size_t layer = 0; layer < memories_.size(); ++layer) {
+    account_.read_bytes[layer].add(memories_[layer]->step_read_bytes(next_position() - 1));
+  }
+}
+
+int64_t SequenceCache::mean_read_bytes() const {
+  if (account_.steps == 0) return 0;
+  double total = 0;
+  for (const Tally& layer : account_.read_bytes) total += layer.total();
+  return std::llround(total / static_cast<double>(account_.steps));
+}
+
 bool SequenceCache::evicted_after_context() const {
   int64_t missing = account_.kept->entries();
   for (const auto& memory : memories_) {
@@ -150,6 +171,7 @@ void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
   const KeptSet& kept = *account_.kept;
   outcome.bytes = account_.bytes;
   outcome.bytes.final = bytes();
+  outcome.bytes.read = mean_read_bytes();
   const bool evicted = outcome.evicted_while_decoding = evicted_after_context();
   outcome.kept_hash = evicted ? held(next_position(), kept.hash()).hash().hex() : kept.hash().hex();
   // A press that acts only while decoding is measured by what it has left of the context.

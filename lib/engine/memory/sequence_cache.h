@@ -31,6 +31,9 @@ class SequenceCache {
   void advance(int64_t tokens);
   // Call this before each later turn of a dialogue. If it `recompresses`, the press evicts.
   void start_turn(bool recompresses);
+  // Call this for each token of an answer, just before it is chosen. The first, whose index is 0,
+  // starts a new count of the bytes that are read and held. Each later one follows a step.
+  void count_answer_token(int64_t index);
   // Fills in what was kept and what it cost. `details` adds the kept positions.
   void report(const std::vector<int32_t>& evidence, bool details, Outcome& outcome) const;
 
@@ -42,6 +45,8 @@ class SequenceCache {
     std::shared_ptr<const KeptSet> kept;  // as the context stood once it was compressed
     CacheBytes bytes{};
     std::shared_ptr<const KeptSet> kept_at_turn{};  // if a later turn started with less than that
+    int64_t steps = 0;                              // of the current answer
+    std::vector<Tally> read_bytes{};                // by layer, summed over those steps
   };
 
   SequenceCache(Memories memories, Account account)
@@ -49,6 +54,7 @@ class SequenceCache {
 
   // What is held now of the positions below `limit`. The hash continues from `before`.
   [[nodiscard]] KeptSet held(int64_t limit, Hasher before = {}) const;
+  [[nodiscard]] int64_t mean_read_bytes() const;
   [[nodiscard]] bool evicted_after_context() const;
   void report_shares(const KeptSet& kept, const std::vector<int32_t>& evidence,
                      Outcome& outcome) const;

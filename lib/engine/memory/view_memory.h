@@ -6,7 +6,7 @@ namespace kvbench::engine {
 
 // A layer that only reads its context, which other sequences may read too. The question and the
 // answer go into a tail of its own.
-class ViewMemory final : public LayerMemory {
+class ViewMemory : public LayerMemory {
  public:
   struct Context {
     std::shared_ptr<const cache::RaggedCache> entries;
@@ -29,6 +29,7 @@ class ViewMemory final : public LayerMemory {
   [[nodiscard]] Tensor held(int64_t limit) const override;
   [[nodiscard]] int64_t entries() const override;
   [[nodiscard]] int64_t bytes() const override { return context_bytes_ + LayerMemory::bytes(); }
+  [[nodiscard]] Tally step_read_bytes(int64_t position) const override;
   [[nodiscard]] bool is_copy() const override { return context_.is_copy; }
 
  private:

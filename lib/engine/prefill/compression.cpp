@@ -23,7 +23,8 @@ bool needs_turn_eviction(const presses::Selection& selection, const presses::Par
                          bool exceeds_budget) {
   if (!parts.takes_budget || parts.low_rank) return false;
   if (selection.policy) return parts.policy.value_or(presses::PolicyInfo{}).ends_with_context;
-  return !exceeds_budget || !selection.kept.all().item<bool>();
+  // A reader's budget never evicts, however long the dialogue gets.
+  return (!exceeds_budget && !parts.reader) || !selection.kept.all().item<bool>();
 }
 
 // Moves what Parts::reconcile may read or replace.
@@ -183,7 +184,7 @@ std::optional<uint64_t> Compression::signature() const {
 int64_t Compression::private_entries() const {
   int64_t entries = 0;
   for (size_t layer = 0; layer < kept_layers_.size(); ++layer) {
-    if (!selections_[layer].only_evicts()) entries += kept_layers_[layer].entries();
+    if (selections_[layer].copies_entries()) entries += kept_layers_[layer].entries();
   }
   return entries;
 }
@@ -191,7 +192,7 @@ int64_t Compression::private_entries() const {
 Compression Compression::evictions_only() const {
   Compression plain = *this;
   for (presses::Selection& selection : plain.selections_) {
-    selection = {.policy = selection.policy, .state = selection.state};
+    selection = {.policy = selection.policy, .state = selection.state, .reader = selection.reader};
   }
   return plain;
 }

@@ -58,7 +58,7 @@ class Compression {
   [[nodiscard]] std::optional<uint64_t> signature() const;
   // The entries that the cell must copy even when it shares the prefill.
   [[nodiscard]] int64_t private_entries() const;
-  // The same kept sets and decode policies, with no edit, store or reader.
+  // The same kept sets, decode policies and readers, with no edit, store or renumbering.
   [[nodiscard]] Compression evictions_only() const;
 
  private:

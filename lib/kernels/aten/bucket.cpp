@@ -25,7 +25,8 @@ bool can_join_caches(const Bucket& bucket, const AttentionCall& call) {
   const auto kind = [](const AttentionCall& one) {
     return std::tuple(one.ranges.size() == 1 && !one.ranges[0].visible.defined(), one.order,
                       one.cache.heads.size(), one.cache.keys.scalar_type(),
-                      one.column_sums.defined(), one.step.unsafeGetTensorImpl());
+                      one.column_sums.defined(), one.cache.bias.defined(),
+                      one.step.unsafeGetTensorImpl());
   };
   int64_t slots = call.cache.keys.size(0);
   for (const AttentionCall* other : bucket.calls)

@@ -22,7 +22,7 @@ struct Bucket {
   // The heads of all caches, as slots of the tensor that joined() returns.
   [[nodiscard]] std::vector<HeadSpan> spans() const;
   [[nodiscard]] int64_t longest_head() const;
-  // Concatenates the keys, values or positions of all caches.
+  // Concatenates the keys, values, positions or biases of all caches.
   [[nodiscard]] Tensor joined(Tensor KeyValues::* part) const;
   // [all rows, query heads, ...] -> a view [ranges, heads, rows of a range, group, ...]
   [[nodiscard]] Tensor rows_of(const Tensor& by_row) const;

@@ -57,11 +57,11 @@ Partial run_split(const Tensor& rows, const Tensor& keys, const Tensor& values, 
 }  // namespace
 
 Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Tensor& values,
-                            const Tensor& excluded, double scale) {
+                            const Tensor& excluded, const Tensor& key_bias, double scale) {
   // Ranges of one row each that share their keys are treated as the rows of a single range.
   if (vectors.size(2) == 1 && keys.size(0) < vectors.size(0)) {
-    const auto [output, log_sum_exp] =
-        efficient_attention(vectors.transpose(0, 2), keys, values, excluded.transpose(0, 2), scale);
+    const auto [output, log_sum_exp] = efficient_attention(
+        vectors.transpose(0, 2), keys, values, excluded.transpose(0, 2), key_bias, scale);
     return {output.transpose(0, 2), log_sum_exp.transpose(0, 2)};
   }
   // The operator has no grouped-query attention, so the query heads of a group become rows too.
@@ -75,6 +75,7 @@ Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Ten
       rows.new_zeros({excluded.size(0), excluded.size(1), excluded.size(2) == 1 ? 1 : rows.size(2),
                       (length + kAlignment - 1) / kAlignment * kAlignment})
           .narrow(3, 0, length);
+  if (key_bias.defined()) bias.copy_(key_bias);
   bias.unflatten(2, {excluded.size(2), -1}).masked_fill_(excluded.unsqueeze(3), kMasked);
   const bool splits =
       rows.size(0) == 1 && rows.size(2) <= kMostSplitRows && length >= 2 * kSplitKeys;

@@ -100,8 +100,9 @@ bool suits_flash(const Queries& queries, const Bucket& bucket) {
   const int64_t width = queries.vectors.size(2);
   const bool masks_by_index = ignores_positions(queries, call) || call.order == KeyOrder::kLatest ||
                               call.order == KeyOrder::kPrefill;
-  return masks_by_index && !bucket.has_masks() && call.cache.keys.scalar_type() == at::kBFloat16 &&
-         width % kAlignment == 0 && width <= kWidestHead;
+  return masks_by_index && !bucket.has_masks() && !call.cache.bias.defined() &&
+         call.cache.keys.scalar_type() == at::kBFloat16 && width % kAlignment == 0 &&
+         width <= kWidestHead;
 }
 
 Partial flash_attention(const Queries& queries, const Bucket& bucket) {

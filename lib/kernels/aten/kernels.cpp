@@ -13,7 +13,7 @@ void attend_with_bias(const Queries& queries, const Bucket& bucket, const Attent
     const auto rows_of = [&](const Tensor& all) { return block.rows_of(bucket.rows_of(all)); };
     const Partial part =
         efficient_attention(rows_of(queries.vectors), block.keys_of(keys), block.keys_of(values),
-                            padded.excluded(block), queries.scale);
+                            padded.excluded(block), padded.bias(block), queries.scale);
     merge_attention(rows_of(state.output), rows_of(state.log_sum_exp), part.output,
                     part.log_sum_exp);
   }
@@ -36,6 +36,7 @@ void measure_weights(const Queries& queries, const Bucket& bucket, bool wants_su
                         .matmul(block.keys_of(keys).mT())
                         .unflatten(2, {block.rows, -1})
                         .masked_fill_(excluded, -kInfinity);
+    if (const Tensor bias = padded.bias(block); bias.defined()) logits.add_(bias.unsqueeze(3));
     const Tensor& sinks = queries.sink_logits;
     const Tensor keys_share =
         sinks.defined() ? logits.logsumexp(4).sub(sinks.view({keys.size(1), 1, -1})).sigmoid()

@@ -5,7 +5,7 @@
 // ATen's fused attention operators, in kvbench's terms.
 namespace kvbench::kernels::aten {
 
-// Flash attention takes only bfloat16, and no mask but a causal one or a sliding window.
+// Flash attention takes only bfloat16, no bias, and no mask but a causal one or a sliding window.
 bool suits_flash(const Queries& queries, const Bucket& bucket);
 Partial flash_attention(const Queries& queries, const Bucket& bucket);
 
@@ -16,6 +16,6 @@ void add_flash_sums(const Queries& queries, const Bucket& bucket, const Partial&
 // Memory-efficient attention takes any mask, and float32 too. `vectors` is a block of
 // Bucket::rows_of, and the other tensors come from PaddedBucket.
 Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Tensor& values,
-                            const Tensor& excluded, double scale);
+                            const Tensor& excluded, const Tensor& key_bias, double scale);
 
 }  // namespace kvbench::kernels::aten

@@ -48,6 +48,7 @@ PaddedBucket::PaddedBucket(const Queries& queries, const Bucket& bucket)
   }
   if (!excluded_.defined())
     excluded_ = queries.vectors.new_zeros({1, bucket.heads(), length_}, at::kBool);
+  if (bucket.call().cache.bias.defined()) bias_ = by_head(bucket.joined(&KeyValues::bias));
   if (!ignores_positions(queries, bucket.call())) {
     positions_ = by_head(bucket.joined(&KeyValues::positions));
   }

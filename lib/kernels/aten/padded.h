@@ -31,6 +31,10 @@ class PaddedBucket {
   // Marks the keys that a row must not see: bool [ranges, heads, rows, keys]. Where all ranges or
   // all rows are alike, that dimension has size 1.
   [[nodiscard]] Tensor excluded(const Block& block) const;
+  // The keys' bias, float32 [caches, heads, 1, keys]. It is undefined if they have none.
+  [[nodiscard]] Tensor bias(const Block& block) const {
+    return bias_.defined() ? block.keys_of(bias_).unsqueeze(2) : Tensor();
+  }
 
  private:
   const Queries& queries_;
@@ -41,6 +45,7 @@ class PaddedBucket {
   Tensor slots_;       // int64 [caches, heads, longest head], if the heads are copied
   Tensor excluded_;    // by masks and padding: bool [ranges or 1, heads, longest head]
   Tensor positions_;   // [caches, heads, longest head], if they decide what a row sees
+  Tensor bias_;        // the same shape
 };
 
 }  // namespace kvbench::kernels::aten

@@ -14,6 +14,31 @@ namespace {
 constexpr int64_t kLeastTilesOfThread = 4;
 constexpr int64_t kLeastKeysOfPart = 128;
 
+// A choice of pages as a flag for each key of one head: bool [group or 1, rows, keys].
+Tensor chosen_keys(const AttentionCall& call, int64_t head) {
+  const auto& [flags, page_size] = call.pages;
+  const auto [start, length] = call.cache.heads[head];
+  const int64_t first = call.cache.positions.data_ptr<int32_t>()[start];
+  const int64_t pages = flags.size(3);
+  const int64_t rows = flags.size(1) * flags.size(2);
+  const int64_t count = std::min(length, pages * page_size - first);
+  Tensor keys = at::empty({flags.size(1), flags.size(2), length}, at::kBool);
+  for (int64_t row = 0; row < rows; ++row) {
+    const bool* chosen = flags.data_ptr<bool>() + (head * rows + row) * pages + first / page_size;
+    bool* marks = keys.data_ptr<bool>() + row * length;
+    std::fill_n(marks, length, false);
+    if (page_size == 1) {
+      std::copy_n(chosen, count, marks);
+      continue;
+    }
+    for (int64_t key = -(first % page_size); key < count; key += page_size) {
+      if (!*chosen++) continue;
+      std::fill(marks + std::max<int64_t>(key, 0), marks + std::min(key + page_size, count), true);
+    }
+  }
+  return keys;
+}
+
 class TilePlan {
  public:
   TilePlan(const Queries& queries, std::span<const AttentionCall> calls, const Attention& state)
@@ -110,6 +135,8 @@ class TilePlan {
       if (call.cache.heads[head].length == 0) continue;
       const Work work{tile_of(call.cache, head, group, sums), worker_stride,
                       call.order == KeyOrder::kPrefill};
+      const Tensor chosen =
+          call.pages.flags.defined() ? chosen_.emplace_back(chosen_keys(call, head)) : Tensor();
       // A range with enough rows to fill two vectors gets its own tiles, which skip the keys that
       // it does not see. Smaller ranges share tiles, so that each key is loaded only once.
       const auto is_large = [&](const QueryRange& range) {
@@ -117,11 +144,11 @@ class TilePlan {
       };
       for (const QueryRange& range : call.ranges) {
         if (!is_large(range)) continue;
-        add_rows(range, call.cache.heads[head], head, group);
+        add_rows(range, call.cache.heads[head], head, group, chosen);
         cut_tiles(work);
       }
       for (const QueryRange& range : call.ranges) {
-        if (!is_large(range)) add_rows(range, call.cache.heads[head], head, group);
+        if (!is_large(range)) add_rows(range, call.cache.heads[head], head, group, chosen);
       }
       cut_tiles(work);
     }
@@ -149,12 +176,14 @@ class TilePlan {
             .window = queries_.window,
             .column_sums = sums.defined() ? sums.data_ptr<float>() + span.start * group : nullptr,
             .group = group,
+            .bias = cache.bias.defined() ? cache.bias.data_ptr<float>() + span.start : nullptr,
             .coded_keys = cache.coded_keys.get(),
             .coded_values = cache.coded_values.get(),
             .start = span.start};
   }
 
-  void add_rows(const QueryRange& range, HeadSpan span, int64_t head, int64_t group) {
+  void add_rows(const QueryRange& range, HeadSpan span, int64_t head, int64_t group,
+                const Tensor& chosen) {
     const int64_t query_heads = queries_.vectors.size(1);
     const int64_t head_dim = queries_.vectors.size(2);
     const float* vectors = queries_.vectors.data_ptr<float>();
@@ -170,6 +199,10 @@ class TilePlan {
           sinks.defined() ? sinks.data_ptr<float>()[head * group + member] : -INFINITY;
       for (int64_t row = range.first_row; row < range.first_row + range.rows; ++row) {
         const int64_t index = row * query_heads + head * group + member;
+        if (chosen.defined()) {
+          const int64_t own = member % chosen.size(0) * range.rows + row - range.first_row;
+          visible = chosen.data_ptr<bool>() + own * span.length;
+        }
         rows_.push_back({vectors + index * head_dim, output + index * head_dim, log_sum_exp + index,
                          entropy == nullptr ? nullptr : entropy + index, visible, positions[row],
                          member, sink_logit});
@@ -198,6 +231,7 @@ class TilePlan {
   TileShape shape_ = tile_shape();
   int64_t threads_ = at::get_num_threads();
   std::vector<TileRow> rows_;
+  std::vector<Tensor> chosen_;  // Rows point into these.
   int64_t cut_ = 0;
   std::vector<Work> work_;
   std::deque<Part> parts_;

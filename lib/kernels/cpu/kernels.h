@@ -14,6 +14,7 @@ class CpuKernels : public Kernels {
   [[nodiscard]] Tensor restore(const CodedRows& rows) const override;
 #endif
   void move_rows(std::span<const RowCopy> copies) const override;
+  [[nodiscard]] Tensor mark_best(const Tensor& scores, int64_t count) const override;
   [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
                               const Tensor& sin) const override;
   [[nodiscard]] Tensor encode(const Tensor& rows, const Codec& codec) const override;

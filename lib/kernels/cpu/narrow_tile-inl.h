@@ -36,6 +36,7 @@ class NarrowTile {
       if (kCoded && first % kBlockKeys == 0) decode(tile_.keys, tile_.coded_keys, first);
       compute_logits(first);
     }
+    if (tile_.bias != nullptr) add_bias();
     std::array<RowSums, kRows> sums{};
     for (int row = 0; row < kRows; ++row) sums[row] = softmax(weights_ + row * stride_);
 
@@ -95,6 +96,12 @@ class NarrowTile {
       for (int row = 0; row < kRows; ++row) {
         if ((list_.seen_by(index) >> row & 1) == 0) weights_[row * stride_ + index] = 2 * kNoLogit;
       }
+    }
+  }
+
+  HWY_NOINLINE void add_bias() {
+    for (int64_t index = 0; index < list_.size(); ++index) {
+      for (int row = 0; row < kRows; ++row) weights_[row * stride_ + index] += list_.bias(index);
     }
   }
 

@@ -1,5 +1,8 @@
 #include <ATen/Parallel.h>
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
@@ -38,7 +41,61 @@ void rotate_rows(const Tensor& vectors, const Tensor& cos, const Tensor& sin,
   at::parallel_for(0, vectors.size(0), kGrainElements / (heads * width), rotate_range);
 }
 
+// An integer that orders as the score does, with NaN highest.
+int32_t ordered_bits(float score) {
+  constexpr int32_t kLargest = std::numeric_limits<int32_t>::max();
+  const auto bits = std::bit_cast<int32_t>(score);
+  const int32_t size = bits & kLargest;
+  const int32_t ordered = bits < 0 ? -size : size;
+  return std::isnan(score) ? kLargest : ordered;
+}
+
+// Finds the lowest of the best scores by bisection. Each round is a count, which vectorises and has
+// no branch to mispredict.
+void mark_best_of_row(std::span<const int32_t> scores, int64_t count, bool* __restrict marks) {
+  const auto count_above = [&](int64_t bar) {
+    int32_t above = 0;
+    for (const int32_t score : scores) above += score > static_cast<int32_t>(bar) ? 1 : 0;
+    return above;
+  };
+  // More than `count` scores are above `low`, and at most `count` are above `high`.
+  int64_t low = std::numeric_limits<int32_t>::min();
+  int64_t high = std::numeric_limits<int32_t>::max();
+  int64_t missing = count;
+  while (missing > 0 && high - low > 1) {
+    const int64_t middle = low + (high - low) / 2;
+    if (const int64_t above = count_above(middle); above > count) {
+      low = middle;
+    } else {
+      high = middle;
+      missing = count - above;
+    }
+  }
+  for (size_t i = 0; i < scores.size(); ++i) marks[i] = scores[i] > static_cast<int32_t>(high);
+  for (size_t i = 0; missing > 0; ++i) {
+    if (scores[i] != high) continue;
+    marks[i] = true;
+    --missing;
+  }
+}
+
 }  // namespace
+
+Tensor CpuKernels::mark_best(const Tensor& scores, int64_t count) const {
+  const int64_t length = scores.size(-1);
+  const Tensor source = scores.contiguous();
+  Tensor marks = at::empty(scores.sizes(), at::kBool);
+  const auto mark_rows = [&](int64_t begin, int64_t end) {
+    std::vector<int32_t> ordered(length);
+    for (int64_t row = begin; row < end; ++row) {
+      const std::span<const float> own(source.data_ptr<float>() + row * length, length);
+      std::ranges::transform(own, ordered.begin(), ordered_bits);
+      mark_best_of_row(ordered, count, marks.data_ptr<bool>() + row * length);
+    }
+  };
+  at::parallel_for(0, scores.numel() / length, kGrainElements / 8 / length, mark_rows);
+  return marks;
+}
 
 void CpuKernels::move_rows(std::span<const RowCopy> copies) const {
   for (const RowMove& move : addresses_of(copies)) {

@@ -50,6 +50,7 @@ struct Tile {
   int64_t window;
   float* column_sums;  // [keys, group]; may be null
   int64_t group;
+  const float* bias = nullptr;  // of each key's logits
   // If one of these is given, it stands in for `keys` or `values`, from the slot `start` on.
   const CodedRows* coded_keys = nullptr;
   const CodedRows* coded_values = nullptr;

@@ -49,6 +49,11 @@ class KeyList {
   [[nodiscard]] uint64_t seen_by(int64_t index) const { return seen_by_[index]; }
   [[nodiscard]] uint64_t all_rows() const { return all_rows_; }
 
+  // The bias of the key at an index of this list, in base 2. The tile must have one.
+  [[nodiscard]] float bias(int64_t index) const {
+    return tile_.bias[key(index)] * std::numbers::log2e_v<float>;
+  }
+
   // The key or value at an index of this list.
   template <typename T>
   [[nodiscard]] HWY_INLINE const T* row_of(const void* matrix, int64_t index) const {

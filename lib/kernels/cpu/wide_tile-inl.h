@@ -106,6 +106,7 @@ class WideTile {
   }
 
   HWY_INLINE void compute_weights(int64_t first, int64_t count) {
+    if (tile_.bias != nullptr) add_bias(first, count);
     hide_unseen(first, count);
     float* weights = weights_ + first / kBlockKeys * block_stride_;
     if (tile_.rows[0].entropy == nullptr) {
@@ -174,6 +175,16 @@ class WideTile {
     for (int i = 0; i < kStep; ++i) {
       for (int v = 0; v < kVectors; ++v) {
         store(kPairs ? hn::Mul(sums[i][v], factor) : sums[i][v], logits + i * kRows + v * kLanes);
+      }
+    }
+  }
+
+  HWY_NOINLINE void add_bias(int64_t first, int64_t count) const {
+    for (int64_t key = 0; key < count; ++key) {
+      const Vector bias = hn::Set(kFloats, list_.bias(first + key));
+      for (int64_t lane = 0; lane < kRows; lane += kLanes) {
+        float* lanes = logits_ + key * kRows + lane;
+        store(hn::Add(load(lanes), bias), lanes);
       }
     }
   }

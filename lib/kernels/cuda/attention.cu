@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kThreads, kWidth <= kWidestForThreeBlocks ? 3 
     __syncthreads();
     if (has_rows) {
       float weights[kOwn];
-      shared.compute_logits(seen, weights);
+      shared.compute_logits(head, first, seen, weights);
       softmax.turn_into_weights(weights);
 #pragma unroll
       for (int i = 0; i < kOwn; ++i) shared.weight(own + i, lane()) = weights[i];
@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(kThreads, 3) sum_columns(AttentionLaunch launc
     const unsigned seen = shared.rows_that_see(head, first, launch.window);
     if (__syncthreads_or(static_cast<int>(seen)) == 0) continue;
     float logits[kOwn];
-    shared.compute_logits(seen, logits);
+    shared.compute_logits(head, first, seen, logits);
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       const int row = warp() * kOwn + i;

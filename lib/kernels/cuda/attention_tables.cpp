@@ -28,6 +28,7 @@ struct Tables {
         .keys = cache.keys.const_data_ptr(),
         .values = cache.values.const_data_ptr(),
         .positions = cache.positions.data_ptr<int32_t>(),
+        .bias = cache.bias.defined() ? cache.bias.data_ptr<float>() : nullptr,
         .column_sums = call.column_sums.defined() ? call.column_sums.data_ptr<float>() : nullptr,
         .first_token = first_token,
         .group = static_cast<int32_t>(query_heads / std::ssize(cache.heads)),

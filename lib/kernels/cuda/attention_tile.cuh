@@ -87,8 +87,11 @@ struct SharedTile {
   }
 
   // Computes the logits of this lane's key for this warp's rows. A masked key gets 2 * kNoLogit.
-  __device__ void compute_logits(unsigned seen, float (&logits)[kOwn]) const {
-    for (float& logit : logits) logit = 0;
+  __device__ void compute_logits(const HeadEntry& head, int64_t first, unsigned seen,
+                                 float (&logits)[kOwn]) const {
+    const bool is_biased = head.bias != nullptr && seen != 0;
+    const float bias = is_biased ? head.bias[head.start + first + lane()] / kLn2 : 0;
+    for (float& logit : logits) logit = bias;
 #pragma unroll 4
     for (int quad = 0; quad < kQuads; ++quad) {
       const float4 key = matrix[lane()][quad];

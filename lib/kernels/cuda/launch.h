@@ -24,9 +24,10 @@ struct TokenEntry {
 
 // One head of one cache, and its queries. Row r is query head r % group of token r / group.
 struct HeadEntry {
-  const void* keys;  // this and the next three start at slot 0
+  const void* keys;  // this and the next four start at slot 0
   const void* values;
   const int32_t* positions;
+  const float* bias;  // may be null
   float* column_sums;
   int64_t start;
   int64_t length;

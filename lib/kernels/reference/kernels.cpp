@@ -27,11 +27,21 @@ void attend_block(const Queries& queries, const AttentionCall& call, const Query
   if (queries.window > 0) seen = seen.logical_and(distance.lt(queries.window));
   if (block.visible.defined()) seen = seen.logical_and(slots_of(block.visible.flatten()));
 
+  if (const auto& [flags, page_size] = call.pages; flags.defined()) {
+    // A key beyond the last page is later than every query.
+    const Tensor pages =
+        slots_of(call.cache.positions).div(page_size, "floor").clamp_max(flags.size(3) - 1);
+    const Tensor own =
+        flags[head].narrow(1, block.first_row - call.ranges[0].first_row, block.rows);
+    seen = seen.logical_and(own.transpose(0, 1).index_select(2, pages));
+  }
+
   // [rows, group, keys]
   const Tensor logits = rows_of(queries.vectors)
                             .matmul(slots_of(call.cache.keys).to(at::kFloat).t())
                             .mul(queries.scale)
                             .masked_fill(seen.logical_not(), -kInfinity);
+  if (call.cache.bias.defined()) logits.add_(slots_of(call.cache.bias));
   const Tensor log_sum_exp = logits.logsumexp(-1);
   const Tensor weights = exp_relative(logits, log_sum_exp.unsqueeze(-1));
   if (call.column_sums.defined()) {
@@ -132,6 +142,11 @@ Tensor Kernels::dequantize(const Tensor& codes, const CodeRanges& ranges) const 
   const Tensor unpacked =
       codes.unsqueeze(-1).bitwise_right_shift(shifts).bitwise_and((1 << ranges.bits) - 1);
   return unpacked.flatten(1).unflatten(1, {low.size(1), -1}).mul(step).add(low).flatten(1);
+}
+
+Tensor Kernels::mark_best(const Tensor& scores, int64_t count) const {
+  const Tensor best = scores.argsort(/*stable=*/true, -1, /*descending=*/true).slice(-1, 0, count);
+  return scores.new_zeros(scores.sizes(), at::kBool).scatter_(-1, best, true);
 }
 
 Tensor Kernels::norms(const Tensor& vectors) const { return vectors.to(at::kFloat).norm(2, -1); }

@@ -60,6 +60,8 @@ struct Parts {
   std::function<ChunkedPrefill(const model::Manifest&, int64_t context_tokens, const Budget&)>
       chunked_prefill{};
   std::optional<PolicyInfo> policy{};
+  bool reader = false;  // Its budget limits what a query reads, and not what is kept.
+  bool bias = false;    // An edit stores a bias with each entry.
   std::optional<int64_t> store_bits{};  // The bits of a number, if a store quantises the entries.
   double key_channels = 1;              // The least share of a key's channels that is stored.
   // The store, if any, that a layer's entries go through before the prefill's own queries read

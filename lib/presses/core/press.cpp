@@ -20,6 +20,8 @@ void Parts::inherit(const Parts& inner) {
   takes_budget |= inner.takes_budget;
   uneven_heads |= inner.uneven_heads;
   protects |= inner.protects;
+  reader |= inner.reader;
+  bias |= inner.bias;
   if (!reconcile) reconcile = inner.reconcile;
   if (!chunked_prefill) chunked_prefill = inner.chunked_prefill;
   if (!policy) policy = inner.policy;

@@ -29,6 +29,8 @@ class Press : public std::enable_shared_from_this<Press> {
   virtual void check(const model::Manifest& model, const Budget& budget) const;
   // Adds the press's own parts to those that it has inherited.
   virtual void describe(Parts& /*parts*/) const {}
+  // Whether a wrapper keeps the meaning of an inner press that has a reader. If not, it is refused.
+  [[nodiscard]] virtual bool accepts_readers() const { return false; }
   // What to tell the user about these parameters, once before the run.
   [[nodiscard]] virtual std::string warning() const { return ""; }
 

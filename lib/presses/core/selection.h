@@ -19,6 +19,7 @@ struct Entries {
   // Holds these keys exactly and in fewer bytes, if no entry is added to them later. An edit that
   // changes the keys must clear it.
   cache::Store read_only_store{};
+  Tensor bias{};  // float32 [heads, tokens], if every later query adds one to each entry's logit
 };
 
 // Changes the entries that bool [heads, tokens] marks as kept. Other cells read the same tensors,
@@ -26,10 +27,12 @@ struct Entries {
 // that cells which are waiting hold no copy.
 using Edit = std::function<void(Entries&, const Tensor& kept)>;
 
-// Decides what attention reads of a cache, where that is not simply the entries as they are stored.
-class Reader {
+class Reader;  // see reader.h
+
+// Lets a decode policy give its entries other positions at each pass than those they arrived at.
+class Renumbering {
  public:
-  virtual ~Reader() = default;
+  virtual ~Renumbering() = default;
 
   // The keys to store for a pass, shaped like NewEntries::keys.
   [[nodiscard]] virtual Tensor keys_to_store(const Pass& pass) const = 0;
@@ -49,17 +52,20 @@ struct Selection {
   Tensor state{};  // float32 [heads, tokens, width]: the policy's first state for each entry
   std::vector<Edit> edits{};
   std::optional<cache::Store> store{};
+  std::shared_ptr<const Renumbering> renumbering{};
+  // Each sequence gets a clone of it. Its layer keeps every entry, and has no edit or policy.
   std::shared_ptr<const Reader> reader{};
   Tensor scores{};    // [heads, tokens], by which Parts::reconcile compares the layers
   uint64_t seed = 0;  // for the random draws of Parts::reconcile
   Metrics metrics{};
   std::vector<std::string> warnings{};
 
-  // Whether a sequence must own these entries, because it will change them or read them its own
-  // way.
-  [[nodiscard]] bool needs_own_entries() const { return policy || store || reader; }
+  // Whether a sequence must own these entries, because it will change them.
+  [[nodiscard]] bool needs_own_entries() const { return policy || store; }
+  // Whether a sequence needs a copy of the kept entries even if it shares the prefill.
+  [[nodiscard]] bool copies_entries() const { return needs_own_entries() || !edits.empty(); }
   // Whether the kept set alone tells what the sequence will attend to.
-  [[nodiscard]] bool only_evicts() const { return !needs_own_entries() && edits.empty(); }
+  [[nodiscard]] bool only_evicts() const { return !copies_entries() && !reader; }
 };
 
 inline Selection keep_all(const LayerView& layer) { return {.kept = layer.all_tokens()}; }

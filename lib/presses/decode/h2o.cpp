@@ -57,9 +57,9 @@ class HeavyHitters : public CopiedPolicy<HeavyHitters> {
 
 // Entries stand at their rank in order of position, so that evictions leave no gaps. Keys are
 // stored without RoPE, and every pass turns them, and its own queries, to their present ranks.
-class Renumbering : public Reader {
+class RankPositions : public Renumbering {
  public:
-  explicit Renumbering(const model::RopeSpec& rope) : rope_(&rope) {}
+  explicit RankPositions(const model::RopeSpec& rope) : rope_(&rope) {}
 
   static Edit undo_rope(const LayerView& layer) {
     const model::RopeSpec rope = layer.place().spec->rope.at_length(layer.tokens());
@@ -120,8 +120,8 @@ struct H2o : Press {
                         .policy = std::make_shared<HeavyHitters>(rule),
                         .state = state};
     if (positions == "slot") {
-      selection.edits = {Renumbering::undo_rope(layer)};
-      selection.reader = std::make_shared<Renumbering>(layer.place().spec->rope);
+      selection.edits = {RankPositions::undo_rope(layer)};
+      selection.renumbering = std::make_shared<RankPositions>(layer.place().spec->rope);
     }
     return selection;
   }

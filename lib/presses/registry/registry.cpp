@@ -235,6 +235,13 @@ void PressParams::configure(Press& press) {
   }
   press.params_ = dump_json(params);
   try {
+    for (const Press* inner : press.inner_) {
+      if (!inner->parts().reader || press.accepts_readers()) continue;
+      throw InputError(
+          "{} evicts nothing and chooses what each query reads, so it can stand only in quantize, "
+          "layer_presses, layer_budget or per_layer",
+          inner->spec());
+    }
     press.validate();
   } catch (const InputError& error) {
     throw InputError("{}: {}", name, error.what());

@@ -174,6 +174,8 @@ struct Quantize : Press {
     return store;
   }
 
+  [[nodiscard]] bool accepts_readers() const override { return true; }
+
   Selection select(LayerView& layer, const Budget& budget) const override {
     Selection selection = press->select(layer, budget);
     selection.store = store(layer.place(), layer.stored_keys().size(2));

@@ -94,6 +94,8 @@ struct LayerBudget : Press, LayerPattern {
     };
   }
 
+  [[nodiscard]] bool accepts_readers() const override { return true; }
+
   Selection select(LayerView& layer, const Budget& budget) const override {
     const LayerPlace& place = layer.place();
     return press->select(layer, {.tokens = lengths(place.pressed_layers, place.context_tokens,

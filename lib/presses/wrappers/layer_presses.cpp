@@ -34,6 +34,8 @@ struct LayerPresses : Press, LayerPattern {
     });
   }
 
+  [[nodiscard]] bool accepts_readers() const override { return true; }
+
   Selection select(LayerView& layer, const Budget& budget) const override {
     const LayerPlace& place = layer.place();
     return presses[item_for(place.pressed_index, place.pressed_layers, std::ssize(presses))]

@@ -29,6 +29,8 @@ struct PerLayer : Press {
 
   void describe(Parts& parts) const override { parts.takes_budget = false; }
 
+  [[nodiscard]] bool accepts_readers() const override { return true; }
+
   Selection select(LayerView& layer, const Budget& /*budget*/) const override {
     return press->select(layer, {.ratio = compression_ratios.at(layer.place().index)});
   }

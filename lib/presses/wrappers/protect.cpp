@@ -13,6 +13,10 @@ struct Protect : Press {
 
   void validate() const override {
     if (press->parts().low_rank) throw InputError("{} evicts nothing", press->spec());
+    if (press->parts().bias) {
+      throw InputError("{} fits its kept entries together, so none can be added or left as it is",
+                       press->spec());
+    }
     if (press->parts().policy.value_or(PolicyInfo{}).renumbers_positions) {
       throw InputError("{} renumbers positions, and protected entries keep theirs", press->spec());
     }

@@ -33,10 +33,10 @@ bool answer_outgrows_budget(const SampleInput& input, const SampleInput& turn,
   return turn.answer_length() > 2 * cell.budget.capacity(std::ssize(input.prompt.context));
 }
 
-// A press may also shrink what it keeps, or evict only while decoding.
+// A press may also shrink what it keeps, evict only while decoding, or save only reading.
 bool evicted_nothing(const engine::Outcome& outcome) {
-  return outcome.measured_ratio <= 0 && !outcome.evicted_while_decoding &&
-         outcome.bytes.compressed >= outcome.bytes.full;
+  return !outcome.metrics.contains("read_budget") && outcome.measured_ratio <= 0 &&
+         !outcome.evicted_while_decoding && outcome.bytes.compressed >= outcome.bytes.full;
 }
 
 engine::Decoding decoding_of(const SampleInput& input, const text::Tokenizer& tokenizer) {

@@ -53,9 +53,13 @@ std::string difference(const engine::Outcome& one, const engine::Outcome& other)
     return "the kept entries differ";
   }
   const auto bytes = [](const engine::CacheBytes& of) {
-    return std::tie(of.compressed, of.peak, of.final);
+    return std::tie(of.compressed, of.peak, of.final, of.summed);
   };
   if (bytes(one.bytes) != bytes(other.bytes)) return "the bytes differ";
+  // Rounding can make a reader choose another page.
+  if (100 * std::abs(one.bytes.read - other.bytes.read) > one.bytes.read) {
+    return "the bytes that a step reads differ";
+  }
   const double gap = std::abs(one.last_logits.at(0).second - other.last_logits.at(0).second);
   return gap > kTolerance ? fmt::format("the logits differ by {:.2g}", gap) : "";
 }
@@ -159,7 +163,8 @@ class Suite {
                fmt::format("head {} of layer {} keeps nothing", head, layer));
       }
     }
-    if (!press_.takes_budget) return;
+    // A reader's budget does not limit what it keeps.
+    if (!press_.takes_budget || press_.press->parts().reader) return;
     if (press_.press->parts().low_rank) {
       check_factors(outcome, budget);
       return;
@@ -221,7 +226,8 @@ class Suite {
   }
 
   // The bytes must follow from the kept entries. A decode policy may add state and spare slots, and
-  // like a quantised store it holds the entries that have left a sliding window.
+  // like a quantised store it holds the entries that have left a sliding window. A reader's
+  // summaries and an edit's bias add to the entries too.
   void check_bytes(const engine::Outcome& outcome) {
     const presses::Parts parts = press_.press->parts();
     const auto least = [&](const engine::KeptPositions& kept, int64_t next_position) {
@@ -229,9 +235,9 @@ class Suite {
       return count_bytes(kept, next_position, parts.store_bits.value_or(number_bits()),
                          parts.key_channels);
     };
-    const bool owns_entries = parts.policy || parts.store_bits;
+    const bool owns_entries = parts.policy || parts.store_bits || parts.reader;
     const int64_t most =
-        (parts.policy ? 2 : 1) *
+        (parts.policy || parts.reader || parts.bias ? 2 : 1) *
         count_bytes(outcome.kept, owns_entries ? 0 : kContextTokens, number_bits(), 1);
     const auto report = [&](std::string_view when, int64_t bytes, std::string_view side,
                             int64_t bound) {

@@ -113,6 +113,7 @@ Json to_json(const Generation& generation) {
           {"peak_cache_bytes", outcome.bytes.peak},
           {"final_cache_bytes", outcome.bytes.final},
           {"full_cache_bytes", outcome.bytes.full},
+          {"read_bytes", outcome.bytes.read > 0 ? Json(outcome.bytes.read) : Json()},
           {"decode_seconds", outcome.decode_seconds},
           {"warnings", outcome.warnings},
           {"metrics", metrics},
