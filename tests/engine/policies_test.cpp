@@ -45,6 +45,16 @@ TEST_CASE("a chunk of chunked sees only what the earlier cuts have left") {
   CHECK_FALSE(whole.evicted_while_decoding);
 }
 
+TEST_CASE("chunked peaks at its final size and one layer with a chunk more") {
+  const Request request{
+      .cells = {cell_keeping("chunked(knorm, 25)", 25), cell_keeping("knorm", 25)},
+      .decoding = {.max_new_tokens = 1}};
+  const std::vector<Outcome> outcomes = answers(random_tokens(1, 100), request);
+  const auto layer_of = [](int64_t entries) { return 2 * (entries * 132 + 16); };
+  CHECK(outcomes[0].bytes.peak == 4 * layer_of(25) + layer_of(50));
+  CHECK(outcomes[1].bytes.peak == 4 * layer_of(25) + layer_of(100));
+}
+
 TEST_CASE("a fork of a policy for long answers goes on as its parent would") {
   const c10::InferenceMode inference;
   const Tokens context = random_tokens(1, 30);

@@ -94,9 +94,15 @@ int64_t SequenceCache::bytes() const {
 
 void SequenceCache::advance(int64_t tokens) {
   int64_t during = 0;
-  for (const auto& memory : memories_) during += memory->pass_bytes();
-  account_.bytes.peak = std::max(account_.bytes.peak, during);
+  int64_t largest_layer = 0;
+  for (const auto& memory : memories_) {
+    during += memory->pass_bytes();
+    largest_layer = std::max(largest_layer, memory->pass_bytes());
+  }
   account_.bytes.held = std::max(account_.bytes.held, during);
+  // As in a whole prefill, each layer has evicted from a chunk before the next layer stores it.
+  if (next_position() < context_tokens()) during = std::min(during, bytes() + largest_layer);
+  account_.bytes.peak = std::max(account_.bytes.peak, during);
   account_.next_position += tokens;
   for (const auto& memory : memories_) memory->expire(next_position());
   if (next_position() != context_tokens()) return;
