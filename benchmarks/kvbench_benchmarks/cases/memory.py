@@ -61,5 +61,6 @@ def run(options: Namespace) -> bool:
     ]
     print(f"At {options.long_length} tokens", flush=True)
     (sample,) = kvbench.ruler_samples("niah_single_2", options.long_length, 1)
-    met.append(_peak_share(kvbench, sample, "chunked(keydiff)", 0.875, most=0.25))
+    for press in ("chunked(keydiff)", "keydiff"):
+        met.append(_peak_share(kvbench, sample, press, 0.875, most=0.25))
     return all([*met, _streamed_attention(kvbench, sample), _chunked_prefill(kvbench, sample)])
