@@ -108,9 +108,9 @@ def test_rows_that_hold_the_template_are_framed_once(study, models):
 
 
 def test_an_empty_context_is_answered_and_unused_columns_are_named_once(study):
-    rows = [ROW | {"context": "", "system": "Be brief."}] * 2
+    rows = [ROW | {"context": "", "remark": "Be brief."}] * 2
     study.write(rows)
     done = study.run()
     assert [line["status"] for line in study.lines()] == ["ok"] * 6
     assert len({line["context_id"] for line in study.lines()}) == 2
-    assert done.stderr.count('nothing reads the column "system"') == 1
+    assert done.stderr.count('nothing reads the column "remark"') == 1

@@ -37,7 +37,7 @@ def test_the_results_give_their_scores_and_times(stored):
 def test_the_results_can_be_shown_by_a_parameter(stored):
     words = "table", "out", "--task=jsonl", "--press=h2o", "--format=markdown", "--no-intervals"
     table = stored.kvbench(*words, "--columns=param:group").stdout
-    (row,) = [line for line in table.splitlines() if "| h2o |" in line]
+    row = next(line for line in table.splitlines() if "| h2o |" in line)
     scores = {
         cell["press"]: cell["score"]
         for cell in stored.results()["cells"]

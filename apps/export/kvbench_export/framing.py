@@ -22,7 +22,7 @@ def chat_framing(tokenizer: Any, *, thinking: bool) -> Framing:
     """If the template cannot frame a system turn or a reply, that part holds the reason."""
     template = _Template(tokenizer, thinking)
     user = _user_turn(template)
-    framing = user | {
+    framing: Framing = user | {
         "system": _or_reason(lambda: _system_turn(template, user)),
         "reply": _or_reason(lambda: _reply(template, user)),
     }

@@ -198,7 +198,7 @@ def _check(name: str, tokenizer: Any, folder: Path, options: Namespace) -> bool:
 def run(options: Namespace) -> bool:
     import transformers
 
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     met = []
     for pipeline in sorted(options.folder.glob(f"{options.only}/tokenizer_pipeline.json")):
         name = pipeline.parent.name
