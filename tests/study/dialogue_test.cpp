@@ -265,9 +265,9 @@ TEST_CASE("the system turn and the protected pieces are found, and a cut spares 
   CHECK(study.refusal(cut_to(9)).ends_with(
       fmt::format("the system turn takes {} tokens, which leaves no context within the limit of 9",
                   head_tokens)));
-  row["protected"] = {"window"};
-  CHECK(Dialogues({row}).refusal({}).ends_with(
-      R"(sample rows-0: the protected piece "window" is not in the context)"));
+  const text::FramedContext context(tiny.tokenizer(), tiny.framing(true, false), "A door.");
+  CHECK(error_of([&] { return context.ask({}, {.protected_pieces = {"user"}}); }) ==
+        R"(the protected piece "user" is not in the context)");
 }
 
 TEST_CASE("the model's limit counts every turn, and own answers too") {
