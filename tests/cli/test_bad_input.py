@@ -27,6 +27,8 @@ def refusal(study):
         ({"tasks": JSONL | {"max_new_tokens": 0}}, ["tasks[0]", "max_new_tokens", "got 0"]),
         ({"tasks": JSONL | {"samples": 4}}, ["tasks[0]", "samples is 4", "only 3"]),
         ({"device": "tpu"}, ["device", "tpu"]),
+        ({"device": [0, 1]}, ["device", 'a list such as ["cuda:0", "cuda:1"]']),
+        ({"device": ["cpu", "cuda:0"]}, ["each of several devices must be cuda:N"]),
     ],
 )
 def test_a_bad_config_is_refused_before_the_model_is_looked_for(study, keys, parts):

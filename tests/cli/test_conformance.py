@@ -26,10 +26,15 @@ def test_every_registered_press_keeps_the_rules(study):
     assert len(re.findall(r"^  (ok|waived) ", report, re.MULTILINE)) == 7 * len(names)
 
 
-def test_every_press_keeps_the_rules_on_a_model_with_experts(study):
-    write_artefacts(study.folder / "learned", hidden=64, group=2)
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("tiny_qwen3_moe", {"hidden": 64, "group": 2}), ("tiny_qwen3_5", {})],
+    ids=["experts", "recurrent layers"],
+)
+def test_every_press_keeps_the_rules_on_another_kind_of_model(study, name, shape):
+    write_artefacts(study.folder / "learned", **shape)
     shutil.copytree(ROOT / "examples", study.folder / "examples")
-    study.model = study.model.with_name("tiny_qwen3_moe.pt")
+    study.model = study.model.with_name(f"{name}.pt")
     report = check(study)
     assert "skipped" not in report
     assert "  ok " in report

@@ -69,6 +69,15 @@ def test_a_warning_follows_the_runs_length_and_sampling(tuned):
     assert "do_sample" not in warnings
 
 
+def test_generate_gives_the_bytes_of_a_recurrent_state(study):
+    (study.folder / "context.txt").write_text(SHORT["context"])
+    model = study.model.with_name("tiny_qwen3_5.pt")
+    words = ["--model", model, "--context-file", "context.txt", "--max-new-tokens", 1, "--json"]
+    # Each of 4 layers has 6 matrices of 8 x 20 floats, and the last 3 inputs of 152 channels.
+    expected = 4 * (6 * 8 * 20 + 3 * 152) * 4
+    assert json.loads(study.kvbench("generate", *words).stdout)["state_bytes"] == expected
+
+
 def test_generate_prints_only_what_the_model_wrote(study):
     make(
         {"says": ["Let me look.", "<|end|>"], "chat_template": CHAT_TEMPLATE + "<think>"},

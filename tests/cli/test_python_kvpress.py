@@ -108,6 +108,15 @@ def test_kvpress_recomputes_the_true_keys_in_a_family_that_it_does_not_know(run,
     assert max(errors) < 2e-4
 
 
+def test_a_class_that_would_miss_the_sink_logits_is_refused(run):
+    class Recomputes(ScorerPress):
+        def score(self, module, hidden_states, keys, values, attentions, kwargs):
+            return keys.sum(-1) + module.q_proj(hidden_states).sum(-1)
+
+    ((record,),) = run(Recomputes, model=str(MODELS / "tiny_gpt_oss.pt"))
+    assert "would miss gpt-oss's sink logits" in record["error"]
+
+
 @dataclass
 class Sinks(ScorerPress):
     n_sink: int = 4

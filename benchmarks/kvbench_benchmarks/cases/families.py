@@ -12,7 +12,7 @@ from ..support.program import Kvbench
 from ..support.random_model import random_model
 from ..support.targets import judge_speedup, spread
 
-SHAPES = ["experts"]
+SHAPES = ["experts", "recurrent"]
 DTYPES = ["float32", "bfloat16"]
 
 

@@ -13,6 +13,7 @@ SHAPES = {  # layers, hidden, intermediate, query heads, KV heads, vocabulary
     "135m": (30, 576, 1536, 9, 3, 49152),  # SmolLM2-135M's
     "tiny": (2, 256, 512, 4, 2, 9000),
     "experts": (5, 1024, 2048, 16, 2, 9000),
+    "recurrent": (24, 1024, 3584, 8, 2, 9000),
     "experts_5gib": (6, 2048, 6144, 32, 4, 9000),
 }
 # As in Qwen3-30B-A3B, a token takes 8 of 128 experts.
@@ -26,6 +27,8 @@ _EXPERTS = {
 # What the config of a shape that is no Llama has in addition.
 SETTINGS: dict[str, dict[str, Any]] = {
     "experts": _EXPERTS | {"moe_intermediate_size": 256},
+    # Three layers in four are gated delta-nets, with 16 heads of 128 x 128.
+    "recurrent": {"model_type": "qwen3_5_text", "linear_num_value_heads": 16},
     "experts_5gib": _EXPERTS | {"moe_intermediate_size": 544},
 }
 TEMPLATE = (

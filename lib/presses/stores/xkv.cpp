@@ -1,5 +1,7 @@
 #include <ATen/ops/linalg_eigh.h>
 
+#include <set>
+
 #include "presses/registry/registry.h"
 #include "presses/stores/factor_store.h"
 
@@ -83,6 +85,8 @@ void factorize(LayerGroup group, size_t side, int64_t tokens, int64_t rank) {
 // No layer evicts, so layers with equally many entries need only one list of their positions.
 void share_positions(LayerGroup layers) {
   std::map<std::pair<int64_t, at::DeviceIndex>, Tensor> lists;
+  // Each GPU has its own copy. Only one is counted, so that the bytes do not depend on the devices.
+  std::set<int64_t> counted;
   for (LowRankEdit* layer : layers) {
     const Tensor& keys = layer->matrices[0].entries;
     const auto [list, is_new] = lists.try_emplace({layer->tokens, keys.device().index()});
@@ -91,7 +95,7 @@ void share_positions(LayerGroup layers) {
                                 keys.options().dtype(at::kInt))
                          .repeat({keys.size(0)});
     }
-    layer->positions = {list->second, is_new};
+    layer->positions = {list->second, counted.insert(layer->tokens).second};
   }
 }
 

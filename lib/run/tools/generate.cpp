@@ -114,6 +114,7 @@ Json to_json(const Generation& generation) {
           {"final_cache_bytes", outcome.bytes.final},
           {"full_cache_bytes", outcome.bytes.full},
           {"read_bytes", outcome.bytes.read > 0 ? Json(outcome.bytes.read) : Json()},
+          {"state_bytes", outcome.bytes.state > 0 ? Json(outcome.bytes.state) : Json()},
           {"decode_seconds", outcome.decode_seconds},
           {"warnings", outcome.warnings},
           {"metrics", metrics},

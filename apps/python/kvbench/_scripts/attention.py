@@ -86,6 +86,16 @@ class _NormedProjection(nn.Module):
         return self._norm.forward(self._whole(inputs))[..., self._own.start : self._own.stop]
 
 
+class _SinkQueries(nn.Module):
+    """A press that recomputes queries would go on to a softmax that lacks the sink logits."""
+
+    def forward(self, _: Tensor) -> Tensor:
+        raise ScriptError(
+            "this press recomputes attention from module.q_proj, and would miss gpt-oss's sink "
+            "logits; write a score function that takes `queries` and `sink_logits`"
+        )
+
+
 class _Rotary(nn.Module):
     def __init__(self, rope: dict[str, Any], device: torch.device) -> None:
         super().__init__()
@@ -164,6 +174,8 @@ def attention_module(layer: Layer) -> Any:
         projections = {"qkv_proj": [queries, keys, values]}
     for name, rows in projections.items():
         setattr(module, name, _Linear(weights, "qkv", rows, hidden))
+    if model["architecture"] == "gpt_oss":
+        module.q_proj = _SinkQueries()
     if model["architecture"].startswith("olmo"):
         all_keys = range(keys_start, keys_start + model["kv_heads"] * width)
         for name, norm, whole, own in (
