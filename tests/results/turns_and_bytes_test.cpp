@@ -108,6 +108,9 @@ TEST_CASE("all that fit a byte budget compete, and only one that passes it is wa
   CHECK(fields_in(study, "byte_budget") == "[null,0.25,0.25]");
   CHECK(fields_in(study, "top") == "[false,false,true]");
 
+  const Records same = cell("a", 0.75, "11");
+  CHECK(joined(warnings_about(study_of({same, under_bytes("0.25", same)}).cells)).empty());
+
   Records over = under_bytes("0.25", cell("a", 0.76, "11"));
   over[1].cache_bytes = (kMiB / 4) + 1;
   CHECK(joined(warnings_about(study_of({over}).cells)) ==
@@ -136,7 +139,7 @@ TEST_CASE("a reader is ranked by what it reads, and is credited with no memory")
   const Study study = study_of({changed(cell("none", 0, right(40, 40)), read_all), reader,
                                 changed(cell("knorm", 0.875, right(10, 40)), read_all)});
   CHECK(joined(warnings_about(study.cells)).empty());
-  CHECK(render_table(study).find("@0.00 100% reads 12%") != std::string::npos);
+  CHECK(render_table(study).find("] 100% reads 12%") != std::string::npos);
   CHECK(fields_in(study, "largest_by_mean", {.max_loss = 5}) == "[false,false,false]");
   CHECK(fields_in(study, "top") == "[false,false,false]");
   CHECK(fields_in(study, "top", {.size = "read"}) == "[false,false,true]");
@@ -145,6 +148,19 @@ TEST_CASE("a reader is ranked by what it reads, and is credited with no memory")
   CHECK(make_figure(study, "bytes", "score").panels.at(0).curves.at(1).points.at(0).x == 1);
   CHECK(make_figure(study, "read_bytes", "score").panels.at(0).curves.at(1).points.at(0).x ==
         0.125);
+}
+
+TEST_CASE("a press may meet its ratio in bytes, without evicting") {
+  const auto keep_all = [](Record& line) { line.measured_ratio = 0; };
+  const Study study =
+      study_of({changed(cell("xkv", 0.75, "11"), keep_all), cell("knorm", 0.75, "10")});
+  CHECK(joined(warnings_about(study.cells)).empty());
+  CHECK(fields_in(study, "top") == "[false,true]");
+  CHECK(make_figure(study, "ratio", "score").panels.at(0).curves.at(1).points.at(0).x == 0.75);
+
+  Records large = changed(cell("xkv", 0.75, "1"), keep_all);
+  large[0].cache_bytes = kMiB / 2;
+  CHECK(fields_in(study_of({large}), "over_budget") == "[true]");
 }
 
 TEST_CASE("the costs of long answers and a recurrent state are shown apart") {

@@ -102,6 +102,7 @@ TEST_CASE("what counts as over budget scales with the budget") {
   const auto is_over = [](double asked, double measured) {
     Records records = cell("a", asked, "1");
     records[0].measured_ratio = measured;
+    records[0].cache_bytes = static_cast<int64_t>((1 - measured) * kMiB);
     return row_of(study_of({records}), "a")["over_budget"] == true;
   };
   CHECK_FALSE(is_over(0.5, 0.46));

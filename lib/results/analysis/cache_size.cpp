@@ -40,15 +40,15 @@ ByteAmount amount_of(const CellResults& cell, const CellResults* baseline,
   return amount;
 }
 
-bool only_reads_less(const CellResults& cell) {
-  if (evicts_while_decoding(cell) || cell.info.is_reference() ||
-      mean_of(cell, "measured_ratio") != 0)
-    return false;
-  // Only a cell with a reader records this metric.
-  if (!cell.column("read_budget").empty()) return true;
-  const std::optional<double> read = size_of(&cell, "read_bytes");
-  const std::optional<double> held = size_of(&cell, "cache_bytes");
-  return read && held >= size_of(&cell, "full_cache_bytes") && kLikeSize * *read < held;
+bool evicts_nothing(const CellResults& cell) {
+  return !cell.info.is_reference() && !evicts_while_decoding(cell) &&
+         mean_of(cell, "measured_ratio") == 0;
+}
+
+// Only a cell with a reader records the metric read_budget. Without it, the sizes must tell.
+bool only_reads_less(const CellResults& cell, const CacheSize& size) {
+  return evicts_nothing(cell) && (!cell.column("read_budget").empty() ||
+                                  (size.share >= 1 && kLikeSize * size.read.share.value_or(1) < 1));
 }
 
 CacheSize measure(const CellResults& cell, const CellResults* baseline, bool is_final) {
@@ -57,9 +57,9 @@ CacheSize measure(const CellResults& cell, const CellResults* baseline, bool is_
   std::optional<double> whole = is_final ? std::nullopt : size_of(&cell, "full_cache_bytes");
   if (!whole) whole = size_of(baseline, column);
   if (size.bytes && whole) size.share = *size.bytes / *whole;
-  size.is_reader = only_reads_less(cell);
   size.read = amount_of(cell, baseline, "read_bytes");
   size.summed = amount_of(cell, baseline, "summed_cache_bytes");
+  size.is_reader = only_reads_less(cell, size);
   return size;
 }
 
@@ -85,6 +85,15 @@ bool never_cut_answers(const CellResults& cell) {
          peak > kLikeSize * static_cast<double>(*cell.info.token_budget);
 }
 
+bool fits_by_shrinking(const CellResults& cell) {
+  const std::optional<double> allowed = allowed_share(cell);
+  const std::optional<double> held = size_of(&cell, "cache_bytes");
+  const std::optional<double> full = size_of(&cell, "full_cache_bytes");
+  constexpr double kBookkeeping = 0.01;
+  return evicts_nothing(cell) && allowed && held && held < full &&
+         *held / *full <= *allowed + kBookkeeping;
+}
+
 bool is_over_budget(const CellResults& cell, const CacheSize& size) {
   if (const std::optional<ByteCap> cap = byte_cap_of(cell.info)) {
     const std::span<const double> full = cell.column("full_cache_bytes");
@@ -95,7 +104,8 @@ bool is_over_budget(const CellResults& cell, const CacheSize& size) {
   }
   const std::optional<double> evicted = mean_of(cell, "measured_ratio");
   const std::optional<double> allowed = allowed_share(cell);
-  if (cell.info.is_reference() || size.is_reader || !evicted || !allowed) return false;
+  if (cell.info.is_reference() || size.is_reader || size.shrinks_to_budget || !evicted || !allowed)
+    return false;
   if (*evicted <= 0 && never_cut_answers(cell)) return true;
   double kept = 1 - *evicted;
   // Such a press may meet its budget by evicting from the answer in place of the context.
@@ -152,6 +162,7 @@ std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResult
     const CellResults& cell = cells[at];
     const bool is_final = evicts_while_decoding(cell) || measured_at_end.contains(panel_of(cell));
     CacheSize& size = sizes[&cell] = measure(cell, baselines[at], is_final);
+    size.shrinks_to_budget = !size.is_reader && fits_by_shrinking(cell);
     size.is_over_budget = is_over_budget(cell, size);
     size.repeats_baseline = !seen_to_act.contains(row_of(cell));
   }

@@ -36,6 +36,8 @@ struct CacheSize {
   bool repeats_baseline = false;
   // It keeps every entry, and its budget limits only what a step reads.
   bool is_reader = false;
+  // It keeps every entry, and meets a ratio or a token budget by making the entries smaller.
+  bool shrinks_to_budget = false;
   ByteAmount read{};
   ByteAmount summed{};
 };

@@ -39,6 +39,7 @@ CacheSize size_of(const Aggregate& aggregate, const Sizes& sizes) {
   }
   for (const CellResults* cell : aggregate.cells) {
     size.is_reader |= sizes.at(cell).is_reader;
+    size.shrinks_to_budget |= sizes.at(cell).shrinks_to_budget;
     size.is_final |= sizes.at(cell).is_final;
     size.is_over_budget |= sizes.at(cell).is_over_budget;
     size.repeats_baseline |= sizes.at(cell).repeats_baseline;

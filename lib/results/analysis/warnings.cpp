@@ -107,7 +107,7 @@ void check_budget(const CellSets& group, const std::map<const CellResults*, Cach
   const double asked = info.compression_ratio.value_or(0);
   double farthest = asked;
   for (const CellResults* cell : group) {
-    if (sizes.at(cell).is_reader) continue;
+    if (sizes.at(cell).is_reader || sizes.at(cell).shrinks_to_budget) continue;
     const double measured = mean_of(*cell, "measured_ratio").value_or(asked);
     if (std::abs(measured - asked) > std::abs(farthest - asked)) farthest = measured;
   }
@@ -135,14 +135,18 @@ std::optional<uint64_t> kept_signature(const CellSets& group) {
 }
 
 void check_twins(const OrderedMap<std::string, CellSets>& groups, Warnings& warnings) {
-  std::map<uint64_t, std::string> first_with;
+  std::map<uint64_t, const CellInfo*> first_with;
   for (const auto& [id, group] : groups) {
     const std::optional<uint64_t> signature = kept_signature(group);
     if (!signature) continue;
-    const std::string name = cell_name(group.front()->info);
-    if (const auto [first, is_new] = first_with.emplace(*signature, name); !is_new) {
-      warnings.add("two cells keep identical sets of every context", first->second + " = " + name);
-    }
+    const CellInfo& info = group.front()->info;
+    const CellInfo& first = *first_with.emplace(*signature, &info).first->second;
+    // A byte budget may well come to the same count as another budget of the same press.
+    const bool is_expected =
+        first.press == info.press && (first.has_byte_budget() || info.has_byte_budget());
+    if (&first == &info || is_expected) continue;
+    warnings.add("two cells keep identical sets of every context",
+                 cell_name(first) + " = " + cell_name(info));
   }
 }
 

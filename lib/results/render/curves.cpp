@@ -23,6 +23,7 @@ using Presses = OrderedMap<std::string, Aggregates>;
 std::optional<double> x_of(const Aggregate& aggregate, bool by_bytes) {
   if (by_bytes)
     return aggregate.size.bytes ? std::optional(*aggregate.size.bytes / kMiB) : std::nullopt;
+  if (aggregate.size.shrinks_to_budget && aggregate.held.share) return 1 - *aggregate.held.share;
   return aggregate.measured_ratio ? aggregate.measured_ratio : aggregate.info().compression_ratio;
 }
 
@@ -33,6 +34,7 @@ std::string remark_on(const Aggregates& budgets, bool by_bytes) {
     if (aggregate->size.repeats_baseline) return " (repeats none)";
     if (aggregate->size.is_over_budget) return " (over budget)";
     if (aggregate->size.is_reader) return " (evicts nothing)";
+    if (!by_bytes && aggregate->size.shrinks_to_budget) return " (ratio of bytes)";
     const double kept = 1 - aggregate->measured_ratio.value_or(0);
     if (!by_bytes && aggregate->size.share && kLikeSize * *aggregate->size.share < kept) {
       return " (fewer bytes)";

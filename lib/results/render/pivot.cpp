@@ -215,6 +215,9 @@ class GridBuilder {
       add(read && layout_.size != SizeKind::kRead ? "reads " + share_text(*read) : "reader",
           "A reader evicts nothing. Its budget limits what a step reads, and frees no memory.");
     }
+    if (aggregate.is_top && aggregate.info().has_byte_budget() && layout_.size == SizeKind::kHeld) {
+      notes_.insert("Under a byte budget, all caches that fit it count as of the same size.");
+    }
     if (aggregate.size.is_over_budget) {
       add("over budget",
           "Over budget: it kept more than its budget, so it is not ranked against the others.");

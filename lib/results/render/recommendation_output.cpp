@@ -83,8 +83,7 @@ GridRow contender_row(const Contender& contender, const Recommendation& recommen
                .sort_key = delta ? delta->mean : 0},
               {.text = bytes_text(contender.bytes),
                .detail = contender.share ? share_text(*contender.share) : "",
-               .sort_key = contender.bytes},
-              {.text = bytes_text(contender.final_bytes), .sort_key = contender.final_bytes}};
+               .sort_key = contender.bytes}};
   const std::optional<int64_t> more = contender.more_samples;
   row.push_back(
       {.text = more > 0 ? std::to_string(*more) : std::string(kNothing), .sort_key = more});
@@ -111,7 +110,8 @@ std::string why_no_cell(const Recommendation& recommendation) {
 std::string verdict_text(const Recommendation& recommendation) {
   if (!recommendation.best) return why_no_cell(recommendation);
   const Contender& best = *recommendation.best;
-  const std::string& id = best.info().cell_id;
+  const bool is_uncompressed = best.info().press == kBaselinePress;
+  const std::string id = best.info().cell_id + (is_uncompressed ? " (the uncompressed cache)" : "");
   const bool has_cap = recommendation.goal.max_bytes.has_value();
   if (recommendation.tied.empty()) {
     if (has_cap) {
@@ -121,8 +121,8 @@ std::string verdict_text(const Recommendation& recommendation) {
                        "Recommended: {}, which is clearly the best of the {} cells that fit.", id,
                        recommendation.compared);
     }
-    return best.info().press == kBaselinePress
-               ? "Recommended: none, since no smaller cell stays within that loss."
+    return is_uncompressed
+               ? fmt::format("Recommended: {}, since no smaller cell stays within that loss.", id)
                : fmt::format(
                      "Recommended: {}, which clearly stays within that loss, while no smaller cell "
                      "does.",
@@ -198,11 +198,10 @@ Sheet recommendation_sheet(const Recommendation& recommendation) {
   if (recommendation.best) {
     const std::vector<const Contender*> contenders = best_and_tied(recommendation);
     const Speed* longest = longest_timed(contenders);
-    Grid grid{
-        .title =
-            fmt::format("{}, on {}", title, counted(recommendation.best->score.samples, "sample")),
-        .header = {"cell", "", "score", "vs none", "largest cache", "at the end", "more samples"},
-        .text_columns = 2};
+    Grid grid{.title = fmt::format("{}, on {}", title,
+                                   counted(recommendation.best->score.samples, "sample")),
+              .header = {"cell", "verdict", "score", "vs none", "largest cache", "more samples"},
+              .text_columns = 2};
     for (const Contender* one : contenders)
       grid.rows.push_back(contender_row(*one, recommendation, longest));
     if (longest != nullptr) {

@@ -62,6 +62,7 @@ bool differ_in_size(const Aggregates& aggregates) {
 
 bool strays_from_its_ratio(const Aggregate& aggregate) {
   if (!aggregate.measured_ratio || aggregate.info().is_reference()) return false;
+  if (aggregate.size.is_reader || aggregate.size.shrinks_to_budget) return false;
   if (const std::optional<double> asked = aggregate.info().compression_ratio) {
     return std::abs(*asked - *aggregate.measured_ratio) > kNotableRatioGap;
   }
