@@ -50,6 +50,7 @@ std::vector<std::string> every_press() {
       {"oracle_topk", "group=each"},
       {"per_layer", "keydiff, [0.25, 0.75]"},
       {"prefill_decoding", "adakv(tova), decoding(random, 2)"},
+      {"protect", "knorm"},
       {"protected_random", "2, n_recent=3"},
       {"pyramidkv", "window_size=4, beta=2"},
       {"quantize", "h2o"},

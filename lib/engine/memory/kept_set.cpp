@@ -22,6 +22,14 @@ KeptLayer::KeptLayer(const Tensor& kept, const model::LayerSpec& spec)
 
 int64_t KeptLayer::entries() const { return std::reduce(counts_.begin(), counts_.end()); }
 
+int64_t KeptLayer::entries_from(int64_t position) const {
+  // This runs at every step, and most layers with a sliding window are whole.
+  if (position == 0) return entries();
+  if (entries() == flags_.numel())
+    return flags_.size(0) * std::max<int64_t>(0, tokens() - position);
+  return flags_.slice(1, position).count_nonzero().item<int64_t>();
+}
+
 KeptSet::KeptSet(std::vector<KeptLayer> layers, Hasher before)
     : layers_(std::move(layers)), hash_(before) {
   for (const KeptLayer& layer : layers_) {

@@ -19,6 +19,8 @@ class KeptLayer {
   [[nodiscard]] const Tensor& flags() const { return flags_; }
   [[nodiscard]] const std::vector<int64_t>& counts() const { return counts_; }  // by head
   [[nodiscard]] int64_t entries() const;
+  // The number of entries at that position or later.
+  [[nodiscard]] int64_t entries_from(int64_t position) const;
   [[nodiscard]] int64_t tokens() const { return flags_.size(1); }
 
   // The same without the entries that have left the layer's sliding window.

@@ -45,8 +45,7 @@ Tensor ViewMemory::held(int64_t limit) const {
 Tally ViewMemory::step_read_bytes(int64_t position) const {
   const int64_t first = spec_->expired_before(position);
   const KeptLayer& kept = context_.kept;
-  const int64_t of_context =
-      first == 0 ? kept.entries() : kept.flags().slice(1, first).count_nonzero().item<int64_t>();
+  const int64_t of_context = kept.entries_from(first);
   const int64_t of_tail = own_.head_count() * (position + 1 - std::max(first, kept.tokens()));
   return {static_cast<double>(of_context) * context_.entries->read_bytes_per_entry() +
           static_cast<double>(of_tail) * own_.read_bytes_per_entry()};
