@@ -35,7 +35,7 @@ def run(options: Namespace) -> bool:
     sample, config = alone.plain_text(options.length, options.new_tokens)
     config |= {"presses": options.presses, "compression_ratios": [options.ratio]}
     cells = alone.bench(kvbench, sample, config, [], options.repeats)
-    rates = {cell["cell"]: alone.tokens_a_second(cell) for cell in cells}
+    rates = {cell["cell_id"]: alone.tokens_a_second(cell) for cell in cells}
     full = rates.pop("none")
     print(f"{options.length} tokens, {options.new_tokens} new, {kvbench}")
     print(f"none: {spread(full, 'tokens/s')}")
