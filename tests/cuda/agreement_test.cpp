@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "cuda/device_runs.h"
+#include "kernels/codecs.h"
 #include "kernels/device.h"
 #include "kernels/gpu_log.h"
 #include "model/doctor.h"
@@ -56,6 +57,21 @@ TEST_CASE("every kernel matches its reference") {
     }
   });
   CHECK(counts == std::vector<size_t>{27, 1, 21});
+}
+
+TEST_CASE("each serving format codes and restores rows as on the CPU") {
+  if (lacks_gpu()) return;
+  using enum Codec::Format;
+  Random random(7);
+  const Tensor rows = random_tensor(random, {5, 64}, 3);
+  for (const Codec::Format format : {kFp8, kQ8, kQ4, kNvfp4, kLevels, kRange}) {
+    const Codec codec(format, 64, 3);
+    const auto restored_on = [&](at::Device device) {
+      const Tensor exact = rows.to(device);
+      return restore({encode(hadamard(exact, 32), codec), codec, 32, exact, {{2, 2}}});
+    };
+    CHECK(largest_difference(restored_on(find_device("cuda")), restored_on(at::kCPU)) < 1e-5);
+  }
 }
 
 TEST_CASE("each backend gives a sink logit its share") {

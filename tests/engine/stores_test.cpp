@@ -90,6 +90,20 @@ TEST_CASE("xkv gives the logits of a truncated SVD over several passes, in the f
   }
 }
 
+TEST_CASE("xkv fails rather than exceed a byte budget with its least ranks") {
+  Cell cell = cell_of("xkv(1)", 0);
+  const auto error = [&] {
+    return Sequence::prefill(tiny_model(), random_tokens(4, kStoredTokens), Compression(cell), {},
+                             1)
+        .error();
+  };
+  // Two entries cost as much as R = floor(2 * 2 * 32 / 122) = 1.
+  cell.budget = {.tokens = 2};
+  CHECK(error() == "");
+  cell.budget.bytes = 3000;
+  CHECK(error() == "xkv: the byte budget is too small for factors of rank 1");
+}
+
 TEST_CASE("with prefill=coded, every query of the coded layers reads decoded entries") {
   const Tokens context = random_tokens(5, 40);
   const Request request{

@@ -192,6 +192,8 @@ TEST_CASE("a format that does not fit the model, or has no meaning, is refused")
         "quantize: value_bits must be 3 or 4 for turboquant, got 8");
   CHECK(refusal("quantize(value_scheme=kivi, prefill=coded)").ends_with("span later tokens"));
   CHECK(refusal("layer_presses([quantize(prefill=coded), none])").ends_with("only some"));
+  CHECK(refusal("quantize(knorm, prefill=coded)", {.byte_share = 0.1})
+            .starts_with("quantize: a byte budget cannot bound slot"));
   CHECK(refusal("quantize(xkv)").ends_with("has no entries to quantise"));
   CHECK(refusal("prefill_decoding(xkv, decoding(knorm))").ends_with("no entry can be evicted"));
   CHECK(refusal("xkv(rank_k=8)") == "xkv: give both rank_k and rank_v, or neither and a budget");

@@ -23,6 +23,29 @@ def _cache_share(
     return judge(subject, figure, f"at most {most:.0%}", held / full <= most)
 
 
+def _payloads(plain: Json) -> dict[str, int]:
+    """The bytes of the codes and factors alone, by the formulas of docs/formats.md."""
+    layers, heads, tokens = len(plain["kept"]), len(plain["kept"][0]), len(plain["context_ids"])
+    entries = layers * heads * tokens
+    width = plain["full_cache_bytes"] // (8 * entries)
+    columns = [min(4, layers - first) * heads * width for first in range(0, layers, 4)]
+    return {
+        "quantize(scheme=q4_0)": entries * 2 * 18 * width // 32,
+        "quantize(scheme=turboquant, bits=3)": entries * (2 * 3 * width // 8 + 6),
+        "xkv(rank_k=48, rank_v=72)": sum(4 * (48 + 72) * (tokens + count) for count in columns),
+    }
+
+
+def _near_payloads(kvbench: Kvbench, sample: Json) -> list[bool]:
+    met = []
+    for press, payload in _payloads(kvbench.generate(sample, "none", None, 1)[0]).items():
+        held = kvbench.generate(sample, press, None, 1)[0]["cache_bytes"]
+        figure = f"{held:,} against {payload:,}, {held / payload - 1:+.1%}"
+        is_near = payload <= held <= 1.1 * payload
+        met.append(judge(f"{press}, cache bytes against payload", figure, "at most +10%", is_near))
+    return met
+
+
 def _streamed_attention(kvbench: Kvbench, sample: Json) -> bool:
     observed, knorm = (
         kvbench.generate(sample, press, 0.5, NEW_TOKENS, "--ignore-eos")[1].peak_bytes
@@ -58,6 +81,7 @@ def run(options: Namespace) -> bool:
         _cache_share(kvbench, sample, "adakv(snapkv)", 0.75, most=0.27),
         _cache_share(kvbench, sample, "think(0.5)", None, most=0.76),
         _cache_share(kvbench, sample, "quantize(bits=4)", None, most=0.20),
+        *_near_payloads(kvbench, sample),
     ]
     print(f"At {options.long_length} tokens", flush=True)
     (sample,) = kvbench.ruler_samples("niah_single_2", options.long_length, 1)

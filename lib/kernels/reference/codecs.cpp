@@ -1,6 +1,7 @@
 #include <ATen/ops/bucketize.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/kernels.h"
 
@@ -59,11 +60,13 @@ std::pair<Tensor, Tensor> codes_and_scales(const Tensor& blocks, const Codec& co
 // numbers of `to` bits.
 Tensor recut(const Tensor& numbers, int64_t from, int64_t to, int64_t count) {
   if (from == to) return numbers;
-  const auto shifts = [&](int64_t bits) { return at::arange(bits, numbers.options()); };
-  const Tensor bits = numbers.unsqueeze(2).bitwise_right_shift(shifts(from)).bitwise_and(1);
-  const Tensor padded = at::cat({bits.flatten(1), numbers.new_zeros({numbers.size(0), 7})}, 1);
-  return padded.narrow(1, 0, count * to)
-      .unflatten(1, {count, to})
+  const int64_t unit = std::gcd(from, to);
+  const auto shifts = [&](int64_t bits) { return at::arange(0, bits, unit, numbers.options()); };
+  const Tensor units =
+      numbers.unsqueeze(2).bitwise_right_shift(shifts(from)).bitwise_and((1 << unit) - 1);
+  const Tensor padded = at::cat({units.flatten(1), numbers.new_zeros({numbers.size(0), 7})}, 1);
+  return padded.narrow(1, 0, count * to / unit)
+      .unflatten(1, {count, to / unit})
       .bitwise_left_shift(shifts(to))
       .sum(2, /*keepdim=*/false, at::kByte);
 }

@@ -125,6 +125,12 @@ struct Quantize : Press {
                        width);
     };
     for (const Scheme& one : schemes()) {
+      if (one.name == "slot" && prefill == "coded" && budget.is_in_bytes()) {
+        throw InputError(
+            "{}: a byte budget cannot bound slot with prefill=coded, whose ranges take more bytes "
+            "the more the heads differ in what they keep",
+            name());
+      }
       if (one.shares_ranges()) {
         require_divisor("groups", 8 / one.bits);
         if (one.name == "kivi") require_divisor("groups", std::min(group_size, width));

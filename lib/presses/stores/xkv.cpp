@@ -139,10 +139,15 @@ struct Xkv : Press {
   }
 
   // For matrices of `tokens` rows and `columns` columns. A rank of `columns` keeps one exact.
-  [[nodiscard]] std::array<int64_t, 2> ranks(int64_t tokens, int64_t columns, int64_t kept) const {
+  [[nodiscard]] std::array<int64_t, 2> ranks(int64_t context_tokens, int64_t tokens,
+                                             int64_t columns, const Budget& budget) const {
     if (rank_k) return {std::min(*rank_k, columns), std::min(*rank_v, columns)};
+    const int64_t kept = budget.kept(context_tokens);
     if (kept >= tokens) return {columns, columns};
     const int64_t both = 2 * kept * columns / (tokens + columns);
+    if (both < 2 && budget.is_in_bytes()) {
+      throw RunError("xkv: the byte budget is too small for factors of rank 1");
+    }
     const int64_t of_keys = std::max<int64_t>(1, 2 * both / 5);
     return {of_keys, std::max<int64_t>(1, both - of_keys)};
   }
@@ -158,7 +163,7 @@ struct Xkv : Press {
       const Tensor& keys = group[0]->matrices[0].entries;
       const int64_t tokens = std::ranges::max(group, {}, &LowRankEdit::tokens)->tokens;
       const int64_t columns = std::ssize(group) * keys.size(0) * keys.size(2);
-      const std::array rank = ranks(tokens, columns, budget.kept(keys.size(1)));
+      const std::array rank = ranks(keys.size(1), tokens, columns, budget);
       for (const size_t side : {0, 1}) {
         if (rank[side] * (tokens + columns) < tokens * columns) {
           factorize(group, side, tokens, rank[side]);
