@@ -62,6 +62,7 @@ TEST_CASE("every kernel matches its reference") {
 TEST_CASE("each serving format codes and restores rows as on the CPU") {
   if (lacks_gpu()) return;
   using enum Codec::Format;
+  const auto model = load_on_gpu("tiny.pt", "float32");  // which chooses the device's kernels
   Random random(7);
   const Tensor rows = random_tensor(random, {5, 64}, 3);
   for (const Codec::Format format : {kFp8, kQ8, kQ4, kNvfp4, kLevels, kRange}) {
@@ -70,7 +71,7 @@ TEST_CASE("each serving format codes and restores rows as on the CPU") {
       const Tensor exact = rows.to(device);
       return restore({encode(hadamard(exact, 32), codec), codec, 32, exact, {{2, 2}}});
     };
-    CHECK(largest_difference(restored_on(find_device("cuda")), restored_on(at::kCPU)) < 1e-5);
+    CHECK(largest_difference(restored_on(model->options().device()), restored_on(at::kCPU)) < 1e-5);
   }
 }
 
