@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from arro3.core import Array, DataType, Field, Table, list_array
+from arro3.core import Array, DataType, Field, Table, list_array, struct_array
 from arro3.io import write_parquet
 
 COMMIT = "89abcdef" * 5
@@ -25,6 +25,10 @@ def lines(*rows):
 
 
 def column(values):
+    if isinstance(values[0], dict):
+        parts = {name: column([value[name] for value in values]) for name in values[0]}
+        fields = [Field(name, part.type) for name, part in parts.items()]
+        return struct_array(list(parts.values()), fields=fields)
     if not isinstance(values[0], list):
         return Array(values, DataType.int64() if isinstance(values[0], int) else DataType.string())
     ends = [sum(map(len, values[:count])) for count in range(len(values) + 1)]
@@ -68,6 +72,17 @@ DATA_SETS = {
         "data/longdep_qa.jsonl": lines({"input": TEXT, "qa_pairs": str([{"Q": "Who?", "A": "Al"}])})
     },
     "HuggingFaceH4/MATH-500": {"test.jsonl": lines({"problem": TEXT, "answer": "2"})},
+    "microsoft/SCBench": {
+        f"scbench_mf/{SHARD}": parquet(
+            {"context": [3, 14], "multi_turns": [{"input": "The largest is", "answer": 14}] * 2}
+        ),
+        "data/scbench_kv.jsonl": b"not fetched",
+    },
+    "openai/gsm8k": {
+        f"main/{SHARD}": parquet({"question": "1+1?", "answer": "#### 2"}),
+        "main/train-00000-of-00001.parquet": parquet({"question": "2+2?", "answer": "#### 4"}),
+        f"socratic/{SHARD}": b"not fetched",
+    },
     "alessiodevoto/aime25": {f"data/{SHARD}": parquet(PREPARED | {"answer": 70})},
     "alessiodevoto/paul_graham_essays": {f"data/{SHARD}": parquet(PREPARED | {"needle": "A pin."})},
     "simonjegou/ruler": {
@@ -148,6 +163,8 @@ def test_every_benchmark_runs_from_the_hub_then_offline_and_is_scored_again(stud
         {"name": "loogle", "subtasks": "longdep_qa"},
         {"name": "math500"},
         {"name": "aime25", "variant": "kvpress"},
+        {"name": "scbench", "subtasks": "mf"},
+        {"name": "gsm8k"},
         {"name": "needle", "variant": "kvpress", "context_lengths": 200, "depths": 50},
         {"name": "passkey", "context_lengths": 400, "depths": 50},
         {"name": "ruler", "source": "simonjegou/ruler", "subtasks": "vt"},
@@ -156,7 +173,7 @@ def test_every_benchmark_runs_from_the_hub_then_offline_and_is_scored_again(stud
     study.run()
     assert b"not fetched" not in hub.served
     cells = {(cell["task"], cell["cell_id"]): cell for cell in study.results()["cells"]}
-    assert [cells[task["name"], "none"]["samples"] for task in tasks] == [1, 2, *[1] * 7, 2]
+    assert [cells[task["name"], "none"]["samples"] for task in tasks] == [1, 2, *[1] * 9, 2]
     assert "score_4-8k" in cells["longbench_e", "none"]["metrics"]
     assert {line["answers"][0] for line in study.lines() if line["task"] == "aime25"} == {"70"}
 
@@ -234,3 +251,19 @@ def test_our_record_is_scored_by_another_metric_and_the_last_line_counts(study):
     assert score(study, *chosen)["score"] == 100
     assert score(study, *chosen, "--metric", "qa_f1")["score"] == 66.67
     assert "unknown task" in study.kvbench("score", "out", "--task", "ruler", status=2).stderr
+
+
+def test_a_mixed_subtask_scores_the_mean_of_its_two_kinds_in_a_run_and_again(study):
+    # A random model writes one of these letters, and never the function.
+    turns = [{"task": "scbench_kv", "input": "Key?", "answer": letter} for letter in "eta"]
+    turns.append({"task": "scbench_repoqa", "input": "Code?", "answer": "def f(x)", "name": "f"})
+    row = {"context": TEXT, "repo": "r", "multi_turns": turns}
+    (study.folder / "scbench_repoqa_and_kv.jsonl").write_bytes(lines(row))
+    study.write(tasks={"name": "scbench", "source": ".", "max_new_tokens": 30}, presses="knorm")
+    study.run()
+    scores = [line["score"] for line in study.lines() if line["cell_id"] == "none"]
+    assert len(scores) == 4
+    assert sum(scores) > 0
+    expected = pytest.approx(sum(scores) / 3 / 2, abs=0.006)
+    assert study.results()["cells"][0]["score"] == expected
+    assert score(study, "out", "--task", "scbench")["score"] == expected

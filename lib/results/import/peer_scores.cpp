@@ -18,11 +18,15 @@ std::string two_decimals(double value) { return fmt::format("{:.2f}", value); }
 // Rounding goes through the text, so that a half rounds as it does in Python.
 double rounded(double value) { return std::stod(two_decimals(value)); }
 
+double metric_or(const Record& record, const std::string& name, double by_default) {
+  const auto found = record.metrics.find(name);
+  return found == record.metrics.end() ? by_default : found->second;
+}
+
 class WeightedMean {
  public:
-  void add(double value, const Record& record, const std::string& weight_name) {
-    const auto found = record.metrics.find(weight_name);
-    const double weight = found == record.metrics.end() ? 1 : found->second;
+  void add(double value, const Record& record, const std::string& weight_name, double share = 1) {
+    const double weight = share * metric_or(record, weight_name, 1);
     sum_ += weight * value;
     weights_ += weight;
   }
@@ -36,8 +40,12 @@ class WeightedMean {
 PeerScores::Subtask sum_subtask(const Lines& lines) {
   WeightedMean score;
   std::map<std::string, WeightedMean> further;
+  // A subtask that mixes kinds of questions scores the mean of the kinds' means.
+  std::map<double, double> class_sizes;
+  for (const Record* record : lines) ++class_sizes[metric_or(*record, "weight_class", 0)];
   for (const Record* record : lines) {
-    score.add(record->score, *record, "weight");
+    const double size = class_sizes[metric_or(*record, "weight_class", 0)];
+    score.add(record->score, *record, "weight", static_cast<double>(lines.size()) / size);
     for (const auto& [metric, value] : record->metrics) {
       if (std::string_view name = metric; skip(name, "score_")) {
         further[std::string(name)].add(value, *record, fmt::format("weight_{}", name));
