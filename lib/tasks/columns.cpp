@@ -30,7 +30,7 @@ bool is_reserved(std::string_view name) {
   static const std::vector<std::string_view> measured = split_words(
       "score weight kl top1_flips attention_loss evidence_kept cache_heads kept_share "
       "peak_head_entries flatness lazy_mass recovery measured_ratio scored_tokens context_tokens "
-      "truncated_tokens new_tokens loops read_budget");
+      "truncated_tokens new_tokens loops read_budget budget_entries bounded_bytes");
   return std::ranges::count(measured, name) > 0 || name.starts_with("score_") ||
          name.starts_with("weight_") || name.starts_with("pass@") || name.ends_with("cache_bytes");
 }

@@ -85,6 +85,7 @@ TEST_CASE("xkv gives the logits of a truncated SVD over several passes, in the f
     const Outcome outcome =
         sequence.fork().generate({.decoding = {.max_new_tokens = 1}, .details = true});
     CHECK(logit_error(outcome.first_logits, expected[-1]) < 2e-4);
+    CHECK(outcome.bytes.peak == outcome.bytes.full + outcome.bytes.compressed);
     // All layers share one list of positions for their two heads.
     CHECK(outcome.bytes.compressed == 4 * numbers + 4 * 2 * kStoredTokens + 16 * 2 * 4);
   }

@@ -140,6 +140,7 @@ TEST_CASE("only presses that renumber positions take a continuation past the lim
   CHECK(has(refusal({kLongPerplexity}), "which knorm@0.5 cannot pass"));
   CHECK(has(refusal({kLongPerplexity, "presses=[]"}), "need 5063 positions"));
   CHECK(has(refusal({kLongPerplexity, slot, "token_budgets=4096"}), "@4096tokens cannot pass"));
+  CHECK(has(refusal({kLongPerplexity, slot, "byte_budgets=1GiB"}), "@1GiB cannot pass"));
   CHECK(has(refusal({kLongPerplexity, slot, "diagnostics=kl"}), "no uncompressed cache"));
 
   const Workload workload = list_workload(Planned({kLongPerplexity, slot}).plan);

@@ -74,6 +74,11 @@ SequenceCache SequenceCache::fork() const {
   return {std::move(forks), account_};
 }
 
+void SequenceCache::add_full_cache_to_peak() {
+  const int64_t full = std::ssize(memories_) * layer_bytes(*account_.model, next_position());
+  account_.bytes.peak = full + bytes();
+}
+
 bool SequenceCache::takes_single_tokens() const {
   return std::ranges::any_of(memories_,
                              [](const auto& memory) { return memory->needs().single_tokens; });

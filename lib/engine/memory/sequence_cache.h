@@ -18,6 +18,8 @@ class SequenceCache {
   SequenceCache(const model::Model& model, Memories memories, std::shared_ptr<const KeptSet> kept,
                 int64_t context_tokens, bool spans_layers);
   [[nodiscard]] SequenceCache fork() const;
+  // For a press that makes all layers' compressed forms before it frees any full layer.
+  void add_full_cache_to_peak();
 
   [[nodiscard]] const Memories& memories() const { return memories_; }
   [[nodiscard]] int64_t next_position() const { return account_.next_position; }

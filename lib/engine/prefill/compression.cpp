@@ -154,7 +154,10 @@ void Compression::add_memories(FullLayers& full, bool compacts, int64_t planned_
 
 SequenceCache Compression::cache_of(const model::Model& model, Memories memories,
                                     int64_t context_tokens) const {
-  return {model, std::move(memories), kept_, context_tokens, parts_.reconcile != nullptr};
+  SequenceCache cache(model, std::move(memories), kept_, context_tokens,
+                      parts_.reconcile != nullptr);
+  if (parts_.low_rank) cache.add_full_cache_to_peak();
+  return cache;
 }
 
 Outcome Compression::notes() const {

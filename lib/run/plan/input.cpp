@@ -114,7 +114,8 @@ SampleInput ask_within_limit(const text::FramedContext& context, const Turns& tu
 bool can_pass_limit(const engine::Cell& cell, const SampleInput& input, int64_t context_limit) {
   const int64_t context_tokens = std::ssize(input.prompt.context);
   const int64_t held = std::max(context_tokens, cell.budget.capacity(context_tokens));
-  return cell.press.renumbers_positions &&
+  // A size in bytes may buy more entries than the model has positions.
+  return cell.press.renumbers_positions && !cell.budget.bytes &&
          held + std::max<int64_t>(1, std::ssize(input.prompt.question)) <= context_limit;
 }
 
