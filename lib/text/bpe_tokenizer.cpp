@@ -29,8 +29,9 @@ class BpeTokenizer : public Tokenizer {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken& token : spec.added_tokens) {
-      set_entry(token.id, {token.content, token.special});
+      // As in tokenizers 0.23, such a token is also decoded in its normalised form.
       if (token.normalized) token.content = normalize(token.content);
+      set_entry(token.id, {token.content, token.special});
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
     raw_tokens_ = AddedTokenFinder(std::move(raw));

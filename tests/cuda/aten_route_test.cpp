@@ -23,10 +23,12 @@ struct Compared : aten::AtenKernels {
                          queries.window};
     std::vector<AttentionCall> copies(calls.begin(), calls.end());
     for (AttentionCall& call : copies) {
-      for (Tensor* tensor :
-           {&call.cache.keys, &call.cache.values, &call.cache.positions, &call.column_sums}) {
+      for (Tensor* tensor : {&call.cache.keys, &call.cache.values, &call.cache.positions,
+                             &call.cache.bias, &call.pages.flags, &call.column_sums}) {
         if (tensor->defined()) *tensor = tensor->cpu();
       }
+      // ATen's operator takes a bias only in the type of the queries.
+      if (Tensor& bias = call.cache.bias; bias.defined()) bias = bias.to(at::kBFloat16).to(at::kFloat);
       for (QueryRange& range : call.ranges) {
         if (!range.visible.defined()) continue;
         const Tensor slots = at::arange(call.cache.keys.size(0));

@@ -69,6 +69,23 @@ TEST_CASE("a press gets exactly the most entries that fit") {
         std::string::npos);
 }
 
+TEST_CASE("a quantised decode policy stays within its bytes over long answers and several turns") {
+  Request request{.question = {30, 31}};
+  for (const char* press :
+       {"quantize(h2o)", "quantize(h2o, scheme=kivi, group_size=16, residual=8)",
+        "quantize(rkv(4), scheme=kivi)"}) {
+    request.cells.push_back({presses::parse_press(press), {.byte_share = 0.4}});
+  }
+  request = as_dialogue(request, /*keeps_answers=*/true, /*recompress=*/false);
+  request.decoding = {.max_new_tokens = 40, .ignore_eos = true};
+  for (const auto& turn : turn_answers(random_tokens(1, 400), request)) {
+    for (const Outcome& outcome : turn) {
+      CHECK(outcome.error == "");
+      CHECK(10 * outcome.bytes.held <= 4 * outcome.bytes.full);
+    }
+  }
+}
+
 TEST_CASE("under a budget in bytes, shared equals alone") {
   Request request{.question = {30, 31}, .decoding = {.max_new_tokens = 4}};
   for (const char* press : {"snapkv(8)", "quantize(adakv(keydiff))", "h2o", "kvzip"}) {

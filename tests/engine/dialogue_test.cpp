@@ -68,7 +68,7 @@ TEST_CASE("over three turns shared equals alone, and recompress holds every pres
           cell.budget.capacity(cell.press.spec.starts_with("ratio_decoding") ? 120 : 90);
       for (size_t layer = 0; layer < last.kept.size(); ++layer) {
         for (size_t head = 0; head < last.kept[layer].size(); ++head) {
-          const int64_t first = std::ssize(last.kept[layer][head]);
+          const int64_t first = std::ssize(shared[0][index].kept[layer][head]);
           if (first == 90 && !cell.press.evicts_while_decoding) continue;
           CHECK(std::ssize(last.final_kept[layer][head]) <=
                 std::max(first % 90, budget) + kTurnPrompt - kTurnClosing + kTurnAnswer);

@@ -40,8 +40,12 @@ int64_t Rehearsal::answer(SequenceCache& cache, int64_t tokens) const {
   const LayerMemory& memory = *cache.memories()[0];
   int64_t most = memory.entries();
   int64_t fullest = 0;
-  // A policy with a budget repeats itself once it has evicted twice.
-  for (int64_t step = 1, evictions = 0; step <= tokens && evictions < 2; ++step) {
+  // A policy with a budget repeats itself once it has evicted twice. A store that codes groups of
+  // tokens has a longer cycle of its own.
+  constexpr int64_t kStepsOfStore = 256;
+  const int64_t least = has_store_ ? kStepsOfStore : 0;
+  for (int64_t step = 1, evictions = 0; step <= tokens && (evictions < 2 || step <= least);
+       ++step) {
     const int64_t before = memory.entries();
     pass(cache, 1, /*generated=*/true);
     if (memory.entries() <= before) ++evictions;

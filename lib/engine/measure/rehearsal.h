@@ -10,8 +10,12 @@ namespace kvbench::engine {
 class Rehearsal {
  public:
   Rehearsal(const model::Model& model, const presses::LayerView& context, const Request& request,
-            presses::ChunkedPrefill chunks)
-      : model_(model), context_(context), request_(request), chunks_(chunks) {}
+            presses::ChunkedPrefill chunks, bool has_store)
+      : model_(model),
+        context_(context),
+        request_(request),
+        chunks_(chunks),
+        has_store_(has_store) {}
 
   // What the layer holds once the context is compressed, or the most at any moment after the
   // prefill.
@@ -28,6 +32,7 @@ class Rehearsal {
   const presses::LayerView& context_;
   const Request& request_;
   presses::ChunkedPrefill chunks_;
+  bool has_store_;
 };
 
 }  // namespace kvbench::engine

@@ -16,6 +16,7 @@ TimedAnswer time_alone(const model::Model& model, EngineOptions options, Job job
       job.requests.at(0).cells.at(0).press.press->parts().chunked_prefill != nullptr;
   const Stopwatch watch;
   job.on_outcome = [&](size_t /*request*/, size_t /*cell*/, Outcome outcome) {
+    if (outcome.turn > 0) return;
     seconds = watch.seconds();
     timed.outcome = std::move(outcome);
   };

@@ -203,7 +203,7 @@ void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
   }
   for (const auto& memory : memories_) memory->report(outcome);
   if (!details) return;
-  outcome.kept = kept.positions();
+  outcome.kept = (account_.kept_at_turn ? *account_.kept_at_turn : kept).positions();
   outcome.final_kept = held(next_position()).positions();
 }
 

@@ -166,7 +166,8 @@ Outcome Compression::notes() const {
     outcome.metrics["budget_entries"] = static_cast<double>(cell_.budget.tokens.value_or(0));
   }
   if (parts_.protects && options_.protected_positions.empty()) {
-    outcome.warnings.emplace_back("protect: the context has no system turn and no protected piece");
+    outcome.warnings.emplace_back(
+        "protect: what was prefilled has no system turn and no protected piece");
   }
   for (const presses::Selection& selection : selections_) {
     for (const auto& [name, value] : selection.metrics)

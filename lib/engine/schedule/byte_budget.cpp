@@ -43,8 +43,9 @@ Fit ByteFitter::search(Cell cell, const Request& request, const CompressionOptio
   const int64_t tokens = layer_.tokens();
   const int64_t full = full_cache_bytes(model_, tokens);
   const presses::Parts parts = cell.press.press->parts();
-  // The bookkeeping of uneven heads differs a little from layer to layer.
-  const bool varies = parts.uneven_heads && (parts.policy || parts.store_bits);
+  // With two of these, the bookkeeping depends a little on which entries each layer keeps.
+  const bool varies =
+      parts.uneven_heads ? parts.policy || parts.store_bits : parts.policy && parts.store_bits;
   const int64_t limit = cell.budget.bytes.value_or(0);
   const int64_t aim = limit - (varies ? std::min(full / 100, limit / 16) : 0);
 
@@ -109,7 +110,8 @@ int64_t ByteFitter::rehearse(const Cell& cell, const Request& request,
   const presses::LayerTensors& shown = view.tensors();
   const auto full = std::make_shared<const cache::RaggedCache>(
       kernels::KeyValues::dense(shown.keys, shown.values, shown.positions));
-  const Rehearsal rehearsal(model_, layer_, request, chunks);
+  const Rehearsal rehearsal(model_, layer_, request, chunks,
+                            compression.parts().store_bits.has_value());
   // Layers that look alike are measured once.
   std::map<std::array<int64_t, 5>, int64_t> measured;
   int64_t total = 0;

@@ -125,11 +125,12 @@ Sequence PrefilledJob::start_shadow(const Request& request, const Cell& cell) co
 
 void PrefilledJob::check_bytes(const Cell& cell, Outcome& outcome) const {
   const std::optional<int64_t>& limit = fitted(cell).budget.bytes;
-  if (!limit) return;
+  // Only a cell with a decode policy has that metric. For any other, cache_bytes says it all.
+  if (!limit && !outcome.metrics.contains("peak_head_entries")) return;
   const int64_t bytes =
       cell.press.evicts_while_decoding ? outcome.bytes.held : outcome.bytes.compressed;
   outcome.metrics["bounded_bytes"] = static_cast<double>(bytes);
-  if (bytes <= *limit) return;
+  if (!limit || bytes <= *limit) return;
   outcome.error = fmt::format("the cache took {} bytes, and its budget is {}", bytes, *limit);
 }
 

@@ -132,7 +132,7 @@ bool gives_same_answers(const CellResults& cell, const CellResults* baseline) {
 }  // namespace
 
 double budgeted_bytes(const CellResults& cell, const RecordDigest& record) {
-  // The engine records this metric under a byte budget, and it covers every step.
+  // This metric covers every step. The records of kvbench 0.1 lack it.
   const double bounded = value_in(cell.column("bounded_bytes"), record);
   if (!std::isnan(bounded)) return bounded;
   const double context = value_in(cell.column("cache_bytes"), record);

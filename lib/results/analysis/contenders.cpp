@@ -46,7 +46,8 @@ void measure_contender(const Baselines& baselines, bool counts_answers, Contende
             ? 0
             : largest_in(*baseline->second, counts_answers ? "final_cache_bytes" : "cache_bytes");
     if (counts_answers) {
-      note(std::max(at_end, largest_in(*cell, "cache_bytes")), uncompressed);
+      note(std::max({at_end, largest_in(*cell, "cache_bytes"), largest_in(*cell, "bounded_bytes")}),
+           uncompressed);
       continue;
     }
     const std::span<const double> full = cell->column("full_cache_bytes");

@@ -177,6 +177,7 @@ void check_output_records(const ShardResults& part, const RecordIndex& merged) {
   const SampleFilter filter(part.file.samples);
   Description wanted = part.settings();
   std::erase_if(wanted, [](const auto& entry) { return entry.first.starts_with("tasks."); });
+  wanted.erase("system");  // A record has the hash of its own sample's, and not the config's text.
   for (const auto& [key, value] : part.description) {
     if (!value.starts_with('#') && key != "scorer_revision") wanted[key] = value;
   }

@@ -14,6 +14,7 @@
 #include "base/params.h"
 #include "base/sizes.h"
 #include "base/utf8.h"
+#include "presses/core/press.h"
 #include "results/folder/config_paths.h"
 #include "run/config/device_entry.h"
 #include "text/chat.h"
@@ -234,6 +235,13 @@ void refuse_task_keys(const Json& document, const std::string& file) {
   }
 }
 
+void check_recompresses(const StudyCell& cell) {
+  if (!cell.is_pressed() || !cell.cell.press.takes_budget) return;
+  if (cell.cell.press.press->parts().key_channels == 1) return;
+  throw InputError("{}: {} drops channels of its keys, and recompress cannot cut such a cache",
+                   cell.place, cell.spec);
+}
+
 void check_values(const Config& config) {
   if (config.protocols.empty()) throw InputError("protocol must hold at least one protocol");
   if (config.output.empty()) throw InputError("output must not be empty");
@@ -276,6 +284,7 @@ Config parse_config(const Json& written, const fs::path& file) {
     config.model.name = locate_model(config.model.name, folder);
     if (document.contains("presses")) config.presses = read_presses(document["presses"], folder);
     config.cells = plan_cells(config.presses, config.budgets);
+    if (config.recompress) std::ranges::for_each(config.cells, check_recompresses);
     config.tasks = read_tasks(document["tasks"], folder);
   });
   return config;

@@ -43,14 +43,17 @@ void keep_cells(const std::vector<std::string>& wanted, std::vector<StudyCell>& 
 
 void add_timed_cells(const Plan& plan, ContextGroup group, std::vector<TimedCell>& timed_cells) {
   group.count = 1;
-  SampleInput first_turn = std::move(plan.inputs(group).front());
+  const SampleInput dialogue = std::move(plan.inputs(group).front());
+  SampleInput first_turn = dialogue;
   first_turn.later_turns.clear();
   const auto input = std::make_shared<const SampleInput>(std::move(first_turn));
   const model::ModelOptions& machine = plan.config().machine;
   const InputDigest digest = digest_turns(plan, group, *input).front();
   for (const StudyCell& cell : plan.config().cells) {
     if (cell.is_baseline() && plan.passes_limit(*input)) continue;
-    engine::Request request = plan.request(group, *input, /*repeat=*/0);
+    // The entries that such a cell gets depend on all its turns, though only the first is timed.
+    const bool needs_all = cell.cell.budget.is_in_bytes() && cell.cell.press.evicts_while_decoding;
+    engine::Request request = plan.request(group, needs_all ? dialogue : *input, /*repeat=*/0);
     request.cells = {cell.cell};
     request.decoding.ignore_eos = true;
     request.decoding.stop = nullptr;

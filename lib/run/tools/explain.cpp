@@ -83,12 +83,12 @@ ContextGroup find_group(const Plan& plan, const results::Record& record, const S
                    record.sample_id);
 }
 
-// Gives the input that ends with the record's turn.
+// Gives the input that has the record's turn. Its later turns stay, since a byte budget covers
+// them.
 SampleInput find_input(const Plan& plan, const ContextGroup& group, const results::Record& record) {
   for (SampleInput& input : plan.inputs(group)) {
     const int64_t later = record.turn - input.turn;
     if (later < 0 || later > std::ssize(input.later_turns)) continue;
-    input.later_turns.resize(later);
     return std::move(input);
   }
   throw InputError("{}: sample {} no longer has turn {}", plan.config().file, record.sample_id,
@@ -97,8 +97,8 @@ SampleInput find_input(const Plan& plan, const ContextGroup& group, const result
 
 // Answers without the press, with it, and, if there is evidence, with the evidence put back.
 std::vector<engine::Outcome> answer_again(const Plan& plan, const ContextGroup& group,
-                                          const SampleInput& input, const StudyCell& cell) {
-  const std::vector<int32_t>& evidence = input.at(input.turns() - 1).prompt.evidence;
+                                          const SampleInput& input, const StudyCell& cell,
+                                          const std::vector<int32_t>& evidence) {
   std::vector<engine::Request> requests(evidence.empty() ? 2 : 3, plan.request(group, input, 0));
   for (engine::Request& request : requests) request.cells = {cell.cell};
   requests.front().cells = {plan.config().cells.front().cell};
@@ -151,8 +151,9 @@ void measure_kept(const engine::KeptPositions& kept, const model::Manifest& mode
 }
 
 Explanation explain_input(const Plan& plan, const ContextGroup& group, const SampleInput& input,
-                          const StudyCell& cell) {
-  const SampleInput& turn = input.at(input.turns() - 1);
+                          const StudyCell& cell, int64_t record_turn) {
+  const int64_t index = record_turn - input.turn;
+  const SampleInput& turn = input.at(index);
   const tasks::Sample& sample = *turn.sample;
   const text::Tokenizer& tokenizer = plan.bundle().tokenizer();
   const auto scored = [&](const engine::Outcome& outcome) {
@@ -167,13 +168,13 @@ Explanation explain_input(const Plan& plan, const ContextGroup& group, const Sam
   };
   Explanation explanation;
   explanation.context = input.prompt.context;
-  std::vector<engine::Outcome> outcomes;  // of the last turn
-  for (engine::Outcome& outcome : answer_again(plan, group, input, cell)) {
+  std::vector<engine::Outcome> outcomes;  // of that turn
+  for (engine::Outcome& outcome : answer_again(plan, group, input, cell, turn.prompt.evidence)) {
     if (outcomes.empty()) {
       explanation.turns.push_back(
           {input.at(outcome.turn).prompt.question, outcome.tokens, outcome.first_logits});
     }
-    if (outcome.turn == std::ssize(input.later_turns)) outcomes.push_back(std::move(outcome));
+    if (outcome.turn == index) outcomes.push_back(std::move(outcome));
   }
   explanation.question = sample.question;
   explanation.answers = sample.answers;
@@ -206,8 +207,9 @@ Explanation explain(const ExplainOptions& options) {
   const Plan plan(config, bundle);
   const ContextGroup group = find_group(plan, record, cell);
   const SampleInput input = find_input(plan, group, record);
-  const results::Mismatches changes = changes_since(
-      record, planned_record(plan, group, digest_turns(plan, group, input).back(), cell));
+  const InputDigest digest = digest_turns(plan, group, input).at(record.turn - input.turn);
+  const results::Mismatches changes =
+      changes_since(record, planned_record(plan, group, digest, cell));
   if (!changes.empty() && !results::needs_only_rescoring(changes)) {
     throw InputError("{}: {} changed since the sample was answered{}", options.folder.string(),
                      results::mismatch_names(changes), results::mismatch_details(changes));
@@ -216,7 +218,7 @@ Explanation explain(const ExplainOptions& options) {
     throw InputError("sample {} passes the model's limit, so it has no uncompressed answer",
                      options.sample);
   }
-  Explanation explanation = explain_input(plan, group, input, cell);
+  Explanation explanation = explain_input(plan, group, input, cell, record.turn);
   for (std::string& warning :
        bundle.warnings(input.positions(), config.sampling.temperature == 0)) {
     explanation.warnings.push_back(std::move(warning));

@@ -36,7 +36,9 @@ std::string_view first_code_block(std::string_view prediction) {
   if (opening == lines.end()) return prediction;
   const auto closing = std::find_if(opening + 1, lines.end(),
                                     [](std::string_view line) { return line.starts_with(kFence); });
-  return closing == lines.end() ? prediction : std::string_view(opening[1].data(), closing->data());
+  if (closing == lines.end()) return prediction;
+  const auto offset = [&](std::string_view line) { return line.data() - prediction.data(); };
+  return prediction.substr(offset(opening[1]), offset(*closing) - offset(opening[1]));
 }
 
 bool repeats_function(std::string_view prediction, Answers answers, Answers functions) {
