@@ -57,7 +57,8 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 set(vector_sources attention.cpp decode.cpp delta_head.cpp dense.cpp packed_weight.cpp tile.cpp)
 list(TRANSFORM vector_sources PREPEND kernels/cpu/)
-set_source_files_properties(kernels/cpu/encode.cpp kernels/cpu/rows.cpp ${vector_sources}
+set_source_files_properties(
+  kernels/cpu/draw_row.cpp kernels/cpu/encode.cpp kernels/cpu/rows.cpp ${vector_sources}
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 # A format defines each rounding, so a product and a sum must not be fused.
 set_property(SOURCE kernels/cpu/decode.cpp kernels/cpu/encode.cpp

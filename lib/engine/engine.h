@@ -44,10 +44,11 @@ class Engine {
   Engine(const model::Model& model, const EngineOptions& options);
   ~Engine();
 
-  // Runs the job, but may hold back a few cells to batch them with those of later jobs.
+  // Runs the job, and returns as soon as the batch has room for the cells of another. Answers that
+  // have not ended by then go on during later calls.
   // A cell's failure is its outcome. Throws Interrupted, and whatever on_outcome throws.
   void submit(Job job);
-  // Finishes all that was held back.
+  // Finishes all answers.
   void flush();
 
   // The most bytes of cache that a batch and its contexts have claimed of the memory limit.

@@ -1,5 +1,6 @@
 #include "engine/sequence.h"
 
+#include "engine/decode/batch.h"
 #include "engine/failure.h"
 #include "engine/measure/phase_clock.h"
 
@@ -81,8 +82,10 @@ void Sequence::start_turn(bool recompresses) {
 
 Outcome Sequence::generate(Generation generation) {
   Outcome answer;
-  generate_batch(
-      {{this, std::move(generation), [&](Outcome outcome) { answer = std::move(outcome); }}});
+  Batch batch;
+  batch.generate(*this, std::move(generation),
+                 [&](Outcome outcome) { answer = std::move(outcome); });
+  batch.run();
   return answer;
 }
 

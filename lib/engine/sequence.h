@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -13,21 +12,6 @@
 #include "engine/prefill/prefill.h"
 
 namespace kvbench::engine {
-
-class Sequence;
-
-// One sequence's part in generate_batch.
-struct BatchMember {
-  Sequence* sequence;
-  Generation generation{};
-  // It is destroyed as soon as it has been called, so it may own the sequence.
-  std::function<void(Outcome)> on_finish{};
-};
-
-// Sequence::generate for many sequences at once, so that each weight is read once a step.
-void generate_batch(std::vector<BatchMember> members);
-// Takes what was appended through the model, and answers nothing. Only Generation::trace is read.
-void run_appended(std::vector<BatchMember> members);
 
 // A stream of tokens with its cache, which outlives an answer. Protocols, chunked prefills,
 // dialogues and diagnostics are all made of its four operations. If its press fails, it keeps the

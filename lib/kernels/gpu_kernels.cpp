@@ -111,6 +111,12 @@ void GpuKernels::move_rows(std::span<const RowCopy> copies) const {
   });
 }
 
+Tensor GpuKernels::draw_tokens(const Tensor& logits, const Tensor& best,
+                               std::span<const Draw> draws) const {
+  return run(Operation::kSampling,
+             [&](const Kernels& backend) { return backend.draw_tokens(logits, best, draws); });
+}
+
 Tensor GpuKernels::rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) const {
   return run(Operation::kRope,
              [&](const Kernels& backend) { return backend.rotate(vectors, cos, sin); });

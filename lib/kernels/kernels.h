@@ -2,12 +2,13 @@
 
 #include "kernels/attention.h"
 #include "kernels/codecs.h"
+#include "kernels/draw.h"
 #include "kernels/row_moves.h"
 #include "kernels/rows.h"
 
 namespace kvbench::kernels {
 
-// The kernels of one kind of device. Call them through attention.h, rows.h and row_moves.h, which
+// The kernels of one kind of device. Call them through attention.h, rows.h and the like, which
 // check the arguments. This base class is the reference that every tuned kernel is tested against.
 // It uses plain tensor operations, which run on any device.
 class Kernels {
@@ -21,6 +22,8 @@ class Kernels {
   // Whether attention reads coded rows of that width. If not, it is given them restored.
   [[nodiscard]] virtual bool attends_to_codes(int64_t /*head_dim*/) const { return false; }
   virtual void move_rows(std::span<const RowCopy> copies) const;
+  [[nodiscard]] virtual Tensor draw_tokens(const Tensor& logits, const Tensor& best,
+                                           std::span<const Draw> draws) const;
   [[nodiscard]] virtual Tensor rotate(const Tensor& vectors, const Tensor& cos,
                                       const Tensor& sin) const;
   [[nodiscard]] virtual Tensor quantize(const Tensor& rows, const CodeRanges& ranges) const;

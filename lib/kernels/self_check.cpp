@@ -43,6 +43,9 @@ class SelfCheck {
         check_codes(operation, head_dim, std::array{2, 4, 8}.at(round % 3),
                     std::array<int64_t, 3>{1, 4, head_dim}.at(random_.below(3)));
         break;
+      case Operation::kSampling:
+        check_draws(3 * head_dim + round, dtype);
+        break;
       case Operation::kGemm:
         check_gemm(1 + 7 * round, head_dim, dtype);
         break;
@@ -160,6 +163,16 @@ class SelfCheck {
          at::stack({source[2], source[0].mul(0), before[2], before[3], source[0], before[5]}));
   }
 
+  // Logits that were bfloat16 have many ties.
+  void check_draws(int64_t vocabulary, at::ScalarType dtype) {
+    const Tensor logits = random_tensor(random_, {2, vocabulary}, 3).to(dtype).to(at::kFloat);
+    const Tensor best = logits.argmax(1);
+    const std::array<Draw, 2> draws{
+        {{1, 0.7, vocabulary, 0.95, random_.uniform()}, {0, 2, 20, 1, random_.uniform()}}};
+    note("sampling", 0, tuned_.draw_tokens(send(logits), send(best), draws),
+         reference_.draw_tokens(logits, best, draws));
+  }
+
   void check_graph() {
     const Tensor weight = random_tensor(random_, {16, 16});
     const Tensor input = send(at::zeros({2, 3, 16}));
@@ -180,8 +193,9 @@ class SelfCheck {
 }  // namespace
 
 const char* name_of(Operation operation) {
-  return std::array{"attention",  "attention_weights", "row_moves",    "rope", "quantize",
-                    "dequantize", "key_norms",         "lagkv_scores", "gemm", "cuda_graphs"}
+  return std::array{"attention",  "attention_weights", "row_moves", "sampling",     "rope",
+                    "quantize",   "dequantize",        "key_norms", "lagkv_scores", "gemm",
+                    "cuda_graphs"}
       .at(static_cast<size_t>(operation));
 }
 
@@ -200,7 +214,8 @@ std::vector<KernelCheck> check_kernels(const Kernels& kernels, at::Device device
   std::vector<Operation> operations(kGpuOperations.begin(), kGpuOperations.end());
   if (device.is_cpu()) {
     operations = {Operation::kAttention, Operation::kAttentionWeights, Operation::kRowMoves,
-                  Operation::kRope,      Operation::kDequantize,       Operation::kGemm};
+                  Operation::kRope,      Operation::kDequantize,       Operation::kSampling,
+                  Operation::kGemm};
   }
   std::vector<KernelCheck> checks;
   for (const Operation operation : operations) {

@@ -17,6 +17,7 @@ enum class Operation : uint8_t {
   kAttention,         // with the column sums and row entropies of a prefill
   kAttentionWeights,  // attention after the prefill that also gives column sums or row entropies
   kRowMoves,
+  kSampling,
   kRope,
   kQuantize,
   kDequantize,
@@ -27,10 +28,11 @@ enum class Operation : uint8_t {
 };
 
 // A GPU has two kernels for each of these: ATen's and our own.
-inline constexpr std::array kGpuOperations{Operation::kAttention, Operation::kAttentionWeights,
-                                           Operation::kRowMoves,  Operation::kRope,
-                                           Operation::kQuantize,  Operation::kDequantize,
-                                           Operation::kKeyNorms,  Operation::kLagKvScores};
+inline constexpr std::array kGpuOperations{Operation::kAttention,  Operation::kAttentionWeights,
+                                           Operation::kRowMoves,   Operation::kSampling,
+                                           Operation::kRope,       Operation::kQuantize,
+                                           Operation::kDequantize, Operation::kKeyNorms,
+                                           Operation::kLagKvScores};
 
 // The name under which the provenance lists the operation.
 const char* name_of(Operation operation);

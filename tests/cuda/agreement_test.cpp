@@ -56,7 +56,7 @@ TEST_CASE("every kernel matches its reference") {
       CHECK(check.error <= check.tolerance);
     }
   });
-  CHECK(counts == std::vector<size_t>{27, 1, 21});
+  CHECK(counts == std::vector<size_t>{28, 1, 22});
 }
 
 TEST_CASE("each serving format codes and restores rows as on the CPU") {

@@ -49,6 +49,10 @@ struct Faulty : aten::AtenKernels {
     AtenKernels::move_rows(copies);
     after(Operation::kRowMoves, copies[0].target);
   }
+  [[nodiscard]] Tensor draw_tokens(const Tensor& logits, const Tensor& best,
+                                   std::span<const Draw> draws) const override {
+    return after(Operation::kSampling, AtenKernels::draw_tokens(logits, best, draws));
+  }
   [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
                               const Tensor& sin) const override {
     return after(Operation::kRope, AtenKernels::rotate(vectors, cos, sin));
@@ -85,6 +89,7 @@ class SmallStudy {
                {"tasks", {{{"name", "jsonl"}, {"path", "rows.jsonl"}, {"ignore_eos", true}}}},
                {"presses", {"knorm", "lagkv(lag_size=8)", "h2o", "quantize(tova, bits=8)"}},
                {"compression_ratios", {0.5}},
+               {"sampling", {{"temperature", 1}, {"top_k", 2}}},
                {"output", (folder_.path() / "out").string()}};
   }
 

@@ -93,7 +93,7 @@ TEST_CASE("a decode step waits for the device only to learn its tokens") {
     });
   };
   // Each further step reads back only the best logits and their ids, once for all cells.
-  CHECK(waits_for(7) - waits_for(3) == 4 * 2);
+  CHECK(waits_for(7) - waits_for(3) == 4);
 }
 
 TEST_CASE("a CUDA graph is launched again until the batch changes or a cache must grow") {

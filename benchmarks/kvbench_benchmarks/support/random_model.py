@@ -12,6 +12,8 @@ SHAPES = {  # layers, hidden, intermediate, query heads, KV heads, vocabulary
     "5gib": (26, 2560, 8192, 20, 4, 128256),
     "135m": (30, 576, 1536, 9, 3, 49152),  # SmolLM2-135M's
     "tiny": (2, 256, 512, 4, 2, 9000),
+    "small": (2, 128, 384, 4, 1, 9000),  # as much cache for each weight as SmolLM2-135M has
+    "wide": (2, 64, 128, 4, 2, 151936),  # Qwen3's vocabulary
     "experts": (5, 1024, 2048, 16, 2, 9000),
     "recurrent": (24, 1024, 3584, 8, 2, 9000),
     "experts_5gib": (6, 2048, 6144, 32, 4, 9000),

@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <functional>
+#include <span>
 
 #include "base/random.h"
 #include "engine/decode/forward.h"
+#include "engine/decode/sampling.h"
 #include "engine/job.h"
 
 namespace kvbench::engine {
@@ -14,8 +16,9 @@ struct Step {
   int64_t index;
   const Tensor& output;  // [1, hidden_size]
   const Tensor& logits;  // [vocabulary]
-  Token best;
-  Token chosen;
+  Pick pick;
+  // float64 [vocabulary]: the log-probabilities of Generation::reference, if there is one.
+  const Tensor& reference;
 };
 
 // How a sequence answers, and what is measured meanwhile.
@@ -25,6 +28,8 @@ struct Generation {
   std::vector<int32_t> evidence{};  // see Request
   bool details = false;             // see Outcome
   std::function<void(const Step&)> on_step{};
+  // Another answer's output for each step. Their logits are computed with those of the batch.
+  std::span<const Tensor> reference{};
   Trace* trace = nullptr;  // If given, it gains every pass.
 };
 
@@ -36,9 +41,12 @@ class Answer {
         stop_ids_(model.stop_ids),
         random_(generation_.decoding.sampling_seed) {}
 
-  // Gives the next token, from logits [vocabulary] whose largest is that of `best`.
-  Token choose(const Tensor& output, const Tensor& logits, Token best);
+  // How the next token is to be picked. This takes one random number if it is drawn, so that cells
+  // with equal seeds stay comparable.
+  PickRule next_rule();
+  void add(const Step& step);
 
+  [[nodiscard]] int64_t length() const { return std::ssize(outcome_.tokens); }
   [[nodiscard]] bool is_finished() const { return !outcome_.finish_reason.empty(); }
   [[nodiscard]] const Generation& generation() const { return generation_; }
   [[nodiscard]] Outcome& outcome() { return outcome_; }
@@ -46,7 +54,6 @@ class Answer {
  private:
   using Clock = std::chrono::steady_clock;
 
-  Token pick(const Tensor& logits, Token best);
   [[nodiscard]] std::string finish_reason() const;
 
   Generation generation_;

@@ -1,129 +1,128 @@
-// The loop that generates the answers of a batch of sequences.
-#include <cmath>
-#include <list>
+#include "engine/decode/batch.h"
+
+#include <map>
+#include <utility>
 
 #include "base/interrupt.h"
-#include "engine/sequence.h"
 
 namespace kvbench::engine {
 
-class Batch {
- public:
-  explicit Batch(std::vector<BatchMember> members)
-      : model_(*members.at(0).sequence->state_.model),
-        forward_(model_, members[0].sequence->state_.chunk) {
-    for (BatchMember& member : members) {
-      members_.push_back({*member.sequence, Answer(std::move(member.generation), model_.manifest()),
-                          std::move(member.on_finish)});
-    }
-  }
-
-  void run() {
-    for (finish(); !members_.empty(); finish()) {
-      check_interrupt();
-      run_waiting_passes();
-      choose_tokens();
-    }
-  }
-
-  void run_appended() {
-    const auto is_done = [](const Member& member) {
-      return member.sequence.state_.waiting.empty() || !member.sequence.error().empty();
-    };
-    for (members_.remove_if(is_done); !members_.empty(); members_.remove_if(is_done)) {
-      run_waiting_passes();
-    }
-  }
-
- private:
-  struct Member {
-    Sequence& sequence;
-    Answer answer;
-    std::function<void(Outcome)> on_finish;
-  };
-
-  // Takes each sequence's first waiting pass through the model.
-  void run_waiting_passes() {
-    std::vector<Sequence::State*> states;
-    std::vector<BatchInput> inputs;
-    for (Member& member : members_) {
-      Sequence::State& state = member.sequence.state_;
-      if (state.waiting.empty()) continue;
-      states.push_back(&state);
-      inputs.push_back({.cache = &member.sequence.cache(),
-                        .recurrent = &state.recurrent,
-                        .tokens = state.waiting.front().tokens,
-                        .generated = state.waiting.front().generated,
-                        .error = &state.error,
-                        .trace = member.answer.generation().trace});
-    }
-    if (inputs.empty()) return;
-    const std::vector<Tensor> outputs = forward_.run(inputs).split(1);
-    for (size_t i = 0; i < states.size(); ++i) {
-      states[i]->output = outputs[i];
-      states[i]->waiting.pop_front();
-    }
-  }
-
-  // Each sequence that has no pass left to run gets its next token.
-  void choose_tokens() {
-    std::vector<Member*> ready;
-    std::vector<Tensor> outputs;
-    for (Member& member : members_) {
-      const Sequence::State& state = member.sequence.state_;
-      if (!state.waiting.empty() || !state.error.empty()) continue;
-      ready.push_back(&member);
-      outputs.push_back(state.output);
-    }
-    if (ready.empty()) return;
-    const Tensor logits = model_.logits(at::cat(outputs));
-    const auto [values, ids] = logits.max(1);
-    const std::vector<float> largest = to_vector<float>(values);
-    const Tokens best = to_vector<Token>(ids);
-    for (int64_t i = 0; i < std::ssize(ready); ++i) {
-      auto& [sequence, answer, on_finish] = *ready[i];
-      if (std::isfinite(largest[i])) {
-        sequence.cache().count_answer_token(std::ssize(answer.outcome().tokens));
-        const Token token = answer.choose(outputs[i], logits[i], best[i]);
-        sequence.enqueue({&token, 1}, /*generated=*/true);
-      } else {
-        sequence.state_.error = fmt::format("the logits of new token {} are not finite",
-                                            answer.outcome().tokens.size());
-      }
-    }
-  }
-
-  // Hands over the answers that have ended or failed, and takes their sequences out of the batch.
-  void finish() {
-    for (auto member = members_.begin(); member != members_.end();) {
-      auto& [sequence, answer, on_finish] = *member;
-      if (!sequence.error().empty()) {
-        on_finish({.error = sequence.error()});
-      } else if (answer.is_finished()) {
-        sequence.cache().report(answer.generation().evidence, answer.generation().details,
-                                answer.outcome());
-        on_finish(std::move(answer.outcome()));
-      } else {
-        ++member;
-        continue;
-      }
-      member = members_.erase(member);
-    }
-  }
-
-  const model::Model& model_;
-  Forward forward_;
-  std::list<Member> members_;
-};
-
-void generate_batch(std::vector<BatchMember> members) {
-  if (members.empty()) return;
-  Batch batch(std::move(members));
-  batch.run();
+void Batch::generate(Sequence& sequence, Generation generation,
+                     std::function<void(Outcome)> on_finish) {
+  Trace* const trace = generation.trace;
+  members_.push_back({sequence, Answer(std::move(generation), sequence.state_.model->manifest()),
+                      trace, std::move(on_finish)});
+  has_grown_ = true;
 }
 
-void run_appended(std::vector<BatchMember> members) {
-  if (!members.empty()) Batch(std::move(members)).run_appended();
+void Batch::run_appended(Sequence& sequence, std::function<void()> on_finish, Trace* trace) {
+  members_.push_back({sequence, std::nullopt, trace,
+                      [then = std::move(on_finish)](const Outcome& /*none*/) { then(); }});
+  has_grown_ = true;
+}
+
+void Batch::run(const std::function<bool()>& pauses) {
+  // A CUDA graph must not outlive a pause, during which another may be captured.
+  std::optional<Forward> forward;
+  for (finish(); !members_.empty() && !(pauses && pauses()); finish()) {
+    check_interrupt();
+    // Forward knows a batch by its addresses, and a newcomer may have that of one who has left.
+    if (std::exchange(has_grown_, false) || !forward) {
+      const Sequence::State& state = members_.front().sequence.state_;
+      forward.emplace(*state.model, state.chunk);
+    }
+    run_waiting_passes(*forward);
+    choose_tokens();
+  }
+}
+
+// Takes each sequence's first waiting pass through the model.
+void Batch::run_waiting_passes(Forward& forward) {
+  std::vector<Sequence::State*> states;
+  std::vector<BatchInput> inputs;
+  for (Member& member : members_) {
+    Sequence::State& state = member.sequence.state_;
+    if (state.waiting.empty()) continue;
+    states.push_back(&state);
+    inputs.push_back({.cache = &member.sequence.cache(),
+                      .recurrent = &state.recurrent,
+                      .tokens = state.waiting.front().tokens,
+                      .generated = state.waiting.front().generated,
+                      .error = &state.error,
+                      .trace = member.trace});
+  }
+  if (inputs.empty()) return;
+  const std::vector<Tensor> outputs = forward.run(inputs).split(1);
+  for (size_t i = 0; i < states.size(); ++i) {
+    states[i]->output = outputs[i];
+    states[i]->waiting.pop_front();
+  }
+}
+
+// Each answer that has no pass left to run gets its next token.
+void Batch::choose_tokens() {
+  struct Ready {
+    Sequence& sequence;
+    Answer& answer;
+    const Tensor* reference;  // may be null
+  };
+  std::vector<Ready> ready;
+  std::vector<Tensor> outputs;
+  std::vector<PickRule> rules;
+  for (auto& [sequence, answer, trace, on_finish] : members_) {
+    if (!answer || !sequence.state_.waiting.empty() || !sequence.error().empty()) continue;
+    const std::span<const Tensor> reference = answer->generation().reference;
+    ready.push_back(
+        {sequence, *answer, reference.empty() ? nullptr : &reference[answer->length()]});
+    outputs.push_back(sequence.state_.output);
+    rules.push_back(answer->next_rule());
+  }
+  if (ready.empty()) return;
+  std::map<const Tensor*, int64_t> row_of;
+  for (const Ready& each : ready) {
+    if (each.reference != nullptr && row_of.try_emplace(each.reference, outputs.size()).second) {
+      outputs.push_back(*each.reference);
+    }
+  }
+  const Tensor logits = ready[0].sequence.state_.model->logits(at::cat(outputs));
+  const std::vector<Pick> picks = pick_tokens(logits.narrow(0, 0, std::ssize(ready)), rules);
+
+  // Sequences with the same reference are mostly neighbours, so only the latest one is kept.
+  const Tensor* latest = nullptr;
+  Tensor log_probabilities;
+  for (int64_t i = 0; i < std::ssize(ready); ++i) {
+    const auto& [sequence, answer, reference] = ready[i];
+    if (!picks[i].is_finite) {
+      sequence.state_.error =
+          fmt::format("the logits of new token {} are not finite", answer.length());
+      continue;
+    }
+    if (reference != nullptr && std::exchange(latest, reference) != reference) {
+      log_probabilities = logits[row_of[reference]].log_softmax(0, at::kDouble);
+    }
+    sequence.cache().count_answer_token(answer.length());
+    answer.add({answer.length(), outputs[i], logits[i], picks[i],
+                reference != nullptr ? log_probabilities : Tensor()});
+    sequence.enqueue({&picks[i].token, 1}, /*generated=*/true);
+  }
+}
+
+// Hands over the work that has ended or failed, and takes its sequences out of the batch.
+void Batch::finish() {
+  for (auto member = members_.begin(); member != members_.end();) {
+    auto& [sequence, answer, trace, on_finish] = *member;
+    if (!sequence.error().empty() || (!answer && sequence.state_.waiting.empty())) {
+      on_finish({.error = sequence.error()});
+    } else if (answer && answer->is_finished()) {
+      sequence.cache().report(answer->generation().evidence, answer->generation().details,
+                              answer->outcome());
+      on_finish(std::move(answer->outcome()));
+    } else {
+      ++member;
+      continue;
+    }
+    member = members_.erase(member);
+  }
 }
 
 }  // namespace kvbench::engine

@@ -3,65 +3,56 @@
 namespace kvbench::engine {
 namespace {
 
-// Ends the turn before `turn`, and appends the next prompt.
-void open_turn(std::span<Dialogue> dialogues, int64_t turn) {
-  const auto closing_of = [&](const Request& request) {
-    return request.recompress ? request.later_turns[turn - 1].closing : 0;
+// The batch's callbacks own the dialogue, so it is freed when its last one has been called.
+using RunningDialogue = std::shared_ptr<const Dialogue>;
+
+void answer_turn(Batch& batch, const RunningDialogue& dialogue, int64_t turn);
+
+// Ends the turn before `turn`, appends the next prompt and answers it.
+void open_turn(Batch& batch, const RunningDialogue& dialogue, int64_t turn) {
+  const bool recompress = dialogue->request->recompress;
+  const LaterTurn& next = dialogue->request->later_turns[turn - 1];
+  const std::span prompt(next.prompt);
+  const int64_t closing = recompress ? next.closing : 0;
+  dialogue->sequence->drop_stop_id();
+  dialogue->sequence->append(prompt.first(closing));
+  const auto ask = [=, &batch] {
+    dialogue->sequence->start_turn(recompress);
+    dialogue->sequence->append(prompt.subspan(closing));
+    answer_turn(batch, dialogue, turn);
   };
-  const auto prompt_of = [&](const Request& request) {
-    return std::span(request.later_turns[turn - 1].prompt);
-  };
-  std::vector<BatchMember> closed;
-  for (const Dialogue& dialogue : dialogues) {
-    const Request& request = *dialogue.request;
-    dialogue.sequence->drop_stop_id();
-    dialogue.sequence->append(prompt_of(request).first(closing_of(request)));
-    if (request.recompress) closed.push_back({dialogue.sequence.get()});
-  }
-  run_appended(std::move(closed));
-  for (const Dialogue& dialogue : dialogues) {
-    const Request& request = *dialogue.request;
-    dialogue.sequence->start_turn(request.recompress);
-    dialogue.sequence->append(prompt_of(request).subspan(closing_of(request)));
+  if (recompress) {
+    batch.run_appended(*dialogue->sequence, ask);
+  } else {
+    ask();
   }
 }
 
-void answer_turn(std::span<Dialogue> dialogues, int64_t turn) {
-  const auto is_last = [&](const Dialogue& dialogue) {
-    return turn + 1 == dialogue.request->turns();
+void answer_turn(Batch& batch, const RunningDialogue& dialogue, int64_t turn) {
+  const bool is_last = turn + 1 == dialogue->request->turns();
+  const auto answer_by = [=, &batch](const std::shared_ptr<Sequence>& speaker) {
+    batch.generate(*speaker, dialogue->generation(turn),
+                   [speaker, dialogue, turn, is_last, &batch](Outcome outcome) {
+                     outcome.turn = turn;
+                     dialogue->on_answer(std::move(outcome));
+                     if (!is_last) open_turn(batch, dialogue, turn + 1);
+                   });
   };
+  if (is_last || dialogue->request->keeps_answers) {
+    answer_by(dialogue->sequence);
+    return;
+  }
   // An answer that is to be discarded is given by a fork, which need not run the prompt again.
-  const auto forks = [&](const Dialogue& dialogue) {
-    return !is_last(dialogue) && !dialogue.request->keeps_answers;
-  };
-  std::vector<BatchMember> prompted;
-  for (const Dialogue& dialogue : dialogues) {
-    if (forks(dialogue)) prompted.push_back({dialogue.sequence.get(), dialogue.generation(turn)});
-  }
-  run_appended(std::move(prompted));
-
-  std::vector<BatchMember> batch;
-  for (Dialogue& dialogue : dialogues) {
-    const std::shared_ptr<Sequence> speaker =
-        forks(dialogue) ? std::make_shared<Sequence>(dialogue.sequence->fork()) : dialogue.sequence;
-    if (is_last(dialogue)) dialogue.sequence.reset();
-    batch.push_back(
-        {speaker.get(), dialogue.generation(turn), [speaker, &dialogue, turn](Outcome outcome) {
-           outcome.turn = turn;
-           dialogue.on_answer(std::move(outcome));
-         }});
-  }
-  generate_batch(std::move(batch));
+  batch.run_appended(
+      *dialogue->sequence,
+      [=] { answer_by(std::make_shared<Sequence>(dialogue->sequence->fork())); },
+      dialogue->generation(turn).trace);
 }
 
 }  // namespace
 
-void run_dialogues(std::vector<Dialogue> dialogues) {
-  for (int64_t turn = 0; !dialogues.empty(); ++turn) {
-    if (turn > 0) open_turn(dialogues, turn);
-    answer_turn(dialogues, turn);
-    std::erase_if(dialogues, [](const Dialogue& dialogue) { return !dialogue.sequence; });
-  }
+void start_dialogue(Batch& batch, Dialogue dialogue) {
+  answer_turn(batch, std::make_shared<Dialogue>(std::move(dialogue)), 0);
 }
 
 }  // namespace kvbench::engine

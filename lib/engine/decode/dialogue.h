@@ -2,9 +2,8 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
-#include "engine/sequence.h"
+#include "engine/decode/batch.h"
 
 namespace kvbench::engine {
 
@@ -16,7 +15,8 @@ struct Dialogue {
   std::function<void(Outcome)> on_answer;  // It is called for every turn, in order.
 };
 
-// Answers each turn of all the dialogues as one batch. A sequence is freed after its last answer.
-void run_dialogues(std::vector<Dialogue> dialogues);
+// Adds the dialogue to the batch, where each turn starts as soon as the one before it has ended.
+// The sequence is freed after its last answer.
+void start_dialogue(Batch& batch, Dialogue dialogue);
 
 }  // namespace kvbench::engine

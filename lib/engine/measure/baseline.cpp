@@ -45,25 +45,32 @@ double follow(LayerMemory& layer, presses::Pass pass) {
 
 void Baseline::observe(Generation& generation) {
   if (!trace_.empty()) generation.trace = &trace_;
-  generation.on_step = [this](const Step& step) {
-    outputs_.push_back(step.output.clone());
-    tokens_.push_back(step.chosen);
+  generation.on_step = [this, most = generation.decoding.most_tokens()](const Step& step) {
+    // One allocation for each step would lie among the freed logits, and fragment the heap.
+    constexpr int64_t kBlockSteps = 256;
+    if (step.index == std::ssize(outputs_)) {
+      const int64_t rows = std::min(kBlockSteps, most - step.index);
+      std::ranges::move(step.output.new_empty({rows, step.output.size(1)}).split(1),
+                        std::back_inserter(outputs_));
+    }
+    outputs_[step.index].copy_(step.output);
+    tokens_.push_back(step.pick.token);
   };
 }
 
-void Baseline::compare(const Step& step, presses::Metrics& metrics) {
-  const Tensor full = log_probabilities(step.index);
+void Divergence::add(const Step& step) {
+  const Tensor& full = step.reference;
   const Tensor own = step.logits.log_softmax(0, at::kDouble);
-  const auto steps = static_cast<double>(tokens_.size());
-  metrics["kl"] += std::max(0.0, full.exp().dot(full.sub(own)).item<double>()) / steps;
-  metrics["top1_flips"] += full.argmax().item<Token>() == step.best ? 0 : 1 / steps;
+  // A token that the baseline rules out has a term of NaN, which stands for 0.
+  const Tensor kl = full.sub(own).mul_(full.exp()).nansum().clamp_min(0);
+  const Tensor both = at::stack({kl, full.argmax().ne(step.pick.best).to(at::kDouble)});
+  sums_ = steps_++ == 0 ? both : sums_.add_(both);
 }
 
-Tensor Baseline::log_probabilities(int64_t step) {
-  constexpr size_t kMostRemembered = 64;
-  if (recent_.contains(step)) return recent_[step];
-  if (recent_.size() == kMostRemembered) recent_.clear();
-  return recent_[step] = model_.logits(outputs_.at(step)).squeeze(0).log_softmax(0, at::kDouble);
+presses::Metrics Divergence::means() const {
+  if (steps_ == 0) return {};
+  const std::vector<double> means = to_vector<double>(sums_.div(steps_));
+  return {{"kl", means[0]}, {"top1_flips", means[1]}};
 }
 
 presses::Metrics Baseline::attention_loss(SequenceCache& shadow, const Tokens& question) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <span>
 #include <vector>
 
 #include "engine/decode/answer.h"
@@ -11,15 +11,15 @@ namespace kvbench::engine {
 class Baseline {
  public:
   // Only a traced baseline can measure attention_loss.
-  Baseline(const model::Model& model, bool traced)
-      : model_(model), trace_(traced ? model.layers() : 0) {}
+  Baseline(const model::Model& model, bool traced) : trace_(traced ? model.layers() : 0) {}
 
   // Makes the generation of the uncompressed answer leave its steps here.
   void observe(Generation& generation);
   [[nodiscard]] const Tokens& tokens() const { return tokens_; }
-
-  // Adds one step's part of kl and top1_flips, for a cell that is forced to give the same tokens.
-  void compare(const Step& step, presses::Metrics& metrics);
+  // Outputs are far smaller than logits, so those are computed again. See Generation::reference.
+  [[nodiscard]] std::span<const Tensor> outputs() const {
+    return {outputs_.data(), tokens_.size()};
+  }
 
   // The attention weight that falls outside a cell's entries, as a mean over layers, heads and the
   // passes after the prefill. attention_loss_500 and so on are the means over the first 500, 1000,
@@ -29,14 +29,21 @@ class Baseline {
                                                 const Tokens& question) const;
 
  private:
-  // float64 [vocabulary]. Outputs are far smaller than logits, so the logits are computed again.
-  Tensor log_probabilities(int64_t step);
-
-  const model::Model& model_;
   Trace trace_;
   Tokens tokens_;
   std::vector<Tensor> outputs_;
-  std::map<int64_t, Tensor> recent_;
+};
+
+// Measures kl and top1_flips, for a cell that is forced to give the baseline's tokens. The sums
+// stay on the device until the answer has ended.
+class Divergence {
+ public:
+  void add(const Step& step);
+  [[nodiscard]] presses::Metrics means() const;
+
+ private:
+  Tensor sums_;  // float64 [2]
+  int64_t steps_ = 0;
 };
 
 }  // namespace kvbench::engine

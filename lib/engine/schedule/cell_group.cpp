@@ -6,21 +6,27 @@
 namespace kvbench::engine {
 namespace {
 
-// A turn's outcome while its sequences are running: the answer, and for kl perhaps a forced twin.
-struct PendingOutcome {
+// A group's outcomes while its sequences are running: the answer, and for kl perhaps a forced twin.
+// Either of the two may be turns ahead of the other.
+struct PendingOutcomes {
+  struct Turn {
+    int finished = 0;
+    Outcome answer{};
+    Outcome diagnostics{};
+    Divergence divergence{};
+  };
+
   CellGroup& group;
   Outcome notes;  // of the first cell's press
+  std::vector<Turn> turns;
   int sequences = 1;
-  int finished = 0;
-  Outcome answer{};
-  Outcome diagnostics{};
 
-  void finish_sequence() {
-    if (++finished < sequences) return;
-    finished = 0;
-    const Outcome measured = std::exchange(diagnostics, {});
+  void finish_sequence(int64_t turn) {
+    if (++turns[turn].finished < sequences) return;
+    auto [finished, answer, measured, divergence] = std::move(turns[turn]);
     if (answer.error.empty()) answer.error = measured.error;
-    answer.metrics.insert(measured.metrics.begin(), measured.metrics.end());
+    answer.metrics.merge(measured.metrics);
+    answer.metrics.merge(divergence.means());
     answer.warn(measured.warnings);
     group.deliver(answer, notes);
   }
@@ -47,54 +53,64 @@ void measure_attention_loss(const CellGroup& group, const Cell& cell, Outcome& n
 }
 
 // Makes the dialogue measure kl against the baselines. A twin is forced to follow them.
-void measure_kl(const std::shared_ptr<PendingOutcome>& pending, Dialogue& dialogue, bool is_twin) {
+void measure_kl(const std::shared_ptr<PendingOutcomes>& pending, Dialogue& dialogue, bool is_twin) {
   dialogue.generation = [pending, is_twin, own = dialogue.generation](int64_t turn) {
-    Baseline* baseline = pending->group.baselines[turn].get();
+    const Baseline& baseline = *pending->group.baselines[turn];
     Generation generation =
-        is_twin ? Generation{.decoding = {.continuation = baseline->tokens()}} : own(turn);
-    generation.on_step = [pending, baseline](const Step& step) {
-      baseline->compare(step, pending->diagnostics.metrics);
+        is_twin ? Generation{.decoding = {.continuation = baseline.tokens()}} : own(turn);
+    generation.reference = baseline.outputs();
+    generation.on_step = [pending, turn](const Step& step) {
+      pending->turns[turn].divergence.add(step);
     };
     return generation;
   };
 }
 
-void add_dialogues(CellGroup& group, const EngineOptions& options, std::vector<Dialogue>& all) {
-  const Request& request = group.request();
-  const Cell& cell = request.cells[group.cells[0]];
-  const auto sequence = std::make_shared<Sequence>(group.prefilled->start(request, cell));
-  if (!sequence->error().empty()) {
-    group.fail(sequence->error());
-    return;
-  }
-  const auto pending = std::make_shared<PendingOutcome>(group, sequence->notes());
-  if (!group.baselines.empty() && options.attention_loss) {
-    measure_attention_loss(group, cell, pending->diagnostics);
-  }
-  all.push_back({sequence, &request,
-                 [&](int64_t turn) { return generation_for(request, turn, options); },
-                 [pending](Outcome outcome) {
-                   pending->answer = std::move(outcome);
-                   pending->finish_sequence();
-                 }});
-  if (group.baselines.empty() || !options.kl) return;
-
-  // A given continuation is the baseline's too. A free answer needs a twin.
-  const bool needs_twin = request.decoding.continuation.empty();
-  if (needs_twin) {
-    ++pending->sequences;
-    all.push_back({std::make_shared<Sequence>(sequence->fork()),
-                   &request,
-                   {},
-                   [pending](const Outcome& outcome) {
-                     pending->diagnostics.error = outcome.error;
-                     pending->finish_sequence();
-                   }});
-  }
-  measure_kl(pending, all.back(), needs_twin);
+// Forks a twin of the dialogue's sequence, which only measures kl.
+Dialogue twin_of(const Dialogue& dialogue, const std::shared_ptr<PendingOutcomes>& pending) {
+  ++pending->sequences;
+  Dialogue twin{std::make_shared<Sequence>(dialogue.sequence->fork()),
+                dialogue.request,
+                {},
+                [pending](const Outcome& outcome) {
+                  pending->turns[outcome.turn].diagnostics.error = outcome.error;
+                  pending->finish_sequence(outcome.turn);
+                }};
+  measure_kl(pending, twin, /*is_twin=*/true);
+  return twin;
 }
 
 }  // namespace
+
+void CellGroup::start(Batch& batch, const EngineOptions& options) {
+  has_started = true;
+  const auto sequence = std::make_shared<Sequence>(
+      opening ? opening->sequence.fork() : prefilled->start(request(), first_cell()));
+  opening.reset();
+  if (!sequence->error().empty()) {
+    fail(sequence->error());
+    return;
+  }
+  const auto pending = std::make_shared<PendingOutcomes>(
+      *this, sequence->notes(), std::vector<PendingOutcomes::Turn>(request().turns()));
+  if (!baselines.empty() && options.attention_loss) {
+    measure_attention_loss(*this, first_cell(), pending->turns[0].diagnostics);
+  }
+  Dialogue dialogue{
+      sequence, &request(),
+      [this, &options](int64_t turn) { return generation_for(request(), turn, options); },
+      [pending](Outcome outcome) {
+        const int64_t turn = outcome.turn;
+        pending->turns[turn].answer = std::move(outcome);
+        pending->finish_sequence(turn);
+      }};
+  // A given continuation is the baseline's too. A free answer needs a twin.
+  const bool measures_kl = !baselines.empty() && options.kl;
+  const bool is_free = request().decoding.continuation.empty();
+  if (measures_kl && !is_free) measure_kl(pending, dialogue, /*is_twin=*/false);
+  start_dialogue(batch, dialogue);
+  if (measures_kl && is_free) start_dialogue(batch, twin_of(dialogue, pending));
+}
 
 void CellGroup::deliver(const Outcome& outcome, const Outcome& notes) {
   if (outcome.turn < answered_turns) return;
@@ -134,15 +150,11 @@ Baselines run_baselines(const model::Model& model, const EngineOptions& options,
     baselines[turn]->observe(generation);
     return generation;
   };
-  run_dialogues({{std::move(sequence), &request, observed,
-                  [&](const Outcome& outcome) { has_failed |= !outcome.error.empty(); }}});
+  Batch batch;
+  start_dialogue(batch, {std::move(sequence), &request, observed,
+                         [&](const Outcome& outcome) { has_failed |= !outcome.error.empty(); }});
+  batch.run();
   return has_failed ? Baselines{} : baselines;
-}
-
-void answer_groups(const EngineOptions& options, std::span<CellGroup> groups) {
-  std::vector<Dialogue> dialogues;
-  for (CellGroup& group : groups) add_dialogues(group, options, dialogues);
-  run_dialogues(std::move(dialogues));
 }
 
 }  // namespace kvbench::engine

@@ -15,6 +15,8 @@ class CpuKernels : public Kernels {
 #endif
   void move_rows(std::span<const RowCopy> copies) const override;
   [[nodiscard]] Tensor mark_best(const Tensor& scores, int64_t count) const override;
+  [[nodiscard]] Tensor draw_tokens(const Tensor& logits, const Tensor& best,
+                                   std::span<const Draw> draws) const override;
   [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
                               const Tensor& sin) const override;
   [[nodiscard]] Tensor encode(const Tensor& rows, const Codec& codec) const override;

@@ -32,6 +32,17 @@ void CudaKernels::move_rows(std::span<const RowCopy> copies) const {
   launch_moves(static_cast<const RowMove*>(table.const_data_ptr()), std::ssize(moves), stream_());
 }
 
+Tensor CudaKernels::draw_tokens(const Tensor& logits, const Tensor& best,
+                                std::span<const Draw> draws) const {
+  const Tensor table = to_bytes(draws, logits.device());
+  Tensor tokens = best.new_empty({std::ssize(draws)});
+  launch_draws({logits.data_ptr<float>(), logits.size(1), best.data_ptr<int64_t>(),
+                static_cast<const Draw*>(table.const_data_ptr()), std::ssize(draws),
+                tokens.data_ptr<int64_t>()},
+               stream_());
+  return tokens;
+}
+
 Tensor CudaKernels::rotate(const Tensor& vectors, const Tensor& cos, const Tensor& sin) const {
   const Tensor source = with_adjacent_channels(vectors);
   const Tensor cosines = cos.contiguous();

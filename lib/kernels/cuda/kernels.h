@@ -14,6 +14,8 @@ class CudaKernels : public Kernels {
   void attend(const Queries& queries, std::span<const AttentionCall> calls,
               Attention& state) const override;
   void move_rows(std::span<const RowCopy> copies) const override;
+  [[nodiscard]] Tensor draw_tokens(const Tensor& logits, const Tensor& best,
+                                   std::span<const Draw> draws) const override;
   [[nodiscard]] Tensor rotate(const Tensor& vectors, const Tensor& cos,
                               const Tensor& sin) const override;
   [[nodiscard]] Tensor quantize(const Tensor& rows, const CodeRanges& ranges) const override;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/draw.h"
 #include "kernels/row_move.h"
 
 // The host's interface to the CUDA kernels. All pointers are device pointers, and no launch waits.
@@ -71,6 +72,16 @@ struct AttentionLaunch {
 void launch_attention(const AttentionLaunch& launch, Stream stream);
 
 void launch_moves(const RowMove* moves, int64_t count, Stream stream);
+
+struct DrawLaunch {
+  const float* logits;  // [rows, vocabulary]
+  int64_t vocabulary;
+  const int64_t* best;  // [rows]
+  const Draw* draws;
+  int64_t count;
+  int64_t* tokens;  // one for each draw
+};
+void launch_draws(const DrawLaunch& launch, Stream stream);
 
 // Rows [outer, inner, width] of float32 or bfloat16, with strides in elements.
 struct StridedRows {
