@@ -51,7 +51,7 @@ struct RunningSoftmax {
 };
 
 // The widest head for which three blocks fit a multiprocessor's registers.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 constexpr int kWidestForThreeBlocks = 64;
 #else
 constexpr int kWidestForThreeBlocks = 128;

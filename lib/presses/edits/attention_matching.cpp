@@ -1,3 +1,4 @@
+#include <ATen/ops/bmm.h>
 #include <ATen/ops/linalg_cholesky_ex.h>
 
 #include <cmath>
@@ -77,8 +78,10 @@ StretchTargets attend_to_stretch(const Tensor& queries, const Tensor& keys, cons
   std::vector<Tensor> peaks;
   std::vector<Tensor> masses;
   std::vector<Tensor> outputs;
+  Tensor terms = keys.new_empty({0});  // One buffer for all blocks keeps the heap from fragmenting.
   for (const Tensor& block : queries.split(kReferenceRows, 1)) {
-    const Tensor terms = block.bmm(keys.mT());
+    terms.resize_({0});
+    at::bmm_out(terms, block, keys.mT());
     terms.sub_(peaks.emplace_back(terms.amax(2, /*keepdim=*/true))).exp_();
     const Tensor& mass = masses.emplace_back(terms.sum(2, /*keepdim=*/true));
     outputs.push_back(terms.bmm(values).div_(mass));

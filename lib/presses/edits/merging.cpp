@@ -1,3 +1,5 @@
+#include <ATen/ops/bmm.h>
+
 #include "kernels/rows.h"
 #include "presses/core/statistics.h"
 #include "presses/core/subsets.h"
@@ -30,8 +32,11 @@ struct Merging : Press {
   static std::pair<Tensor, Tensor> nearest(const Tensor& keys, const Tensor& others) {
     std::vector<Tensor> cosines = keys.split(kKeysAtOnce, 1);
     std::vector<Tensor> indices(cosines.size());
+    // The heap does not reliably reuse a freed block between small results, so all share this one.
+    Tensor block = keys.new_empty({0});
     for (size_t i = 0; i < cosines.size(); ++i) {
-      std::tie(cosines[i], indices[i]) = cosines[i].bmm(others.mT()).max(-1);
+      block.resize_({0});
+      std::tie(cosines[i], indices[i]) = at::bmm_out(block, cosines[i], others.mT()).max(-1);
     }
     return {at::cat(cosines, 1), at::cat(indices, 1)};
   }
