@@ -30,6 +30,7 @@ from .cases import (
     repeats,
     sampling,
     scripts,
+    shard,
     single,
     startup,
     stream,
@@ -60,6 +61,7 @@ def main() -> int:
     speed = (sweep, single, decoding, llama, compacted, startup, limits, growth, estimate)
     for module in (
         *speed,
+        shard,
         memory,
         decode,
         formats,

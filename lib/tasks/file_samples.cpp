@@ -1,7 +1,10 @@
 #include "tasks/file_samples.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "base/hash.h"
@@ -18,6 +21,67 @@ std::string context_id_of(const Sample& sample) {
   if (sample.system) id.add("system").add(*sample.system);
   for (const std::string& piece : sample.protected_pieces) id.add("protected").add(piece);
   return id.hex();
+}
+
+SampleOutline outline_of(const Sample& sample) {
+  if (sample.later_turns.empty()) return {};
+  SampleOutline outline{.scored_turns = sample.answers.empty() ? 0 : 1};
+  for (int64_t later = 0; later < std::ssize(sample.later_turns); ++later) {
+    if (sample.later_turns[later].answers.empty()) continue;
+    outline.turns = later + 2;
+    ++outline.scored_turns;
+  }
+  return outline;
+}
+
+void hash_texts(const std::vector<std::string>& texts, Hasher& hash) {
+  hash.add(texts.size());
+  for (const std::string& text : texts) hash.add(text);
+}
+
+void hash_optional(const std::optional<std::string>& text, Hasher& hash) {
+  hash.add(text ? 1 : 0).add(text.value_or(""));
+}
+
+struct SamplePart {
+  const char* key;
+  void (*add)(const Sample& turn, Hasher& hash);
+};
+
+// The context's id is a hash of the context already.
+constexpr auto kSampleParts = std::to_array<SamplePart>({
+    {"context", [](const Sample& turn, Hasher& hash) { hash.add(turn.key.context_id); }},
+    {"question", [](const Sample& turn, Hasher& hash) { hash.add(turn.question); }},
+    {"answer_prefix", [](const Sample& turn, Hasher& hash) { hash.add(turn.answer_prefix); }},
+    {"system", [](const Sample& turn, Hasher& hash) { hash_optional(turn.system, hash); }},
+    {"protected",
+     [](const Sample& turn, Hasher& hash) { hash_texts(turn.protected_pieces, hash); }},
+    {"earlier_turns",
+     [](const Sample& turn, Hasher& hash) { hash_optional(turn.gold_reply, hash); }},
+    {"max_new_tokens", [](const Sample& turn, Hasher& hash) { hash.add(turn.max_new_tokens); }},
+    {"stop", [](const Sample& turn, Hasher& hash) { hash_texts(turn.stop, hash); }},
+    {"ignore_eos", [](const Sample& turn, Hasher& hash) { hash.add(turn.ignore_eos ? 1 : 0); }},
+    {"answers", [](const Sample& turn, Hasher& hash) { hash_texts(turn.answers, hash); }},
+    {"classes", [](const Sample& turn, Hasher& hash) { hash_texts(turn.classes, hash); }},
+    {"evidence", [](const Sample& turn, Hasher& hash) { hash_texts(turn.evidence, hash); }},
+    {"metrics",
+     [](const Sample& turn, Hasher& hash) {
+       hash.add(turn.metrics.size());
+       for (const auto& [name, value] : turn.metrics)
+         hash.add(name).add(std::bit_cast<uint64_t>(value));
+     }},
+});
+
+std::vector<uint64_t> hash_parts(const Sample& sample) {
+  std::vector<uint64_t> hashes;
+  hashes.reserve(kSampleParts.size());
+  for (const SamplePart& part : kSampleParts) {
+    Hasher hash;
+    part.add(sample, hash);
+    for (const Sample& turn : sample.later_turns) part.add(turn, hash);
+    hashes.push_back(hash.value());
+  }
+  return hashes;
 }
 
 }  // namespace
@@ -42,7 +106,9 @@ void FileSamples::add(const std::filesystem::path& path, const RowReader& reader
                          earlier->second);
       }
       key.context_id = context_id_of(samples[member]);
-      entries_.push_back({std::move(key), table, place, member});
+      answer_.apply(samples[member]);
+      entries_.push_back(
+          {key, table, place, member, outline_of(samples[member]), hash_parts(samples[member])});
     }
     return !reader.is_full();
   });
@@ -53,6 +119,20 @@ void FileSamples::group_by_context() {
   for (const Entry& entry : entries_) ranks.emplace(entry.key.context_id, ranks.size());
   std::ranges::stable_sort(entries_, {},
                            [&](const Entry& entry) { return ranks[entry.key.context_id]; });
+}
+
+PartHashes FileSamples::varying_parts() const {
+  PartHashes hashes;
+  for (size_t part = 0; part < kSampleParts.size(); ++part) {
+    Hasher all;
+    bool varies = false;
+    for (const Entry& entry : entries_) {
+      all.add(entry.parts[part]);
+      varies |= entry.parts[part] != entries_.front().parts[part];
+    }
+    if (varies) hashes[kSampleParts.at(part).key] = all.value();
+  }
+  return hashes;
 }
 
 Sample FileSamples::at(int64_t index) const {

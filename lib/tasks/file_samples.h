@@ -39,6 +39,10 @@ class FileSamples : public Samples {
   [[nodiscard]] int64_t size() const override { return std::ssize(entries_); }
   [[nodiscard]] SampleKey key(int64_t index) const override { return entries_[index].key; }
   [[nodiscard]] Sample at(int64_t index) const override;
+  [[nodiscard]] SampleOutline outline(int64_t index) const override {
+    return entries_[index].outline;
+  }
+  [[nodiscard]] PartHashes varying_parts() const override;
   [[nodiscard]] std::vector<std::string> warnings() const override {
     return unused_.warnings("the task's data");
   }
@@ -53,6 +57,8 @@ class FileSamples : public Samples {
     std::shared_ptr<const Table> table;
     RowPlace place;
     size_t member = 0;  // the index among the row's samples
+    SampleOutline outline;
+    std::vector<uint64_t> parts;  // a hash of each
   };
 
   AnswerOptions answer_;

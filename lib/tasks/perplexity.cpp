@@ -1,6 +1,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/hash.h"
 #include "base/io/files.h"
 #include "base/json.h"
 #include "base/table/table_file.h"
@@ -51,6 +52,8 @@ class PerplexitySamples : public Samples {
     sample.continuation.assign(start, start + windows.continuation);
     return sample;
   }
+
+  PartHashes varying_parts() const override { return {{"context", Hasher().add(text_).value()}}; }
 
  private:
   std::string name_;

@@ -25,7 +25,22 @@ struct TaskSetting {
   int64_t context_limit = std::numeric_limits<int64_t>::max();
   std::optional<Token> bos;  // if the model's prompts start with one
   uint64_t seed = 0;
+  // If this is false, a sample that is too long for its context length is refused only once it is
+  // made. That spares a process the samples that it will never make.
+  bool checks_every_sample = true;
 };
+
+// What is known of a sample without making it.
+struct SampleOutline {
+  int64_t turns = 1;  // up to the last that has a gold answer
+  int64_t scored_turns = 1;
+  // If the samples are independent draws, this counts them from 0. Those with the same number, such
+  // as one needle at each depth, are a fair sample of their subtask only together.
+  std::optional<int64_t> draw{};
+};
+
+// Hashes by the keys of a record's description, such as "question".
+using PartHashes = std::map<std::string, uint64_t>;
 
 // A task's samples, made on demand. A sample depends neither on how many were asked for nor on
 // the order of calls. Those that share a context have consecutive indices.
@@ -36,6 +51,11 @@ class Samples {
   [[nodiscard]] virtual int64_t size() const = 0;
   [[nodiscard]] virtual SampleKey key(int64_t index) const = 0;  // cheap
   [[nodiscard]] virtual Sample at(int64_t index) const = 0;
+  // It is cheap too. A task with dialogues must override it.
+  [[nodiscard]] virtual SampleOutline outline(int64_t /*index*/) const { return {}; }
+  // Covers all that the samples take from the user's files, so that an edit is noticed without
+  // making them. It leaves out a part that is the same in every sample.
+  [[nodiscard]] virtual PartHashes varying_parts() const { return {}; }
   // Warnings about data that the task does not use, such as unread columns.
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
 };
@@ -83,7 +103,8 @@ class Task {
   [[nodiscard]] virtual TaskTraits subtask_traits(const std::string& /*subtask*/) const {
     return traits();
   }
-  // Throws InputError now if any of the samples could not be made. The task must outlive them.
+  // Throws InputError now if any of the samples could not be made, but see checks_every_sample. The
+  // task must outlive them.
   [[nodiscard]] virtual std::unique_ptr<Samples> samples(const TaskSetting& setting) const = 0;
 
   // In percent, unless the metric is perplexity. Only what follows a thinking trace is scored.

@@ -229,3 +229,28 @@ def test_a_cell_that_fails_is_recorded_and_retried(study):
 
     study.run(status=3)
     assert study.lines()[4:] == [failed]
+
+
+def test_a_large_study_resumes_without_making_its_samples_again(study):
+    rows = [study.row(seed, 220, max_new_tokens=1) for seed in range(501)]
+    study.write(rows, presses=[], tasks=[{"name": "jsonl", "path": "rows.jsonl"}])
+    making = "making and checking 501 contexts"
+    assert making in study.run().stderr
+    lines = study.lines()
+    study.record.write_bytes(b"\n".join(study.whole_lines()[:-2]) + b"\n")
+    assert making not in study.run().stderr
+    assert [x["fingerprint"] for x in study.lines()] == [x["fingerprint"] for x in lines]
+
+    cache = study.folder / "out/.samples"
+    cache.write_bytes(cache.read_bytes().replace(b"rows-7", b"rows-8"))
+    assert making in study.run().stderr
+
+    # Stored records are still checked, and an edit of any row is still noticed.
+    study.record.write_text(study.record.read_text().replace(lines[9]["prompt_hash"], "0" * 16))
+    study.record.write_text(study.record.read_text().replace(lines[9]["fingerprint"], "0" * 56))
+    error = study.run(status=2).stderr
+    assert "sample rows-9" in error
+    assert making not in error
+    rows[5]["answer"] = "other"
+    study.write(rows, presses=[], tasks=[{"name": "jsonl", "path": "rows.jsonl"}])
+    assert "predictions.jsonl: the gold answers" in study.run(status=2).stderr

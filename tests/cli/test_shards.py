@@ -209,3 +209,19 @@ def test_devices_stop_with_their_parent_and_resume(study):
     study.run("--devices=cpu,cpu")  # would be refused if a child still held its folder
     study.record = record
     assert len(study.lines()) == len(study.answers()) == 600
+
+
+def test_a_shard_makes_only_its_own_samples_but_knows_all_rows(study):
+    rows = [study.row(0), study.row(1, words=5000), study.row(2), study.row(3)]
+    study.write(rows)
+    study.run("--shard=0/2")
+    assert "sample rows-1" in study.run("--shard=1/2", status=2).stderr
+
+    # This row belongs to the shard that ran first, and is not the first of its subtask.
+    rows[1] = study.row(1)
+    study.write(rows)
+    study.run("--shard=0/2")
+    rows[2]["question"] = " Why?"
+    study.write(rows)
+    study.run("--shard=1/2")
+    assert "the prompt's tokens (question)" in study.kvbench("merge", "out", status=2).stderr

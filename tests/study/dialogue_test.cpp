@@ -214,7 +214,10 @@ TEST_CASE("without history, a turn is answered as a row of its own on the shared
   CHECK(third.prediction == alone.prediction);
   for (const char* history : {"history=gold", "history=none"}) {
     dialogue.plan({history, "presses=keydiff"}, [](const Plan& plan, const SampleInput&) {
-      CHECK(plan_jobs(plan, list_workload(plan), 0, results::RecordIndex()).size() == 1);
+      const Workload workload = list_workload(plan);
+      const results::RecordIndex none;
+      const Lacking lacking = find_remaining_work(plan, workload, none).lacking.at(0);
+      CHECK(plan_jobs(plan, workload, 0, lacking, none).size() == 1);
     });
   }
 }

@@ -68,6 +68,7 @@ const std::map<std::string, Change> kKeys{
     {"sampling.top_k", {kAnswers, {"2", "5"}, "", {"sampling.temperature=1"}}},
     {"sampling.repeats",
      {kLines, {"1", "3"}, "", {R"(sampling={"temperature": 1, "repeats": 2})"}}},
+    {"precision", {kLines, {"5", "20"}}},
     {"diagnostics", {kLines, {"kl", "attention_loss"}}},
     {"device", {kNothing, {"auto"}}},
     {"dtype", {kAnswers, {"bfloat16"}}},

@@ -16,8 +16,9 @@ namespace {
 constexpr std::string_view kPeakEntries = "peak_head_entries";
 
 // A record that lacks a size has 0 for it.
-std::optional<double> size_of(const CellResults* cell, std::string_view column) {
-  const std::optional<double> mean = cell == nullptr ? std::nullopt : mean_of(*cell, column);
+std::optional<double> size_of(const CellResults* cell, std::string_view column,
+                              const CommonSamples& among = CommonSamples()) {
+  const std::optional<double> mean = cell == nullptr ? std::nullopt : among.mean(*cell, column);
   return mean > 0 ? mean : std::nullopt;
 }
 
@@ -32,10 +33,10 @@ bool answers_add_much(const CellResults* baseline) {
   return context && size_of(baseline, "final_cache_bytes") > kLikeSize * *context;
 }
 
-ByteAmount amount_of(const CellResults& cell, const CellResults* baseline,
-                     std::string_view column) {
-  ByteAmount amount{.bytes = size_of(&cell, column)};
-  const std::optional<double> whole = size_of(baseline, column);
+ByteAmount amount_of(const CellResults& cell, const CellResults* baseline, std::string_view column,
+                     const CommonSamples& among) {
+  ByteAmount amount{.bytes = size_of(&cell, column, among)};
+  const std::optional<double> whole = size_of(baseline, column, among);
   if (amount.bytes && whole) amount.share = *amount.bytes / *whole;
   return amount;
 }
@@ -51,14 +52,15 @@ bool only_reads_less(const CellResults& cell, const CacheSize& size) {
                                   (size.share >= 1 && kLikeSize * size.read.share.value_or(1) < 1));
 }
 
-CacheSize measure(const CellResults& cell, const CellResults* baseline, bool is_final) {
+CacheSize measure(const CellResults& cell, const CellResults* baseline, bool is_final,
+                  const CommonSamples& among) {
   const std::string_view column = is_final ? "final_cache_bytes" : "cache_bytes";
-  CacheSize size{.bytes = size_of(&cell, column), .is_final = is_final};
-  std::optional<double> whole = is_final ? std::nullopt : size_of(&cell, "full_cache_bytes");
-  if (!whole) whole = size_of(baseline, column);
+  CacheSize size{.bytes = size_of(&cell, column, among), .is_final = is_final};
+  std::optional<double> whole = is_final ? std::nullopt : size_of(&cell, "full_cache_bytes", among);
+  if (!whole) whole = size_of(baseline, column, among);
   if (size.bytes && whole) size.share = *size.bytes / *whole;
-  size.read = amount_of(cell, baseline, "read_bytes");
-  size.summed = amount_of(cell, baseline, "summed_cache_bytes");
+  size.read = amount_of(cell, baseline, "read_bytes", among);
+  size.summed = amount_of(cell, baseline, "summed_cache_bytes", among);
   size.is_reader = only_reads_less(cell, size);
   return size;
 }
@@ -147,8 +149,10 @@ std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResult
   };
   std::set<Coords> measured_at_end;
   std::set<Coords> seen_to_act;
+  std::map<const CellResults*, std::vector<const CellResults*>> by_baseline;
   for (size_t at = 0; at < cells.size(); ++at) {
     const CellResults& cell = cells[at];
+    if (baselines[at] != nullptr) by_baseline[baselines[at]].push_back(&cell);
     if (evicts_while_decoding(cell) && answers_add_much(baselines[at])) {
       measured_at_end.insert(panel_of(cell));
     }
@@ -157,11 +161,13 @@ std::map<const CellResults*, CacheSize> cache_sizes(const std::vector<CellResult
       seen_to_act.insert(row_of(cell));
     }
   }
+  std::map<const CellResults*, CommonSamples> common;
+  for (const auto& [baseline, peers] : by_baseline) common.emplace(baseline, peers);
   std::map<const CellResults*, CacheSize> sizes;
   for (size_t at = 0; at < cells.size(); ++at) {
     const CellResults& cell = cells[at];
     const bool is_final = evicts_while_decoding(cell) || measured_at_end.contains(panel_of(cell));
-    CacheSize& size = sizes[&cell] = measure(cell, baselines[at], is_final);
+    CacheSize& size = sizes[&cell] = measure(cell, baselines[at], is_final, common[baselines[at]]);
     size.shrinks_to_budget = !size.is_reader && fits_by_shrinking(cell);
     size.is_over_budget = is_over_budget(cell, size);
     size.repeats_baseline = !seen_to_act.contains(row_of(cell));

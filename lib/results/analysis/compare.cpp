@@ -96,7 +96,7 @@ double drop_of(const CellInfo& cell, double change) {
 void check_samples(const CellResults& base, const CellResults& fresh, const Gate& gate,
                    std::vector<std::string>& failures) {
   const Overlap overlap = overlap_of(base, fresh);
-  const int64_t missing = gate.unpaired
+  const int64_t missing = gate.unpaired || fresh.stopped_after > 0
                               ? std::max(fresh.errors, fresh.planned - std::ssize(fresh.scored))
                               : std::ssize(base.scored) - overlap.shared;
   if (missing > 0 || fresh.scored.empty()) {
@@ -108,8 +108,9 @@ void check_samples(const CellResults& base, const CellResults& fresh, const Gate
 
 void check_ratio(const CellResults& base, const CellResults& fresh,
                  std::vector<std::string>& failures) {
-  const std::optional<double> before = mean_of(base, "measured_ratio");
-  const std::optional<double> after = mean_of(fresh, "measured_ratio");
+  const CommonSamples common(std::vector{&base, &fresh});
+  const std::optional<double> before = common.mean(base, "measured_ratio");
+  const std::optional<double> after = common.mean(fresh, "measured_ratio");
   if (before && after && *before - *after > kLargestRatioFall) {
     failures.push_back(
         fmt::format("the measured ratio fell from {:.2f} to {:.2f}", *before, *after));
@@ -203,6 +204,11 @@ void note_unjudged(const Twins& twins, const Gate& gate, std::vector<std::string
     if (twin == nullptr) continue;
     if (twin->info.press != cell->info.press) {
       add_once(fmt::format("A file was edited: {} is now {}.", cell->info.press, twin->info.press),
+               notes);
+    }
+    if (!gate.unpaired && (cell->stopped_after > 0 || twin->stopped_after > 0)) {
+      add_once(std::string("Some cells stopped at a precision. Each change is that on the samples "
+                           "that both runs have."),
                notes);
     }
     if (!gate.unpaired) answers += std::ssize(twin->scored) - overlap_of(*cell, *twin).shared;

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "results/analysis/cache_size.h"
@@ -16,12 +18,24 @@ namespace {
 
 using Baselines = std::map<std::string, const CellResults*>;  // by sample_set_key
 
-double largest_in(const CellResults& cell, std::string_view name) {
+using SamplesBySet = std::map<std::string, CommonSamples>;  // likewise
+
+double largest_in(const CellResults& cell, std::string_view name,
+                  const CommonSamples& among = CommonSamples()) {
   const std::span<const double> column = cell.column(name);
   double largest = 0;
-  for (const RecordDigest& record : cell.scored)
-    largest = std::max(largest, value_in(column, record));
+  for (const RecordDigest& record : cell.scored) {
+    if (among.has(record)) largest = std::max(largest, value_in(column, record));
+  }
   return largest;
+}
+
+SamplesBySet common_samples_of(const std::vector<const CellResults*>& cells) {
+  std::map<std::string, std::vector<const CellResults*>> by_set;
+  for (const CellResults* cell : cells) by_set[sample_set_key(cell->info)].push_back(cell);
+  SamplesBySet common;
+  for (const auto& [key, peers] : by_set) common.emplace(key, peers);
+  return common;
 }
 
 // Then most of the cache is the answer, and a cap on the context alone would say nothing.
@@ -32,28 +46,30 @@ bool has_long_answers(const Baselines& baselines) {
   });
 }
 
-void measure_contender(const Baselines& baselines, bool counts_answers, Contender& contender) {
-  const auto note = [&](double bytes, double whole) {
-    contender.bytes = std::max(contender.bytes, bytes);
-    if (whole > 0) contender.share = std::max(contender.share.value_or(0), bytes / whole);
-  };
+void measure_contender(const Baselines& baselines, const SamplesBySet& common, bool counts_answers,
+                       Contender& contender) {
   for (const CellResults* cell : contender.cells) {
-    const double at_end = largest_in(*cell, "final_cache_bytes");
-    contender.final_bytes = std::max(contender.final_bytes, at_end);
+    contender.final_bytes = std::max(contender.final_bytes, largest_in(*cell, "final_cache_bytes"));
+    const CommonSamples& among = common.at(sample_set_key(cell->info));
     const auto baseline = baselines.find(sample_set_key(cell->info));
     const double uncompressed =
         baseline == baselines.end()
             ? 0
-            : largest_in(*baseline->second, counts_answers ? "final_cache_bytes" : "cache_bytes");
-    if (counts_answers) {
-      note(std::max({at_end, largest_in(*cell, "cache_bytes"), largest_in(*cell, "bounded_bytes")}),
-           uncompressed);
-      continue;
-    }
+            : largest_in(*baseline->second, counts_answers ? "final_cache_bytes" : "cache_bytes",
+                         among);
     const std::span<const double> full = cell->column("full_cache_bytes");
+    const std::span<const double> at_start = cell->column("cache_bytes");
+    const std::span<const double> at_end = cell->column("final_cache_bytes");
     for (const RecordDigest& record : cell->scored) {
-      const double whole = value_in(full, record);
-      note(budgeted_bytes(*cell, record), whole > 0 ? whole : uncompressed);
+      double bytes = budgeted_bytes(*cell, record);
+      if (counts_answers) {
+        bytes = std::fmax(bytes, std::fmax(value_in(at_start, record), value_in(at_end, record)));
+      }
+      contender.bytes = std::max(contender.bytes, bytes);
+      if (among.has(record)) contender.common_bytes = std::max(contender.common_bytes, bytes);
+      double whole = counts_answers ? 0 : value_in(full, record);
+      if (!(whole > 0) && among.has(record)) whole = uncompressed;
+      if (whole > 0) contender.share = std::max(contender.share.value_or(0), bytes / whole);
     }
   }
 }
@@ -62,6 +78,8 @@ struct Coverage {
   int64_t answers = 0;
   int64_t sample_sets = 0;
   int64_t errors = 0;
+  bool has_stopped = false;
+  bool lacks_records = false;
 };
 
 Coverage coverage_of(const Contender& contender) {
@@ -70,6 +88,8 @@ Coverage coverage_of(const Contender& contender) {
     coverage.answers += std::ssize(cell->scored);
     coverage.sample_sets += cell->scored.empty() ? 0 : 1;
     coverage.errors += cell->errors;
+    coverage.has_stopped |= cell->stopped_after > 0;
+    coverage.lacks_records |= cell->lacks_records();
   }
   return coverage;
 }
@@ -81,14 +101,15 @@ std::string why_left_out(const Contender& contender, const Coverage& fullest) {
   if (own.errors > fullest.errors) return counted(own.errors, "answer") + " failed";
   if (own.answers == 0) return "it has no answers";
   if (own.sample_sets < fullest.sample_sets) return "it lacks a task or a length";
-  if (2 * own.answers < fullest.answers) {
+  if (2 * own.answers < fullest.answers && (!own.has_stopped || own.lacks_records)) {
     return fmt::format("it has only {} of {}", own.answers, counted(fullest.answers, "answer"));
   }
-  return contender.bytes > 0 ? "" : "its records have no bytes";
+  return contender.common_bytes > 0 ? "" : "its records have no bytes";
 }
 
-// Each benchmark has the same weight, which its subtasks and lengths share equally.
-std::vector<Stratum> strata_of(const Contender& contender) {
+// Each benchmark has the same weight, which its subtasks and lengths share equally. `stopped` gets
+// the names of the strata on which the cell stopped.
+std::vector<Stratum> strata_of(const Contender& contender, std::set<std::string>& stopped) {
   std::map<std::string, double> siblings;
   for (const CellResults* cell : contender.cells)
     siblings[cell->info.task] += cell->scored.empty() ? 0 : 1;
@@ -98,6 +119,7 @@ std::vector<Stratum> strata_of(const Contender& contender) {
     Stratum& stratum = strata.emplace_back(stratum_of(*cell, kScore));
     stratum.name += '\0' + cell->info.task;
     stratum.share = 1 / siblings[cell->info.task];
+    if (cell->stopped_after > 0) stopped.insert(stratum.name);
   }
   return strata;
 }
@@ -116,9 +138,10 @@ std::vector<Contender> gather_contenders(const std::vector<const CellResults*>& 
   outcome.goal.counts_answers |= has_long_answers(baselines);
   std::vector<Contender> contenders;
   Coverage fullest;
+  const SamplesBySet common = common_samples_of(cells);
   for (const auto& [id, own] : by_id) {
     Contender& contender = contenders.emplace_back(Contender{.cells = own});
-    measure_contender(baselines, outcome.goal.counts_answers, contender);
+    measure_contender(baselines, common, outcome.goal.counts_answers, contender);
     const Coverage coverage = coverage_of(contender);
     if (coverage.answers > fullest.answers) fullest = coverage;
   }
@@ -135,9 +158,15 @@ std::vector<Contender> gather_contenders(const std::vector<const CellResults*>& 
 
 bool score_on_common_samples(Scale scale, std::vector<Contender>& contenders) {
   std::map<std::string, std::map<std::pair<uint64_t, int64_t>, size_t>> answered;  // by stratum
+  std::map<std::string, size_t> excused;  // how many contenders stopped on each stratum
   for (Contender& contender : contenders) {
-    contender.strata = strata_of(contender);
+    std::set<std::string> stopped;
+    contender.strata = strata_of(contender, stopped);
     for (const Stratum& stratum : contender.strata) {
+      if (stopped.contains(stratum.name)) {
+        ++excused[stratum.name];
+        continue;
+      }
       auto& counts = answered[stratum.name];
       for (const Measurement& one : stratum.samples) ++counts[{one.sample, one.turn}];
     }
@@ -145,8 +174,9 @@ bool score_on_common_samples(Scale scale, std::vector<Contender>& contenders) {
   for (Contender& contender : contenders) {
     for (Stratum& stratum : contender.strata) {
       auto& counts = answered[stratum.name];
+      const size_t needed = contenders.size() - excused[stratum.name];
       std::erase_if(stratum.samples, [&](const Measurement& one) {
-        return counts[{one.sample, one.turn}] < contenders.size();
+        return counts[{one.sample, one.turn}] < needed;
       });
     }
     const std::optional<Estimate> score = estimate(contender.strata, scale);

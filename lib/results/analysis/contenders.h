@@ -12,7 +12,8 @@ namespace kvbench::results {
 std::vector<Contender> gather_contenders(const std::vector<const CellResults*>& cells,
                                          Recommendation& outcome);
 
-// Scores them on the samples that all have answered. Returns false if there are none.
+// Scores them on the samples that all have answered. A cell that stopped at a precision takes no
+// samples from the others. Returns false if there are none.
 bool score_on_common_samples(Scale scale, std::vector<Contender>& contenders);
 
 }  // namespace kvbench::results

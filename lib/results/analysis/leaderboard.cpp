@@ -71,6 +71,7 @@ Aggregate make_aggregate(const Coords& coords, const std::vector<const CellResul
     aggregate.strata.back().share = 1 / siblings[coords_of(*cell)[ranking.balanced]];
     aggregate.errors += cell->errors;
     aggregate.incomplete |= cell->errors > 0 || cell->lacks_records();
+    aggregate.has_stopped |= cell->stopped_after > 0;
   }
   aggregate.value = estimate(aggregate.strata, aggregate.scale);
   cut_interval_at_zero(aggregate);
@@ -150,7 +151,9 @@ void mark_leaders(const AggregateList& rivals) {
       if (champion == aggregate || merit_of(champion) < merit_of(aggregate)) break;
       if (const auto gap =
               paired_difference(aggregate->strata, champion->strata, aggregate->scale)) {
-        p_values.push_back(&tests.emplace_back(aggregate, gap->p_value).second);
+        // On the samples that both have, the one with the lower mean may be ahead.
+        const bool is_ahead = aggregate->higher_is_better ? gap->mean > 0 : gap->mean < 0;
+        p_values.push_back(&tests.emplace_back(aggregate, is_ahead ? 1 : gap->p_value).second);
         aggregate->leads = true;
       }
     }

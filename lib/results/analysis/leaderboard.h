@@ -42,6 +42,7 @@ struct Aggregate {
   int64_t errors = 0;
   // Some answers failed or are still to come, or another press has a task that this one lacks.
   bool incomplete = false;
+  bool has_stopped = false;  // On some sample set, it reached the config's precision early.
 
   // The difference from RankingOptions::against. Its p-value is adjusted over all cells of the
   // panel.

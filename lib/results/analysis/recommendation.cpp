@@ -112,20 +112,20 @@ void choose_within_loss(Contenders contenders, Recommendation& outcome) {
   double first_bytes = 0;  // of the smallest whose mean is within the loss
   double most_bytes = std::numeric_limits<double>::infinity();
   for (Contender& contender : contenders) {
-    if (contender.bytes > most_bytes) break;
+    if (contender.common_bytes > most_bytes) break;
     const Difference loss = referee.lead(baseline, contender);
     if (is_surely_above(loss, margin)) continue;
     possible.push_back(&contender);
     contender.is_surely_within_loss =
         &contender == &baseline || (loss.ci95 && loss.ci95->high <= margin);
     if (contender.is_surely_within_loss) {
-      most_bytes = std::min(most_bytes, kEqualSize * contender.bytes);
+      most_bytes = std::min(most_bytes, kEqualSize * contender.common_bytes);
     } else {
       contender.more_samples = referee.more_samples(loss, loss.mean - margin, baseline);
     }
     if (loss.samples == 0 || loss.mean > margin) continue;
-    if (best == nullptr) first_bytes = contender.bytes;
-    if (best == nullptr || (contender.bytes <= kEqualSize * first_bytes &&
+    if (best == nullptr) first_bytes = contender.common_bytes;
+    if (best == nullptr || (contender.common_bytes <= kEqualSize * first_bytes &&
                             referee.merit(contender) > referee.merit(*best))) {
       best = &contender;
     }
@@ -137,10 +137,10 @@ void choose_within_loss(Contenders contenders, Recommendation& outcome) {
     const Difference lead = referee.lead(*best, *rival);
     // A cell that is worse and no smaller cannot be the answer, whichever of the two is within the
     // loss.
-    if (rival->bytes >= best->bytes && is_surely_above(lead, 0)) continue;
+    if (rival->common_bytes >= best->common_bytes && is_surely_above(lead, 0)) continue;
     Contender& tied = outcome.tied.emplace_back(*rival);
-    const bool has_equal_size =
-        std::max(rival->bytes, best->bytes) <= kEqualSize * std::min(rival->bytes, best->bytes);
+    const bool has_equal_size = std::max(rival->common_bytes, best->common_bytes) <=
+                                kEqualSize * std::min(rival->common_bytes, best->common_bytes);
     if (has_equal_size && best->is_surely_within_loss && rival->is_surely_within_loss) {
       tied.more_samples = referee.more_samples(lead, lead.mean, *best);
     }
@@ -176,8 +176,9 @@ Recommendation recommend_among(const std::vector<const CellResults*>& cells, con
                          .is_unfinished = !is_finished};
   Contenders contenders = gather_contenders(cells, outcome);
   if (contenders.empty()) return outcome;
-  std::ranges::stable_sort(
-      contenders, {}, [](const Contender& one) { return std::pair(one.bytes, !is_baseline(one)); });
+  std::ranges::stable_sort(contenders, {}, [](const Contender& one) {
+    return std::pair(one.common_bytes, !is_baseline(one));
+  });
   const auto is_too_large = [&](const Contender& one) {
     return goal.max_bytes && !fits(one, *goal.max_bytes);
   };

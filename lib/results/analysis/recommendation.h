@@ -26,8 +26,9 @@ struct Contender {
   double bytes = 0;
   std::optional<double> share{};
   double final_bytes = 0;
+  double common_bytes = 0;  // The largest on the CommonSamples, by which contenders are ordered.
 
-  // All that follows is judged on the samples that every contender has answered.
+  // All that follows is judged on the samples that every contender has answered, or stopped before.
   std::vector<Stratum> strata{};
   Estimate score{};
   std::optional<Difference> delta{};  // from the baseline

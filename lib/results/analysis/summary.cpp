@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 
 #include "base/errors.h"
@@ -180,6 +181,25 @@ std::optional<double> mean_of(const CellResults& cell, std::string_view column) 
   return std::isnan(mean) ? std::nullopt : std::optional(mean);
 }
 
+CommonSamples::CommonSamples(const std::vector<const CellResults*>& cells) {
+  const CellResults* first = nullptr;
+  for (const CellResults* cell : cells) {
+    if (cell->stopped_after == 0) continue;
+    if (first == nullptr || cell->stopped_after < first->stopped_after) first = cell;
+  }
+  if (first == nullptr) return;
+  for (const RecordDigest& record : first->scored) samples_.insert(record.sample);
+}
+
+std::optional<double> CommonSamples::mean(const CellResults& cell, std::string_view column) const {
+  if (samples_.empty()) return mean_of(cell, column);
+  std::vector<RecordDigest> common;
+  std::ranges::copy_if(cell.scored, std::back_inserter(common),
+                       [&](const RecordDigest& record) { return has(record); });
+  const double mean = mean_over(common, cell.column(column), Scale::kPlain);
+  return std::isnan(mean) ? mean_of(cell, column) : mean;
+}
+
 Overlap overlap_of(const CellResults& one, const CellResults& other) {
   const std::span<const double> scores = one.column(kScore);
   const std::span<const double> other_scores = other.column(kScore);
@@ -222,6 +242,7 @@ Json summarize(const CellResults& cell, const CellResults* baseline) {
   add_cell_fields(cell.info, summary);
   const std::vector<Repeats> samples = by_sample(cell);
   summary["planned_lines"] = cell.planned;
+  if (cell.stopped_after > 0) summary["stopped_after"] = cell.stopped_after;
   if (cell.scorer_revision > 0) summary["scorer_revision"] = cell.scorer_revision;
   summary["samples"] = stratum_of(cell, kScore).sample_count();
   summary["errors"] = cell.errors;

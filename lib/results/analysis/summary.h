@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -29,6 +30,23 @@ std::optional<Difference> paired_difference(const CellResults& subject,
 
 // The plain mean of a field or metric over the records that have it.
 std::optional<double> mean_of(const CellResults& cell, std::string_view column);
+
+// Cells that stopped at a precision have different samples, whose contexts may differ in length.
+// So their sizes are compared on the samples of the one that stopped first, which all others have.
+class CommonSamples {
+ public:
+  // The cells have the same prompts. If none of them has stopped, every sample counts.
+  explicit CommonSamples(const std::vector<const CellResults*>& cells = {});
+
+  [[nodiscard]] bool has(const RecordDigest& record) const {
+    return samples_.empty() || samples_.contains(record.sample);
+  }
+  // A cell that has none of the samples gets the mean of its own.
+  [[nodiscard]] std::optional<double> mean(const CellResults& cell, std::string_view column) const;
+
+ private:
+  std::unordered_set<uint64_t> samples_;
+};
 
 // Visits the scored records that two cells have for the same sample, turn and repeat.
 void for_each_shared_record(

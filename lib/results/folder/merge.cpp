@@ -72,6 +72,7 @@ Description settings_and_plan(const ShardResults& part) {
     if (list.is_array()) std::sort(list.begin(), list.end());
     settings[key] = dump_json(list);
   }
+  settings["precision"] = dump_json(part.config.value("precision", Json()));
   if (const Json sampling = part.config.value("sampling", Json()); sampling.contains("repeats")) {
     settings["sampling.repeats"] = dump_json(sampling["repeats"]);
   }
@@ -114,11 +115,30 @@ std::vector<ShardResults> read_parts(const std::vector<fs::path>& sources, const
   return parts;
 }
 
+// Under a precision, one shard has all the answers of a cell on a subtask, and knows where it
+// stopped.
+std::vector<PlannedCell> joined_plan(const std::vector<ShardResults>& parts) {
+  std::map<std::string, const PlannedCell*> stopped;
+  for (const ShardResults& part : parts) {
+    for (const PlannedCell& cell : part.plan) {
+      if (cell.stopped_after > 0) stopped.emplace(cell_key(cell.info), &cell);
+    }
+  }
+  std::vector<PlannedCell> plan = parts[0].file.study;
+  for (PlannedCell& cell : plan) {
+    const auto found = stopped.find(cell_key(cell.info));
+    if (found == stopped.end()) continue;
+    cell.lines = found->second->lines;
+    cell.stopped_after = found->second->stopped_after;
+  }
+  return plan;
+}
+
 ResultsFile joined_results(const std::vector<ShardResults>& parts, const fs::path& output) {
   const int64_t count = parts[0].file.shard.count;
   std::vector<bool> is_present(count);
   std::vector<bool> is_complete(count);
-  ResultsFile joined{.plan = parts[0].file.study,
+  ResultsFile joined{.plan = joined_plan(parts),
                      .samples = parts[0].file.samples,
                      .description = parts[0].description,
                      .config = parts[0].config,
@@ -151,9 +171,13 @@ ResultsFile joined_results(const std::vector<ShardResults>& parts, const fs::pat
 // Visits the records that the shard's config asks for and that no later record supersedes.
 void visit_records(const ShardResults& part, const std::function<void(const Record&)>& visit) {
   const RecordIndex index(part.folder);
-  const SampleFilter filter(part.samples);
+  const SampleFilter filter(part.samples, part.plan);
+  std::set<std::string> of_other_shards;
+  for (const PlannedCell& cell : part.file.study) of_other_shards.insert(cell_key(cell.info));
+  for (const PlannedCell& cell : part.plan) of_other_shards.erase(cell_key(cell.info));
   read_records(part.folder / kPredictionsFile, [&](const Record& record, LinePlace place) {
-    if (index.is_last(record, place) && !filter.leaves_out(record)) visit(record);
+    if (!index.is_last(record, place) || filter.leaves_out(record)) return;
+    if (!of_other_shards.contains(cell_key(record.cell))) visit(record);
   });
 }
 

@@ -89,6 +89,7 @@ void apply_plan(const std::vector<PlannedCell>& plan, bool all_cells, Study& stu
     cell.info.model = valid_utf8(planned.info.model);  // its folder may have been renamed
     if (!planned.info.params.text.empty()) cell.info.params = planned.info.params;
     cell.planned = planned.lines;
+    cell.stopped_after = planned.stopped_after;
     cell.scorer_revision = planned.scorer_revision;
   }
   if (std::ranges::any_of(cells, [](const CellResults& cell) {
@@ -139,7 +140,7 @@ void name_data_files(const Json& config, std::vector<CellResults>& cells) {
 }
 
 Study read_study(const fs::path& folder, const ResultsFile& file, bool all_cells) {
-  Study study = read_predictions(folder, SampleFilter(file.samples));
+  Study study = read_predictions(folder, SampleFilter(file.samples, file.plan));
   if (!file.plan.empty()) apply_plan(file.plan, all_cells, study);
   study.complete = file.complete && std::ranges::none_of(study.cells, &CellResults::lacks_records);
   name_data_files(file.config, study.cells);
@@ -177,6 +178,7 @@ std::vector<PlannedCell> plan_in(const Json& file) {
     PlannedCell planned;
     read_field(cell, "planned_lines", planned.lines);
     read_field(cell, "scorer_revision", planned.scorer_revision);
+    read_field(cell, "stopped_after", planned.stopped_after);
     read_cell_fields(planned.info,
                      [&](const char* name, auto& field) { read_field(cell, name, field); });
     if (planned.lines > 0) plan.push_back(std::move(planned));

@@ -137,7 +137,7 @@ bool decides_answers(std::string_view key) {
   constexpr auto kOthers = std::to_array<std::string_view>(
       {"model", "model_revision", "output", "device", "threads", "engine", "tasks", "presses",
        "compression_ratios", "token_budgets", "byte_budgets", "protocol", "diagnostics",
-       "sampling.repeats"});
+       "sampling.repeats", "precision"});
   return std::ranges::count(kOthers, key) == 0;
 }
 
@@ -157,6 +157,11 @@ Mismatches mismatches(const Description& one, const Description& other) {
     decoding->details.emplace_back("max_new_tokens, stop, ignore_eos or sampling");
   }
   return found;
+}
+
+std::string whole_of(std::string_view key) {
+  const auto* const part = std::ranges::find(kParts, key, &Part::key);
+  return part == kParts.end() ? "" : std::string(part->whole);
 }
 
 bool needs_only_rescoring(const Mismatches& found) {

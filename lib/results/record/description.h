@@ -46,6 +46,9 @@ using Mismatches = std::vector<Mismatch>;
 // Lists the parts that both descriptions have, and in which they differ.
 Mismatches mismatches(const Description& one, const Description& other);
 
+// The key of the hash that covers a part, as "prompt" covers "question". It is empty if none does.
+std::string whole_of(std::string_view key);
+
 // Whether the answers are alike, and were scored by different revisions of the scorer. A new
 // revision may also read the gold answers in a new way.
 bool needs_only_rescoring(const Mismatches& found);

@@ -60,8 +60,9 @@ std::optional<TornLine> read_records(const std::filesystem::path& file,
 }
 
 Record read_record_at(const Descriptor& file, LinePlace place) {
+  thread_local RecordParser parser;
   return at_place(fmt::format("{}: changed while it was being read", file.path().string()),
-                  [&] { return RecordParser().parse(file.read(place)); });
+                  [&] { return parser.parse(file.read(place)); });
 }
 
 }  // namespace kvbench::results

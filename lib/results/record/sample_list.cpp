@@ -48,12 +48,16 @@ Json sample_lists_json(const std::vector<SampleList>& lists) {
 }
 
 // Texts are kept as they will read once they have been written.
-SampleFilter::SampleFilter(const std::vector<SampleList>& lists) {
+SampleFilter::SampleFilter(const std::vector<SampleList>& lists,
+                           const std::vector<PlannedCell>& plan) {
+  for (const PlannedCell& cell : plan) {
+    if (cell.stopped_after > 0) stops_[valid_utf8(cell_key(cell.info))] = cell.stopped_after;
+  }
   for (const SampleList& list : lists) {
     Wanted& wanted = wanted_[{list.task, valid_utf8(list.subtask), list.context_length}];
     wanted.repeats = list.repeats;
-    for (size_t at = 0; at < list.ids.size(); ++at) {
-      wanted.turns[valid_utf8(list.ids[at])] = list.turns.empty() ? 1 : list.turns.at(at);
+    for (int64_t at = 0; at < std::ssize(list.ids); ++at) {
+      wanted.samples[valid_utf8(list.ids[at])] = {at, list.turns.empty() ? 1 : list.turns.at(at)};
     }
   }
 }
@@ -63,9 +67,13 @@ bool SampleFilter::leaves_out(const Record& record) const {
   const auto found = wanted_.find(std::tie(cell.task, cell.subtask, cell.context_length));
   if (found == wanted_.end()) return false;
   const Wanted& wanted = found->second;
-  const auto turns = wanted.turns.find(record.sample_id);
-  return record.repeat >= wanted.repeats || turns == wanted.turns.end() ||
-         record.turn >= turns->second;
+  const auto sample = wanted.samples.find(record.sample_id);
+  if (record.repeat >= wanted.repeats || sample == wanted.samples.end() ||
+      record.turn >= sample->second.turns) {
+    return true;
+  }
+  const auto stop = stops_.empty() ? stops_.end() : stops_.find(cell_key(cell));
+  return stop != stops_.end() && sample->second.place >= stop->second;
 }
 
 }  // namespace kvbench::results

@@ -43,6 +43,7 @@ struct RecordDigest {
 struct CellResults {
   CellInfo info;
   int64_t planned = 0;               // records that the last config asks for
+  int64_t stopped_after = 0;         // as in PlannedCell
   int64_t errors = 0;                // records
   std::string first_error;           // in the alphabet, so that order does not matter
   std::vector<RecordDigest> scored;  // the records without an error, by RecordDigest::order
@@ -90,6 +91,8 @@ struct PlannedCell {
   CellInfo info;
   int64_t lines = 0;
   int64_t scorer_revision = 0;  // as in CellResults
+  // If it reached the config's precision early, it takes only this many of its list's samples.
+  int64_t stopped_after = 0;
 };
 
 // Gathers records into cells. Of two with the same cell, sample, turn and repeat, the later counts.

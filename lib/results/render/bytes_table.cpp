@@ -24,13 +24,17 @@ GridCell mean_cell(std::optional<double> mean, std::string (*text_of)(double)) {
   return {.text = mean ? text_of(*mean) : std::string(kNothing), .sort_key = mean};
 }
 
-GridRow cost_row(const Aggregate& aggregate, const Layout& layout) {
+GridRow cost_row(const Aggregate& aggregate, const Layout& layout, bool shows_count) {
   GridCell value{.text = aggregate.errors > 0 ? "error" : std::string(kNothing)};
   if (aggregate.value) {
     const NumberStyle style = aggregate.style(layout.digits);
     value = {.text = style.number(aggregate.value->mean),
              .detail = layout.intervals ? style.interval(aggregate.value->ci95) : "",
              .sort_key = aggregate.value->mean};
+    if (shows_count) {
+      value.detail +=
+          fmt::format("{}n={}", value.detail.empty() ? "" : " ", aggregate.value->samples);
+    }
     if (aggregate.incomplete) value.detail += value.detail.empty() ? "!" : " !";
   }
   const std::string& budget = aggregate.coords[kRatio];
@@ -64,6 +68,7 @@ Sheet bytes_sheet(const std::vector<Aggregate>& aggregates, const RankingOptions
   OrderedMap<Coords, Aggregates> panels;
   for (const Aggregate& aggregate : aggregates) panels[aggregate.panel()].push_back(&aggregate);
   Sheet sheet;
+  const bool shows_counts = std::ranges::any_of(aggregates, &Aggregate::has_stopped);
   for (auto [coords, panel] : panels) {
     std::ranges::stable_sort(panel, {}, [](const Aggregate* one) {
       return one->size.bytes.value_or(std::numeric_limits<double>::infinity());
@@ -72,7 +77,8 @@ Sheet bytes_sheet(const std::vector<Aggregate>& aggregates, const RankingOptions
               .header = {"press", layout.budget_heading, "frontier", ranking.measure, "cache",
                          "read", "summed", "tokens", "loops"},
               .text_columns = 3};
-    for (const Aggregate* aggregate : panel) grid.rows.push_back(cost_row(*aggregate, layout));
+    for (const Aggregate* aggregate : panel)
+      grid.rows.push_back(cost_row(*aggregate, layout, shows_counts));
     drop_empty_columns(grid);
     sheet.grids.push_back(std::move(grid));
   }
@@ -84,6 +90,7 @@ Sheet bytes_sheet(const std::vector<Aggregate>& aggregates, const RankingOptions
                   "the uncompressed cell's.",
                   size_heading(ranking.size))};
   std::set<std::string> notes;
+  if (shows_counts) notes.insert(kCountNote);
   note_sizes(aggregates, SizeKind::kHeld, notes);
   if (std::ranges::any_of(aggregates,
                           [](const Aggregate& one) { return one.size.read.bytes.has_value(); })) {

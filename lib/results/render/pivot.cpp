@@ -122,6 +122,7 @@ class GridBuilder {
       row.by_column[column] = aggregate;
       columns_[column].aggregates.push_back(aggregate);
       all_.push_back(aggregate);
+      shows_counts_ |= aggregate->has_stopped;
     }
   }
 
@@ -202,6 +203,9 @@ class GridBuilder {
     if (layout_.intervals && aggregate.value->ci95) {
       add(style.interval(aggregate.value->ci95), "In brackets: 95% interval.");
     }
+    if (shows_counts_ && !layout_.columns.empty()) {
+      add(fmt::format("n={}", aggregate.value->samples), kCountNote);
+    }
     if (sizes_in_footer() && strays_from_its_ratio(aggregate)) {
       add('@' + ratio_text(aggregate.measured_ratio.value_or(0)), "After @: the measured ratio.");
     }
@@ -242,6 +246,10 @@ class GridBuilder {
       cells.push_back({.text = style.difference(delta->mean),
                        .detail = layout_.intervals ? style.interval(delta->ci95) : "",
                        .sort_key = delta->mean});
+      if (shows_counts_) {
+        cells.back().detail += fmt::format("{}n={}", layout_.intervals ? " " : "", delta->samples);
+        notes_.insert(kCountNote);
+      }
       cells.push_back({.text = p_value_text(delta->p_value), .sort_key = delta->p_value});
     } else {
       cells.resize(cells.size() + 2);
@@ -276,6 +284,7 @@ class GridBuilder {
   std::map<Ranks, Row> rows_;
   std::map<Ranks, Column> columns_;
   Aggregates all_;
+  bool shows_counts_ = false;
 };
 
 }  // namespace

@@ -13,6 +13,11 @@ namespace kvbench::results {
 
 inline constexpr std::string_view kAverage = "average";
 
+// Tables show each figure's number of samples if a cell has stopped at a precision.
+inline constexpr const char* kCountNote =
+    "With n=: the number of samples. A cell stops taking them once it reaches the config's "
+    "precision.";
+
 // A grid for each combination of the dimensions that the layout does not name.
 Sheet pivot(const Study& study, const std::vector<Aggregate>& aggregates,
             const RankingOptions& ranking, const Layout& layout);

@@ -69,6 +69,15 @@ std::string size_and_share(const Contender& contender) {
          (contender.share ? " (" + share_text(*contender.share) + ')' : "");
 }
 
+// Whether some figures rest on fewer samples than others, since a cell stopped at a precision.
+bool has_stopped(const Recommendation& recommendation) {
+  const auto differs = [&](const Contender& one) {
+    const int64_t samples = recommendation.best->score.samples;
+    return one.score.samples != samples || (one.delta && one.delta->samples != samples);
+  };
+  return differs(*recommendation.best) || std::ranges::any_of(recommendation.tied, differs);
+}
+
 GridRow contender_row(const Contender& contender, const Recommendation& recommendation,
                       const Speed* longest) {
   const NumberStyle style{.scale = recommendation.scale};
@@ -84,6 +93,10 @@ GridRow contender_row(const Contender& contender, const Recommendation& recommen
               {.text = bytes_text(contender.bytes),
                .detail = contender.share ? share_text(*contender.share) : "",
                .sort_key = contender.bytes}};
+  if (has_stopped(recommendation)) {
+    row[2].detail = fmt::format("n={}", contender.score.samples);
+    if (delta) row[3].detail += fmt::format(" n={}", delta->samples);
+  }
   const std::optional<int64_t> more = contender.more_samples;
   row.push_back(
       {.text = more > 0 ? std::to_string(*more) : std::string(kNothing), .sort_key = more});

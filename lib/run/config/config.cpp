@@ -25,6 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kMostRepeats = 1024;
+constexpr double kCoarsestPrecision = 50;  // No interval of a percentage is wider.
 
 // "auto" is 0.
 int64_t read_size(const Json& value) {
@@ -130,6 +131,9 @@ class Declarations {
         [] { return one_or_list(press_schema()); },
         "Calls or objects; see `kvbench presses`. The uncompressed cell is always there.");
     declare_budgets(top_, config.budgets);
+    top_.add("precision", config.precision, between(0, kCoarsestPrecision),
+             "In points. A cell stops taking samples of a subtask once half its interval is that "
+             "narrow.");
     top_.add("output", config.output, Choices{},
              "The results folder; by default results/ and the config's name.");
   }
@@ -245,6 +249,8 @@ void check_recompresses(const StudyCell& cell) {
 void check_values(const Config& config) {
   if (config.protocols.empty()) throw InputError("protocol must hold at least one protocol");
   if (config.output.empty()) throw InputError("output must not be empty");
+  if (config.precision == 0)
+    throw InputError("precision must be above 0; leave it out to take every sample");
   const engine::Sampling& sampling = config.sampling;
   if (sampling.top_p == 0) throw InputError("sampling: top_p must be above 0");
   if (sampling.temperature == 0 &&

@@ -38,6 +38,7 @@ struct Config {
   bool thinking = false;
   engine::Sampling sampling;
   int64_t repeats = 1;
+  std::optional<double> precision;  // in points
   std::vector<std::string> diagnostics;
   bool share = true;
   int64_t prefill_chunk = engine::EngineOptions{}.prefill_chunk;

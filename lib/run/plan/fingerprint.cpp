@@ -103,6 +103,7 @@ std::vector<InputDigest> digest_turns(const Plan& plan, const ContextGroup& grou
              results::hash_list(sample.answers).add(traits.metric).add(traits.variant)),
          .description = dump_json(describe(plan, input, index, traits)),
          .passes_limit = plan.passes_limit(input),
+         .positions = input.positions(),
          .context_tokens = std::ssize(input.prompt.context),
          .answer_length = turn.answer_length(),
          .may_end_early =

@@ -14,6 +14,7 @@
 namespace kvbench::run {
 
 // The hashes and lengths that are kept of one turn of an input, in place of its text and tokens.
+// digest_cache.cpp lists these fields too.
 struct InputDigest {
   tasks::SampleKey sample;
   std::string prompt;
@@ -21,6 +22,7 @@ struct InputDigest {
   std::string scoring;
   std::string description;  // as in a record
   bool passes_limit = false;
+  int64_t positions = 0;  // that the whole input takes
   int64_t context_tokens = 0;
   int64_t answer_length = 0;  // at most
   bool may_end_early = false;

@@ -67,7 +67,8 @@ int64_t position_limit(const Config& config, const model::Bundle& bundle) {
 }  // namespace
 
 std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
-                                             const model::Bundle& bundle) {
+                                             const model::Bundle& bundle,
+                                             bool checks_every_sample) {
   const text::Tokenizer& tokenizer = bundle.tokenizer();
   text::Framing framing = framing_of(config, config.tasks[task]->traits(), bundle);
   // If the template refuses a system turn, the first sample that has one reports it.
@@ -80,14 +81,16 @@ std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
          .context_limit =
              std::max(bundle.manifest().context_limit, config.max_context_length.value_or(0)),
          .bos = bos_of(bundle),
-         .seed = static_cast<uint64_t>(config.seed)});
+         .seed = static_cast<uint64_t>(config.seed),
+         .checks_every_sample = checks_every_sample});
   });
 }
 
-Plan::Plan(const Config& config, const model::Bundle& bundle) : config_(&config), bundle_(&bundle) {
+Plan::Plan(const Config& config, const model::Bundle& bundle, bool checks_every_sample)
+    : config_(&config), bundle_(&bundle) {
   check_presses();
   for (size_t task = 0; task < config.tasks.size(); ++task) {
-    samples_.push_back(make_samples(config, task, bundle));
+    samples_.push_back(make_samples(config, task, bundle, checks_every_sample));
     traits_.push_back(config.tasks[task]->traits());
     add_groups(task);
   }
@@ -144,6 +147,16 @@ void Plan::add_groups(size_t task) {
       groups_.push_back({task, first, count, text::parse_protocol(protocol)});
     }
   }
+}
+
+std::vector<size_t> Plan::groups_of_context(size_t first) const {
+  std::vector<size_t> all;
+  for (size_t at = first; at < groups_.size() && groups_[at].task == groups_[first].task &&
+                          groups_[at].first == groups_[first].first;
+       ++at) {
+    all.push_back(at);
+  }
+  return all;
 }
 
 tasks::SampleKey Plan::key(const ContextGroup& group, int64_t member) const {

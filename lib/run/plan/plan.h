@@ -22,18 +22,23 @@ struct ContextGroup {
 
 // The samples of one of the config's tasks. Throws InputError, naming the place.
 std::unique_ptr<tasks::Samples> make_samples(const Config& config, size_t task,
-                                             const model::Bundle& bundle);
+                                             const model::Bundle& bundle,
+                                             bool checks_every_sample = true);
 
 // A config applied to a model whose weights are not loaded. Samples are made on demand.
 class Plan {
  public:
   // Both must outlive the plan. Throws InputError if a press or a task cannot run on this model.
-  Plan(const Config& config, const model::Bundle& bundle);
+  // tasks::TaskSetting explains the flag.
+  Plan(const Config& config, const model::Bundle& bundle, bool checks_every_sample = true);
 
   [[nodiscard]] const Config& config() const { return *config_; }
   [[nodiscard]] const model::Bundle& bundle() const { return *bundle_; }
   // The groups are in the order in which they run.
   [[nodiscard]] const std::vector<ContextGroup>& groups() const { return groups_; }
+
+  // Given a context's first group, lists its groups: one for each protocol.
+  [[nodiscard]] std::vector<size_t> groups_of_context(size_t first) const;
 
   [[nodiscard]] const tasks::Samples& samples(size_t task) const { return *samples_[task]; }
   [[nodiscard]] tasks::SampleKey key(const ContextGroup& group, int64_t member) const;

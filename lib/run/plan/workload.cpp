@@ -4,67 +4,115 @@
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
+#include "base/errors.h"
 #include "base/interrupt.h"
 #include "base/lists.h"
+#include "run/plan/digest_cache.h"
+#include "run/plan/study_description.h"
 
 namespace kvbench::run {
 namespace {
 
-// A context's groups, one for each protocol, stay together.
-std::vector<size_t> groups_of(const Plan& plan, results::Shard shard) {
-  std::vector<size_t> taken;
-  const std::vector<ContextGroup>& groups = plan.groups();
-  for (size_t index = 0, context = 0; index < groups.size(); ++index) {
-    if (index > 0 && (groups[index].task != groups[index - 1].task ||
-                      groups[index].first != groups[index - 1].first)) {
-      ++context;
+std::vector<size_t> own_groups(const Plan& plan, const std::vector<SampleSet>& sets) {
+  std::set<size_t> groups;
+  for (const SampleSet& set : sets) {
+    for (const ListedSample& sample : set.samples) {
+      if (!sample.is_own) continue;
+      for (const size_t group : plan.groups_of_context(sample.group)) groups.insert(group);
     }
-    if (shard.takes(static_cast<int64_t>(context))) taken.push_back(index);
   }
-  return taken;
+  return {groups.begin(), groups.end()};
+}
+
+void make_digests(const Plan& plan, size_t index, Workload& workload) {
+  std::vector<InputDigest>& digests = workload.inputs[index];
+  if (!digests.empty()) return;
+  check_interrupt();
+  const ContextGroup& group = plan.groups()[index];
+  for (const SampleInput& input : plan.inputs(group)) {
+    std::ranges::move(digest_turns(plan, group, input), std::back_inserter(digests));
+  }
+  int64_t outlined = 0;
+  for (int64_t member = 0; member < group.count; ++member) {
+    outlined += plan.samples(group.task).outline(group.first + member).scored_turns;
+  }
+  if (outlined != std::ranges::count_if(digests, &InputDigest::is_scored)) {
+    throw RunError("sample {} has other turns than its task announced", plan.key(group, 0).id);
+  }
+}
+
+// Only a perplexity may pass the limit, and all its samples of one length are equally long.
+bool set_passes_limit(const Workload& workload, const SampleSet& set) {
+  return std::ranges::any_of(workload.inputs[set.first_group], &InputDigest::passes_limit);
 }
 
 std::vector<results::PlannedCell> count_records(const Plan& plan, const Workload& workload,
-                                                const std::vector<size_t>& groups) {
+                                                bool only_own) {
+  const Config& config = plan.config();
   std::vector<results::PlannedCell> cells;
-  std::map<std::string, size_t> by_key;
-  for (const size_t index : groups) {
-    const ContextGroup& group = plan.groups()[index];
-    for (const InputDigest& input : workload.inputs[index]) {
-      for (const StudyCell& cell : plan.config().cells) {
-        if (!is_planned(cell, input)) continue;
-        results::CellInfo info = plan.cell_info(group, input.sample, cell);
-        const auto [known, is_new] = by_key.emplace(results::cell_key(info), cells.size());
-        if (is_new) {
-          const tasks::TaskTraits traits =
-              plan.config().tasks[group.task]->subtask_traits(info.subtask);
-          cells.push_back({.info = std::move(info), .scorer_revision = traits.scorer_revision});
-        }
-        cells[known->second].lines += plan.repeats(group);
+  for (const SampleSet& set : workload.sets) {
+    int64_t turns = 0;
+    for (const ListedSample& sample : set.samples) {
+      if (sample.is_own || !only_own) turns += sample.outline.scored_turns;
+    }
+    if (turns == 0) continue;
+    const int64_t revision =
+        config.tasks[set.task]->subtask_traits(set.first.subtask).scorer_revision;
+    for (const size_t index : plan.groups_of_context(set.first_group)) {
+      const ContextGroup& group = plan.groups()[index];
+      for (size_t cell = 0; cell < config.cells.size(); ++cell) {
+        if (only_own && !set.own_cells[cell]) continue;
+        if (config.cells[cell].is_baseline() && set_passes_limit(workload, set)) continue;
+        cells.push_back({.info = plan.cell_info(group, set.first, config.cells[cell]),
+                         .lines = turns * plan.repeats(group),
+                         .scorer_revision = revision});
       }
     }
   }
   return cells;
 }
 
+// Every sample set of the study gets a list, even if this shard has none of its samples.
+std::vector<results::SampleList> list_samples(const Plan& plan, const Workload& workload,
+                                              bool only_own) {
+  std::vector<results::SampleList> lists;
+  for (const SampleSet& set : workload.sets) {
+    const ContextGroup& group = plan.groups()[set.first_group];
+    const results::CellInfo cell = plan.cell_info(group, set.first, plan.config().cells.front());
+    lists.push_back({cell.task, cell.subtask, cell.context_length, plan.repeats(group)});
+    for (const ListedSample& sample : set.samples) {
+      if (only_own && !sample.is_own) continue;
+      lists.back().ids.push_back(sample.id);
+      lists.back().turns.push_back(sample.outline.turns);
+    }
+  }
+  return lists;
+}
+
 std::vector<std::string> plan_warnings(const Plan& plan, const Workload& workload) {
+  const Config& config = plan.config();
   std::vector<std::string> warnings;
-  for (const StudyCell& cell : plan.config().cells) {
+  for (const StudyCell& cell : config.cells) {
     for (const std::string& warning : cell.cell.press.warnings) add_once(warning, warnings);
   }
-  for (size_t task = 0; task < plan.config().tasks.size(); ++task) {
+  for (size_t task = 0; task < config.tasks.size(); ++task) {
     for (const std::string& warning : plan.samples(task).warnings()) {
       warnings.push_back(fmt::format("tasks[{}]: {}", task, warning));
     }
   }
   int64_t too_long = 0;
-  for (const auto& group : workload.inputs) {
-    too_long += std::ranges::count_if(group, &InputDigest::passes_limit);
+  bool has_later_turns = false;
+  for (const SampleSet& set : workload.sets) {
+    if (set_passes_limit(workload, set)) too_long += std::ssize(set.samples);
+    for (const ListedSample& sample : set.samples) has_later_turns |= sample.outline.turns > 1;
+    if (!config.precision || may_stop(plan, set)) continue;
+    add_once(fmt::format("tasks[{}]: its score is no percentage, so it takes every sample whatever "
+                         "the precision",
+                         set.task),
+             warnings);
   }
   if (too_long > 0) {
     warnings.push_back(fmt::format(
@@ -73,104 +121,49 @@ std::vector<std::string> plan_warnings(const Plan& plan, const Workload& workloa
         too_long, plan.bundle().manifest().context_limit));
   }
   if (!plan.limit_warning().empty()) warnings.push_back(plan.limit_warning());
-  if (plan.config().chat_template.value_or(false) && !plan.bundle().has_chat_template()) {
+  if (config.chat_template.value_or(false) && !plan.bundle().has_chat_template()) {
     warnings.emplace_back("the model has no chat template, so prompts are not framed as a chat");
   }
-  const auto has_later_turns = [](const std::vector<InputDigest>& group) {
-    return std::ranges::any_of(group, &InputDigest::follows);
-  };
-  if (plan.config().recompress && std::ranges::none_of(workload.inputs, has_later_turns)) {
+  if (config.recompress && (!has_later_turns || config.history == "none")) {
     warnings.emplace_back("recompress has no effect, since no turn follows another on one cache");
   }
+  int64_t longest = 0;
+  for (const std::vector<InputDigest>& group : workload.inputs) {
+    for (const InputDigest& input : group) longest = std::max(longest, input.positions);
+  }
+  std::ranges::move(plan.bundle().warnings(longest, config.sampling.temperature == 0),
+                    std::back_inserter(warnings));
   return warnings;
-}
-
-// Every sample set of the study gets a list, even if these groups hold none of its samples.
-std::vector<results::SampleList> list_samples(const Plan& plan, const Workload& workload,
-                                              const std::vector<size_t>& groups) {
-  std::vector<results::SampleList> lists;
-  std::map<std::tuple<size_t, std::string, int64_t>, size_t> places;
-  for (size_t index = 0; index < plan.groups().size(); ++index) {
-    const ContextGroup& group = plan.groups()[index];
-    const bool is_other_protocol = index > 0 && plan.groups()[index - 1].task == group.task &&
-                                   plan.groups()[index - 1].first == group.first;
-    if (is_other_protocol) continue;
-    for (const InputDigest& input : workload.inputs[index]) {
-      const tasks::SampleKey& key = input.sample;
-      const auto [place, is_new] =
-          places.try_emplace({group.task, key.subtask, key.context_length}, lists.size());
-      if (is_new) {
-        const results::CellInfo cell = plan.cell_info(group, key, plan.config().cells.front());
-        lists.push_back({cell.task, cell.subtask, cell.context_length, plan.repeats(group)});
-      }
-      if (!std::ranges::binary_search(groups, index)) continue;
-      results::SampleList& list = lists[place->second];
-      if (list.ids.empty() || list.ids.back() != key.id) list.ids.push_back(key.id);
-      list.turns.resize(list.ids.size());
-      list.turns.back() = input.turn + 1;
-    }
-  }
-  return lists;
-}
-
-// The hashes do not depend on the order of the protocols or the presses.
-results::Description describe_study(const Plan& plan, const Workload& workload) {
-  results::Description description;
-  std::map<std::string, uint64_t> sums;
-  std::set<std::string> varying;
-  const auto add = [&](const std::string& key, const std::string& value, const std::string& owner) {
-    if (description.try_emplace(key, value).first->second != value) varying.insert(key);
-    sums[key] += Hasher().add(owner).add(value).value();
-  };
-  for (size_t index = 0; index < plan.groups().size(); ++index) {
-    for (const InputDigest& input : workload.inputs[index]) {
-      const results::Record record =
-          planned_record(plan, plan.groups()[index], input, plan.config().cells.front());
-      results::Description parts = results::description_of(record);
-      parts["sample_id"] = results::hash_value(Hasher().add(record.sample_id));
-      parts["task"] = record.cell.subtask;
-      parts["context_length"] = std::to_string(input.sample.context_length);
-      parts.erase("press");
-      const std::string owner =
-          input.turn == 0 ? record.sample_id : fmt::format("{}\n{}", record.sample_id, input.turn);
-      for (const auto& [key, value] : parts) add(key, value, owner);
-    }
-  }
-  for (const StudyCell& cell : plan.config().cells) {
-    add("press",
-        results::hash_value(
-            Hasher().add(presses::revision_on(plan.bundle().manifest(), cell.cell.press))),
-        cell.id);
-  }
-  for (const std::string& key : varying)
-    description[key] = results::hash_value(Hasher().add(sums[key]));
-  return description;
 }
 
 }  // namespace
 
-Workload list_workload(const Plan& plan, results::Shard shard) {
-  Workload workload;
-  int64_t longest = 0;
-  for (const ContextGroup& group : plan.groups()) {
-    check_interrupt();
-    std::vector<InputDigest>& digests = workload.inputs.emplace_back();
-    for (const SampleInput& input : plan.inputs(group)) {
-      std::ranges::move(digest_turns(plan, group, input), std::back_inserter(digests));
-      longest = std::max(longest, input.positions());
-    }
+Workload list_workload(const Plan& plan, results::Shard shard, const std::filesystem::path& folder,
+                       const std::function<void(std::string_view)>& note) {
+  Workload workload{.sets = list_sample_sets(plan, shard)};
+  workload.groups = own_groups(plan, workload.sets);
+  workload.inputs.resize(plan.groups().size());
+  for (const SampleSet& set : workload.sets) {
+    for (const size_t group : plan.groups_of_context(set.first_group))
+      make_digests(plan, group, workload);
   }
-  workload.groups = groups_of(plan, shard);
-  workload.cells = count_records(plan, workload, workload.groups);
-  workload.cells_of_study =
-      shard.count == 1 ? workload.cells : count_records(plan, workload, groups_of(plan, {}));
-  workload.samples = list_samples(plan, workload, workload.groups);
-  workload.samples_of_study = list_samples(plan, workload, groups_of(plan, {}));
   workload.description = describe_study(plan, workload);
+  workload.data = hash_tasks(plan, workload);
+  workload.cache_key = digest_cache_key(plan, workload);
+  if (!folder.empty() && read_cached_digests(folder, workload)) {
+    workload.cache_key.clear();
+  } else {
+    constexpr size_t kNoticeableWait = 500;
+    if (note && workload.groups.size() > kNoticeableWait) {
+      note(fmt::format("making and checking {} contexts", workload.groups.size()));
+    }
+    for (const size_t group : workload.groups) make_digests(plan, group, workload);
+  }
+  workload.cells = count_records(plan, workload, /*only_own=*/true);
+  workload.cells_of_study = count_records(plan, workload, /*only_own=*/false);
+  workload.samples = list_samples(plan, workload, /*only_own=*/true);
+  workload.samples_of_study = list_samples(plan, workload, /*only_own=*/false);
   workload.warnings = plan_warnings(plan, workload);
-  const bool is_greedy = plan.config().sampling.temperature == 0;
-  std::ranges::move(plan.bundle().warnings(longest, is_greedy),
-                    std::back_inserter(workload.warnings));
   return workload;
 }
 

@@ -27,7 +27,7 @@ void add_request(const Plan& plan, const SampleInput& input, RequestOrigin origi
 }  // namespace
 
 std::vector<PlannedJob> plan_jobs(const Plan& plan, const Workload& workload, size_t group,
-                                  const results::RecordIndex& stored) {
+                                  const Lacking& lacking, const results::RecordIndex& stored) {
   const ContextGroup& samples = plan.groups()[group];
   std::vector<SampleInput> inputs = plan.inputs(samples);
   std::vector<PlannedJob> pressed;
@@ -42,7 +42,8 @@ std::vector<PlannedJob> plan_jobs(const Plan& plan, const Workload& workload, si
     for (int64_t repeat = 0; repeat < plan.repeats(samples); ++repeat) {
       RequestOrigin on_context{&samples, listed[member], input, repeat};
       RequestOrigin on_framing = on_context;
-      for (const size_t cell : missing_cells(plan, samples, listed[member], repeat, stored)) {
+      for (const size_t cell :
+           missing_cells(plan, workload, group, listed[member], repeat, lacking, stored)) {
         (plan.config().cells[cell].is_no_context() ? on_framing : on_context).cells.push_back(cell);
       }
       if (!on_context.cells.empty()) add_request(plan, *input, std::move(on_context), pressed);

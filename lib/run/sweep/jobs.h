@@ -27,9 +27,9 @@ struct PlannedJob {
   std::vector<RequestOrigin> origins;  // one for each request
 };
 
-// Asks for the records that are not stored, and for the other turns of their dialogues. Throws
+// Asks for the records that are lacking, and for the other turns of their dialogues. Throws
 // RunError if a sample has changed since the workload was listed.
 std::vector<PlannedJob> plan_jobs(const Plan& plan, const Workload& workload, size_t group,
-                                  const results::RecordIndex& stored);
+                                  const Lacking& lacking, const results::RecordIndex& stored);
 
 }  // namespace kvbench::run

@@ -42,6 +42,13 @@ void Progress::advance() {
   if (listener_ || bar_ || done_ == total_ || Clock::now() - last_shown_ >= kBetweenLines) show();
 }
 
+void Progress::set_left(int64_t left) {
+  if (total_ == done_ + left) return;
+  total_ = done_ + left;
+  if (bar_) bar_->set_option(indicators::option::MaxProgress{static_cast<size_t>(total_)});
+  if (listener_ || bar_ || left == 0) show();
+}
+
 void Progress::show(const std::string& remark) {
   if (listener_) {
     listener_(done_, total_, remark);

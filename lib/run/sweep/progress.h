@@ -27,6 +27,8 @@ class Progress {
   ~Progress();
 
   void advance();
+  // Says how much is left, if that has turned out to be less.
+  void set_left(int64_t left);
 
  private:
   using Clock = std::chrono::steady_clock;

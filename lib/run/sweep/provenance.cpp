@@ -1,6 +1,5 @@
 #include "run/sweep/provenance.h"
 
-#include "base/hash.h"
 #include "base/json.h"
 #include "base/lists.h"
 #include "kernels/gpu_log.h"
@@ -13,18 +12,11 @@ namespace {
 Json describe_data(const Plan& plan, const Workload& workload) {
   Json data = Json::array();
   for (size_t task = 0; task < plan.config().tasks.size(); ++task) {
-    Hasher digest;
     int64_t prompts = 0;
-    for (size_t group = 0; group < plan.groups().size(); ++group) {
-      if (plan.groups()[group].task != task) continue;
-      prompts += plan.groups()[group].count;
-      for (const InputDigest& input : workload.inputs[group]) {
-        digest.add(input.prompt).add(input.scoring);
-      }
-    }
+    for (const ContextGroup& group : plan.groups()) prompts += group.task == task ? group.count : 0;
     data.push_back({{"task", plan.config().tasks[task].name()},
                     {"prompts", prompts},
-                    {"digest", digest.hex()}});
+                    {"digest", workload.data[task]}});
   }
   return data;
 }

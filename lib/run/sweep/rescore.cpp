@@ -67,7 +67,7 @@ void keep_planned(const results::ResultsFile& file, results::Predictions& predic
     cells.insert(results::cell_key(planned.info));
     means.insert(mean_of(planned.info));
   }
-  const results::SampleFilter samples(file.samples);
+  const results::SampleFilter samples(file.samples, file.plan);
   const size_t left_out = std::erase_if(predictions.records, [&](const results::Record& record) {
     return samples.leaves_out(record) ||
            (means.contains(mean_of(record.cell)) &&

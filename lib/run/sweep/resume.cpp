@@ -58,14 +58,16 @@ std::optional<results::Record> stored_answer(const results::Record& planned, int
   return stored;
 }
 
-// Calls `visit` with each planned record of an input, and with the stored one if there is one.
+// Calls `visit` with each planned record of an input, with the stored one if there is one, and with
+// the index of its cell.
 void visit_records(const Plan& plan, const ContextGroup& group, const InputDigest& input,
                    const results::RecordIndex& records, const auto& visit) {
-  for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
-    for (const StudyCell& cell : plan.config().cells) {
-      if (!is_planned(cell, input)) continue;
-      const results::Record planned = planned_record(plan, group, input, cell);
-      visit(planned, stored_answer(planned, repeat, records));
+  const std::vector<StudyCell>& cells = plan.config().cells;
+  for (size_t cell = 0; cell < cells.size(); ++cell) {
+    if (!is_planned(cells[cell], input)) continue;
+    const results::Record planned = planned_record(plan, group, input, cells[cell]);
+    for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
+      visit(planned, stored_answer(planned, repeat, records), cell);
     }
   }
 }
@@ -158,14 +160,18 @@ results::Record scored_again(const tasks::Task& task, const SampleInput& input,
 
 }  // namespace
 
-std::vector<size_t> missing_cells(const Plan& plan, const ContextGroup& group,
+std::vector<size_t> missing_cells(const Plan& plan, const Workload& workload, size_t group,
                                   std::span<const InputDigest> turns, int64_t repeat,
-                                  const results::RecordIndex& records) {
+                                  const Lacking& lacking, const results::RecordIndex& records) {
+  const ContextGroup& samples = plan.groups()[group];
   std::vector<size_t> missing;
   for (size_t index = 0; index < plan.config().cells.size(); ++index) {
     const StudyCell& cell = plan.config().cells[index];
+    // A stored record is read again only if the count does not tell which repeats are lacking.
     const auto is_missing = [&](const InputDigest& turn) {
-      return is_planned(cell, turn) && !finished_record(plan, group, turn, cell, repeat, records);
+      const int64_t repeats = lacking[&turn - workload.inputs[group].data()][index];
+      return repeats == plan.repeats(samples) ||
+             (repeats > 0 && !finished_record(plan, samples, turn, cell, repeat, records));
     };
     if (std::ranges::any_of(turns, is_missing)) missing.push_back(index);
   }
@@ -191,11 +197,12 @@ RemainingWork find_remaining_work(const Plan& plan, const Workload& workload,
   int64_t undercounted = 0;
   for (const size_t index : workload.groups) {
     check_interrupt();
-    const int64_t missing_before = remaining.missing;
+    Lacking& lacking = remaining.lacking[index];
     bool needs_scoring = false;
     for (const InputDigest& input : workload.inputs[index]) {
+      std::vector<int16_t>& repeats = lacking.emplace_back(plan.config().cells.size());
       const auto tally = [&](const results::Record& planned,
-                             const std::optional<results::Record>& stored) {
+                             const std::optional<results::Record>& stored, size_t cell) {
         if (const results::Mismatches changes =
                 stored ? last_run.changes_since(*stored, planned) : results::Mismatches();
             !changes.empty()) {
@@ -206,14 +213,13 @@ RemainingWork find_remaining_work(const Plan& plan, const Workload& workload,
           needs_scoring = true;
         }
         const bool is_done = is_finished(plan, input, planned, stored);
-        ++(is_done ? remaining.stored : remaining.missing);
+        if (!is_done) ++repeats[cell];
         if (is_done && stored->build != planned.build) ++of_other_builds;
         if (is_done && has_too_few_bytes(plan, *stored)) ++undercounted;
         if (stored && was_made_wrongly(plan, input, *stored)) ++made_wrongly;
       };
       visit_records(plan, plan.groups()[index], input, records, tally);
     }
-    if (remaining.missing > missing_before) remaining.groups.push_back(index);
     if (needs_scoring) remaining.groups_to_score.push_back(index);
   }
   if (of_other_builds > 0) {
@@ -249,7 +255,7 @@ std::string score_outdated(const Plan& plan, const Workload& workload,
     }
     for (size_t member = 0; member < turns.size(); ++member) {
       const auto score = [&](const results::Record& planned,
-                             const std::optional<results::Record>& stored) {
+                             const std::optional<results::Record>& stored, size_t /*cell*/) {
         check_interrupt();
         if (!stored) return;
         const results::Mismatches changes = changes_since(*stored, planned);

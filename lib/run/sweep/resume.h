@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,11 +13,15 @@
 // Finds the part of a study that a results folder still lacks.
 namespace kvbench::run {
 
-// Gives the indices of the config's cells whose record of any of the turns is absent, is an error,
-// lacks a diagnostic, or is known to have been made wrongly.
-std::vector<size_t> missing_cells(const Plan& plan, const ContextGroup& group,
+// For one group, how many repeats each cell lacks of each turn. A record is lacking if it is
+// absent, is an error, lacks a diagnostic, or is known to have been made wrongly.
+using Lacking = std::vector<std::vector<int16_t>>;  // by the group's digests, and then by cell
+
+// Gives the indices of the config's cells that lack this repeat of any turn of the input. `turns`
+// are among the group's digests in the workload.
+std::vector<size_t> missing_cells(const Plan& plan, const Workload& workload, size_t group,
                                   std::span<const InputDigest> turns, int64_t repeat,
-                                  const results::RecordIndex& records);
+                                  const Lacking& lacking, const results::RecordIndex& records);
 
 // Gives the stored record if it makes it needless to answer that turn again.
 std::optional<results::Record> finished_record(const Plan& plan, const ContextGroup& group,
@@ -24,10 +29,8 @@ std::optional<results::Record> finished_record(const Plan& plan, const ContextGr
                                                int64_t repeat, const results::RecordIndex& records);
 
 struct RemainingWork {
-  std::vector<size_t> groups;           // those that lack a record
+  std::map<size_t, Lacking> lacking;    // for each group of the shard
   std::vector<size_t> groups_to_score;  // those with a record from another revision of the scorer
-  int64_t missing = 0;                  // records
-  int64_t stored = 0;
   std::vector<std::string> warnings;
 };
 

@@ -123,14 +123,14 @@ class JobRecorder {
 
 }  // namespace
 
-int64_t run_sweep(const Plan& plan, const Workload& workload, const RemainingWork& remaining,
+int64_t run_sweep(const Plan& plan, const Workload& workload, Rounds& rounds,
                   const model::Model& model, results::RecordWriter& writer, int64_t& answers,
                   const ProgressListener& listener) {
   int64_t errors = 0;
-  Progress progress(remaining.missing, "answers", listener);
+  Progress progress(rounds.missing(), "answers", listener);
   engine::Engine engine(model, plan.config().engine_options());
-  for (const size_t group : remaining.groups) {
-    for (PlannedJob& planned : plan_jobs(plan, workload, group, writer)) {
+  const auto submit = [&](size_t group, const Lacking& lacking) {
+    for (PlannedJob& planned : plan_jobs(plan, workload, group, lacking, writer)) {
       check_interrupt();
       const auto recorder =
           std::make_shared<JobRecorder>(plan, model, writer, std::move(planned.origins));
@@ -144,8 +144,13 @@ int64_t run_sweep(const Plan& plan, const Workload& workload, const RemainingWor
       };
       engine.submit(std::move(planned.job));
     }
+  };
+  while (rounds.missing() > 0) {
+    for (const auto& [group, lacking] : rounds.next()) submit(group, lacking);
+    engine.flush();
+    rounds.finish_next();
+    progress.set_left(rounds.missing());
   }
-  engine.flush();
   return errors;
 }
 

@@ -17,6 +17,7 @@
 #include "results/analysis/display.h"
 #include "results/record/json_fields.h"
 #include "run/sweep/jobs.h"
+#include "run/sweep/rounds.h"
 
 namespace kvbench::run {
 namespace {
@@ -33,6 +34,7 @@ constexpr double kNotableDecodeShare = 0.2;
 // A group's missing work.
 struct Work {
   size_t group = 0;
+  const Lacking* lacking = nullptr;
   int64_t tokens = 0;  // in its context
   int64_t answers = 0;
   int64_t steps = 0;  // of decoding, summed over answers that all reach their limit
@@ -42,14 +44,14 @@ struct Work {
 // Groups that cost about the same, so that one batch of them stands for all.
 using Kind = std::vector<Work>;
 
-Work work_of(const Plan& plan, const Workload& workload, size_t index,
+Work work_of(const Plan& plan, const Workload& workload, size_t index, const Lacking& lacking,
              const results::RecordIndex& stored) {
   const ContextGroup& group = plan.groups()[index];
-  Work work{.group = index};
+  Work work{.group = index, .lacking = &lacking};
   for (const std::span<const InputDigest> turns : by_input(workload.inputs[index])) {
     int64_t cells = 0;
     for (int64_t repeat = 0; repeat < plan.repeats(group); ++repeat) {
-      cells += std::ssize(missing_cells(plan, group, turns, repeat, stored));
+      cells += std::ssize(missing_cells(plan, workload, index, turns, repeat, lacking, stored));
     }
     for (const InputDigest& turn : turns) {
       work.tokens = std::max(work.tokens, turn.context_tokens);
@@ -168,8 +170,9 @@ class Estimator {
     };
     engine::Engine engine(*model_, plan_->config().engine_options());
     for (; probe.contexts < std::ssize(kind) && !has_answered; ++probe.contexts) {
+      const Work& work = kind[probe.contexts];
       for (PlannedJob& planned :
-           plan_jobs(*plan_, *workload_, kind[probe.contexts].group, *stored_)) {
+           plan_jobs(*plan_, *workload_, work.group, *work.lacking, *stored_)) {
         for (engine::Request& request : planned.job.requests) {
           watch_steps(request.decoding, std::ssize(request.cells));
           for (engine::LaterTurn& turn : request.later_turns) {
@@ -212,24 +215,34 @@ class Estimator {
 };
 
 RunEstimate estimate_plan(const Plan& plan, const RunOptions& options, const Stopwatch& watch) {
-  const Workload workload = list_workload(plan, options.shard.value_or(results::Shard{}));
+  const std::filesystem::path folder = options.folder(plan.config());
+  const Workload workload =
+      list_workload(plan, options.shard.value_or(results::Shard{}), options.fresh ? "" : folder);
   const results::RecordIndex stored =
-      options.fresh ? results::RecordIndex() : results::RecordIndex(options.folder(plan.config()));
+      options.fresh ? results::RecordIndex() : results::RecordIndex(folder);
   const RemainingWork remaining = find_remaining_work(plan, workload, stored);
-  RunEstimate estimate{.stored_answers = remaining.stored,
-                       .missing_answers = remaining.missing,
-                       .missing_contexts = std::ssize(remaining.groups),
+  const Rounds rounds(plan, workload, remaining, stored);
+  const std::map<size_t, Lacking> lacking = rounds.all();
+  RunEstimate estimate{.stored_answers = rounds.done(),
+                       .missing_answers = rounds.missing(),
+                       .missing_contexts = std::ssize(lacking),
                        .warnings = workload.warnings};
   for (const StudyCell& cell : plan.config().cells) estimate.cells.push_back(cell.id);
   estimate.seconds = estimate.most_seconds = watch.seconds();
-  if (remaining.missing == 0) return estimate;
+  if (lacking.empty()) return estimate;
+  if (plan.config().precision) {
+    estimate.warnings.emplace_back(
+        "the answers and the time are upper bounds, since cells that reach the precision stop "
+        "early");
+  }
 
   Estimator estimator(plan, workload, stored);
   // The run will take as long as this did to check the samples and load the model.
   estimate.seconds = estimate.most_seconds = watch.seconds();
   std::vector<Work> all;
-  all.reserve(remaining.groups.size());
-  for (const size_t group : remaining.groups) all.push_back(work_of(plan, workload, group, stored));
+  all.reserve(lacking.size());
+  for (const auto& [group, own] : lacking)
+    all.push_back(work_of(plan, workload, group, own, stored));
   const std::vector<Kind> kinds = sort_into_kinds(plan, std::move(all));
   options.note(fmt::format("timing one batch for each of {} of context",
                            results::counted(std::ssize(kinds), "kind")));
@@ -244,7 +257,7 @@ RunEstimate estimate_run(Config config, const RunOptions& options) {
   const std::filesystem::path file = model::resolve_bundle(config.model);
   const Stopwatch watch;  // It starts after any export, which the run need not repeat.
   const model::Bundle bundle(file);
-  return estimate_plan(Plan(config, bundle), options, watch);
+  return estimate_plan(Plan(config, bundle, /*checks_every_sample=*/false), options, watch);
 }
 
 std::string to_text(const RunEstimate& estimate) {

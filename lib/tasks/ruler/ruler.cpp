@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/hash.h"
@@ -51,13 +52,23 @@ class Series {
     return make(number, fit_filler(generator_->least_filler(number), length_, tokens));
   }
 
+  // The questions of a corpus come article by article, so they are no independent draws.
+  SampleOutline outline(int64_t number) const {
+    return recipe_->text("family") == "qa" ? SampleOutline{} : SampleOutline{.draw = number};
+  }
+
+  // Returns the context length if the sample fits it, and else the length that it needs.
+  int64_t length_needed(int64_t number) const {
+    const Sample shortest = make(number, generator_->least_filler(number));
+    return most_tokens(shortest) > length_ ? std::max(length_, total_tokens(shortest)) : length_;
+  }
+
   // Returns the context length if all samples fit it, and else the length that the longest needs.
   int64_t length_needed() const {
     int64_t needed = length_;
     for (int64_t number = 0; number < count; ++number) {
       check_interrupt();
-      const Sample shortest = make(number, generator_->least_filler(number));
-      if (most_tokens(shortest) > needed) needed = std::max(needed, total_tokens(shortest));
+      needed = std::max(needed, length_needed(number));
     }
     return needed;
   }
@@ -101,7 +112,9 @@ class Series {
 
 class RulerSamples : public Samples {
  public:
-  explicit RulerSamples(std::vector<Series> series) : series_(std::move(series)) {}
+  // `refuse` is given a context length that a sample does not fit.
+  RulerSamples(std::vector<Series> series, std::function<void(int64_t)> refuse)
+      : series_(std::move(series)), refuse_(std::move(refuse)) {}
 
   int64_t size() const override { return count_samples(series_); }
 
@@ -112,11 +125,19 @@ class RulerSamples : public Samples {
 
   Sample at(int64_t index) const override {
     const auto [series, number] = locate_sample(series_, index);
+    const int64_t length = series.key(number).context_length;
+    if (series.length_needed(number) > length) refuse_(length);
     return series.at(number);
+  }
+
+  SampleOutline outline(int64_t index) const override {
+    const auto [series, number] = locate_sample(series_, index);
+    return series.outline(number);
   }
 
  private:
   std::vector<Series> series_;
+  std::function<void(int64_t)> refuse_;
 };
 
 class Ruler : public Task {
@@ -163,10 +184,11 @@ class Ruler : public Task {
     }
     std::vector<Series> all;
     for (const int64_t length : context_lengths_) {
-      check_length(length, setting);
+      if (setting.checks_every_sample) check_length(length, setting);
       for (const std::string& subtask : subtasks_) all.push_back(series(subtask, length, setting));
     }
-    return std::make_unique<RulerSamples>(std::move(all));
+    return std::make_unique<RulerSamples>(
+        std::move(all), [this, setting](int64_t length) { check_length(length, setting); });
   }
 
   double score_answer(const Sample& sample, const Prediction& prediction) const override {

@@ -122,13 +122,27 @@ class ChatSamples : public Samples {
   Sample at(int64_t index) const override {
     const ChatPlot plot = plot_of(index % options_->samples);
     const auto tokens = [&](int64_t words) { return total_tokens(dialogue(plot, words)); };
+    if (tokens(1) > key(index).context_length) check_lengths();
     Sample sample = dialogue(plot, ruler::fit_filler(1, key(index).context_length, tokens));
     sample.key = key(index);
     for (Sample& turn : sample.later_turns) turn.key = sample.key;
     return sample;
   }
 
-  int64_t least_length(int64_t number) const { return total_tokens(dialogue(plot_of(number), 1)); }
+  SampleOutline outline(int64_t index) const override {
+    return {.turns = kChatTurns, .scored_turns = kChatTurns, .draw = index % options_->samples};
+  }
+
+  void check_lengths() const {
+    int64_t least = 0;
+    for (int64_t number = 0; number < options_->samples; ++number) {
+      check_interrupt();
+      least = std::max(least, total_tokens(dialogue(plot_of(number), 1)));
+    }
+    if (const int64_t length = std::ranges::min(options_->context_lengths); length < least) {
+      throw InputError("chat: context length {} is too short: it needs at least {}", length, least);
+    }
+  }
 
  private:
   ChatPlot plot_of(int64_t number) const {
@@ -185,14 +199,7 @@ class Chat : public Task {
   std::unique_ptr<Samples> samples(const TaskSetting& setting) const override {
     check_within_limit("chat", options_.context_lengths, setting);
     auto samples = std::make_unique<ChatSamples>(options_, setting);
-    int64_t least = 0;
-    for (int64_t number = 0; number < options_.samples; ++number) {
-      check_interrupt();
-      least = std::max(least, samples->least_length(number));
-    }
-    if (const int64_t length = std::ranges::min(options_.context_lengths); length < least) {
-      throw InputError("chat: context length {} is too short: it needs at least {}", length, least);
-    }
+    if (setting.checks_every_sample) samples->check_lengths();
     return samples;
   }
 

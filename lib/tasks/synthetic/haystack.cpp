@@ -43,6 +43,7 @@ class HaystackSamples : public Samples {
 
   Sample at(int64_t index) const override {
     const auto [point, number] = locate_sample(points_, index);
+    if (least_length(point.depth, number) > point.length) check_lengths();
     const Needle needle = draw(point.depth, number);
     Sample sample = haystack_.placement == Placement::kToken ? among_tokens(needle, point)
                                                              : among_sentences(needle, point);
@@ -51,13 +52,35 @@ class HaystackSamples : public Samples {
     return sample;
   }
 
+  SampleOutline outline(int64_t index) const override {
+    return {.draw = locate_sample(points_, index).second};
+  }
+
+  PartHashes varying_parts() const override {
+    return {{"context", Hasher().add(haystack_.text).value()}};
+  }
+
+  void check_lengths() const {
+    const int64_t length = std::ranges::min(points_, {}, &GridPoint::length).length;
+    int64_t least = 0;
+    for (const GridPoint& point : points_) {
+      check_interrupt();
+      for (int64_t number = 0; point.length == length && number < point.count; ++number) {
+        least = std::max(least, least_length(point.depth, number));
+      }
+    }
+    if (length >= least) return;
+    throw InputError("{}: context length {} is too short: it needs at least {}", haystack_.task,
+                     length, least);
+  }
+
+ private:
   int64_t least_length(int64_t depth, int64_t number) const {
     const Needle needle = draw(depth, number);
     if (haystack_.placement == Placement::kSentence) return total_tokens(hide(needle, depth, 1));
     return std::ssize(encode(needle.text)) + kKvpressReserve + 1;
   }
 
- private:
   // The seed leaves out the length, so that all lengths hide the same needles.
   Needle draw(int64_t depth, int64_t number) const {
     return haystack_.draw(
@@ -144,20 +167,9 @@ void HaystackGrid::check() const {
 
 std::unique_ptr<Samples> haystack_samples(const HaystackGrid& grid, Haystack haystack,
                                           const TaskSetting& setting) {
-  const std::string task = haystack.task;
-  check_within_limit(task, grid.context_lengths, setting);
+  check_within_limit(haystack.task, grid.context_lengths, setting);
   auto samples = std::make_unique<HaystackSamples>(grid, std::move(haystack), setting);
-  int64_t least = 0;
-  for (const int64_t depth : grid.depths) {
-    check_interrupt();
-    for (int64_t number = 0; number < grid.samples; ++number) {
-      least = std::max(least, samples->least_length(depth, number));
-    }
-  }
-  if (const int64_t length = std::ranges::min(grid.context_lengths); length < least) {
-    throw InputError("{}: context length {} is too short: it needs at least {}", task, length,
-                     least);
-  }
+  if (setting.checks_every_sample) samples->check_lengths();
   return samples;
 }
 
