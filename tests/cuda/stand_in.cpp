@@ -40,6 +40,11 @@ void wait_for_device() {
   ++stand_in().waits;
 }
 
+void count_launch() {
+  ++stand_in().launches;
+  if (capturing != nullptr) ++stand_in().captured_launches;
+}
+
 int64_t room_on(at::DeviceIndex index) {
   const StandIn& all = stand_in();
   return std::min(all.capacity - all.held,
@@ -58,13 +63,16 @@ struct Memory : at::Allocator {
     }
     device.most_held = std::max(device.most_held, device.held += count);
     device.held_by_device.at(index) += count;
-    const Bytes bytes(new char[size], [count, own = index](const char* data) {
+    const bool is_real = device.pretence == nullptr;
+    // Real memory starts as NaN.
+    void* const start =
+        is_real ? std::memset(new char[size], 0xff, size) : device.pretence->address_for(size);
+    const Bytes bytes(static_cast<char*>(start), [count, is_real, own = index](const char* data) {
       stand_in().held_by_device.at(own) -= count;
       stand_in().held -= count;
-      delete[] data;
+      if (is_real) delete[] data;
     });
-    std::memset(bytes.get(), 0xff, size);  // NaN
-    if (capturing != nullptr) capturing->memory.push_back(bytes);
+    if (is_real && capturing != nullptr) capturing->memory.push_back(bytes);
     return {bytes.get(), new Bytes(bytes), [](void* owner) { delete static_cast<Bytes*>(owner); },
             at::Device(kType, index)};
   }
@@ -104,6 +112,12 @@ Tensor copy_from(const Tensor& source, const Tensor& target, bool non_blocking) 
   }
   if (target.is_cpu() || (source.is_cpu() && !non_blocking)) wait_for_device();
   TORCH_CHECK(capturing == nullptr || !source.is_cpu(), "captured work must not read the host");
+  if (source.is_cpu()) ++stand_in().uploads;
+  if (!source.is_cpu() && !target.is_cpu()) count_launch();
+  if (stand_in().pretence != nullptr) {
+    stand_in().pretence->copy(source, target);
+    return target;
+  }
   copy();
   if (capturing != nullptr) capturing->steps.emplace_back(copy);
   return target;
@@ -164,15 +178,20 @@ void run_operator(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                                               "aten::masked_select", "aten::nonzero"};
   if (stand_in().before_operator) stand_in().before_operator(op.schema().name());
   require_alive();
-  const torch::jit::Stack arguments =
-      torch::jit::last(*stack, op.schema().arguments().size()).vec();
+  const auto given = torch::jit::last(*stack, op.schema().arguments().size());
   std::optional<at::Device> device;
-  for (const c10::IValue& argument : arguments) require_one_device(op, argument, device);
+  for (const c10::IValue& argument : given) require_one_device(op, argument, device);
   if (kWaiting.contains(op.schema().name())) wait_for_device();
+  count_launch();
+  if (stand_in().pretence != nullptr) {
+    stand_in().pretence->run(op, *stack);
+    return;
+  }
   if (capturing == nullptr) {
     run_now(run, op, *stack);
     return;
   }
+  const torch::jit::Stack arguments = given.vec();
   run_for_shapes(run, op, *stack);
   const torch::jit::Stack results = torch::jit::last(*stack, op.schema().returns().size()).vec();
   capturing->steps.emplace_back([=] {
@@ -308,6 +327,8 @@ StandIn& stand_in() {
 
 void cuda::enqueue(std::function<void()> work) {
   ++stand_in().own_launches;
+  count_launch();
+  if (stand_in().pretence != nullptr) return;
   if (capturing == nullptr) {
     work();
   } else {

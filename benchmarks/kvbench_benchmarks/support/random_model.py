@@ -39,7 +39,7 @@ TEMPLATE = (
 )
 
 
-def _write_tokenizer(folder: Path) -> None:
+def write_tokenizer(folder: Path) -> None:
     import transformers
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -71,13 +71,11 @@ def _as_published(name: str, weight: Any) -> dict[str, Any]:
     }
 
 
-def _write_model(folder: Path, shape: str) -> None:
-    import torch
+def config_of(shape: str) -> Any:
     import transformers
-    from safetensors.torch import save_file
 
     layers, hidden, intermediate, query_heads, kv_heads, vocabulary = SHAPES[shape]
-    config = transformers.AutoConfig.for_model(
+    return transformers.AutoConfig.for_model(
         **{
             "model_type": "llama",
             "num_hidden_layers": layers,
@@ -93,11 +91,19 @@ def _write_model(folder: Path, shape: str) -> None:
         }
         | SETTINGS.get(shape, {})
     )
+
+
+def _write_model(folder: Path, shape: str) -> None:
+    import torch
+    import transformers
+    from safetensors.torch import save_file
+
+    config = config_of(shape)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     config.architectures = [type(model).__name__]
     config.save_pretrained(folder)
-    _write_tokenizer(folder)
+    write_tokenizer(folder)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
     files: dict[str, str] = {}
