@@ -98,7 +98,8 @@ IdleDevice::IdleDevice()
 
 void* IdleDevice::address_for(size_t bytes) {
   constexpr size_t kAlignment = 512;
-  return memory_ + std::exchange(used_, (used_ + (bytes / kAlignment + 1) * kAlignment) % kAddresses);
+  return memory_ +
+         std::exchange(used_, (used_ + (bytes / kAlignment + 1) * kAlignment) % kAddresses);
 }
 
 void IdleDevice::run(const c10::OperatorHandle& op, Values& stack) {
@@ -143,7 +144,8 @@ void IdleDevice::copy(const Tensor& source, const Tensor& target) {
     }
     const uint8_t* const random = (type == at::kBool ? random_bools_ : random_bytes_).data();
     for (size_t done = 0; done < target.nbytes(); done += kRandomBytes) {
-      std::memcpy(static_cast<char*>(target.data_ptr()) + done, random + random_.below(kRandomBytes),
+      std::memcpy(static_cast<char*>(target.data_ptr()) + done,
+                  random + random_.below(kRandomBytes),
                   std::min(kRandomBytes, target.nbytes() - done));
     }
   }

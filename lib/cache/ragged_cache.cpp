@@ -1,5 +1,6 @@
 #include "cache/ragged_cache.h"
 
+#include <array>
 #include <numeric>
 
 namespace kvbench::cache {
@@ -7,11 +8,8 @@ namespace {
 
 constexpr int32_t kSparePosition = std::numeric_limits<int32_t>::max();
 
-// A head grows by a sixteenth, which bounds both the waste and the copying. An empty one is about
-// to take a question, and gets room for a short answer too.
-int64_t grown_capacity(int64_t length, int64_t wanted) {
-  return length == 0 ? wanted + 32 : length + std::max<int64_t>(16, length / 16);
-}
+// One warp of a GPU moves a row, so a tensor that is larger than this is not cleared as one row.
+constexpr size_t kLongestRowBytes = size_t{1} << 20U;
 
 std::vector<int64_t> marked_slots(const bool* marks, kernels::HeadSpan head) {
   std::vector<int64_t> slots;
@@ -22,6 +20,13 @@ std::vector<int64_t> marked_slots(const bool* marks, kernels::HeadSpan head) {
 }
 
 }  // namespace
+
+// A head grows by a sixteenth, which bounds both the waste and the copying. An empty one is about
+// to take a question, and gets room for a short answer too.
+int64_t grown_capacity(int64_t length, int64_t wanted, int64_t growth_limit) {
+  const int64_t roomy = length == 0 ? wanted + 32 : length + std::max<int64_t>(16, length / 16);
+  return std::max(wanted, std::min(growth_limit, roomy));
+}
 
 RaggedCache::RaggedCache(const kernels::KeyValues& entries)
     : keys_(std::make_unique<ExactStore>(entries.keys)),
@@ -88,9 +93,7 @@ void RaggedCache::reserve(kernels::Indices lengths) {
   if (fits) return;
   std::vector<int64_t> capacities;
   for (int64_t head = 0; head < head_count(); ++head) {
-    const int64_t roomy =
-        std::min(growth_limit_, grown_capacity(heads_[head].length, lengths[head]));
-    capacities.push_back(std::max(lengths[head], roomy));
+    capacities.push_back(grown_capacity(heads_[head].length, lengths[head], growth_limit_));
   }
   *this = gathered(filled_slots(), capacities);
 }
@@ -157,6 +160,28 @@ void RaggedCache::write(const NewEntries& entries, const kernels::Targets& first
   if (state_.defined()) moves.add_zeros(state_, to);
   own.run();
   if (codes_at_once_) settle();
+}
+
+void RaggedCache::allocate(int64_t count, Clearing& clearing) {
+  TORCH_CHECK(slots() == 0 && !keys_->coded() && !values_->coded(), "the cache is not a new one");
+  const int64_t each = grown_capacity(0, count, growth_limit_);
+  const int64_t all = each * head_count();
+  const std::array<int64_t, 1> first{0};
+  for (std::unique_ptr<RowStore>* store : {&keys_, &values_}) {
+    const Tensor none = (*store)->read();
+    const Tensor rows = none.new_empty({all, none.size(1)});
+    if (rows.nbytes() > kLongestRowBytes) {
+      rows.zero_();
+    } else {
+      clearing.moves.add_zeros(rows.view({1, -1}), {first});
+    }
+    *store = std::make_unique<ExactStore>(rows);
+  }
+  Tensor& spare = clearing.spare_positions[all];
+  if (!spare.defined()) spare = positions_.new_full({1, all}, kSparePosition);
+  positions_ = positions_.new_empty({all});
+  clearing.moves.add(spare, first, positions_.view({1, -1}), {first});
+  for (int64_t head = 0; head < head_count(); ++head) heads_[head].start = head * each;
 }
 
 void RaggedCache::append(const NewEntries& entries) {

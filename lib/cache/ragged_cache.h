@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -21,6 +22,16 @@ struct NewEntries {
   // In a CUDA graph, int64 [1] on the device: how often the graph has run before. The token is
   // written that far past each head's end, and counts as an entry only after RaggedCache::extend.
   Tensor step{};
+};
+
+// The slots of a head with `length` entries, once its cache has grown for the head to hold
+// `wanted`.
+int64_t grown_capacity(int64_t length, int64_t wanted, int64_t growth_limit);
+
+// Clears the first slots of many caches in one launch. See RaggedCache::allocate.
+struct Clearing {
+  kernels::RowMoves moves;
+  std::map<int64_t, Tensor> spare_positions;  // by their number
 };
 
 // One layer's keys and values for one sequence. Each head owns a range of slots and fills it from
@@ -47,6 +58,9 @@ class RaggedCache {
   }
   static constexpr int64_t kHeadBytes = sizeof(kernels::HeadSpan);
 
+  // Gives a cache from without_entries() the slots that appending `count` entries would. It may be
+  // used only once the clearing's moves have run.
+  void allocate(int64_t count, Clearing& clearing);
   void append(const NewEntries& entries);
   // Puts one token at the given index of each head, which may be that of an entry or the head's
   // end. A head whose index is kSkip does not get the token.

@@ -20,9 +20,9 @@ struct PhaseSeconds {
 };
 
 struct EngineOptions {
-  bool share = true;            // false gives each cell its own prefill and a compacted cache
-  int64_t prefill_chunk = 512;  // the most tokens in one forward call
-  int64_t memory_limit = 0;     // bytes of cache that a batch may hold; 0 suits the device
+  bool share = true;          // false gives each cell its own prefill and a compacted cache
+  int64_t prefill_chunk = 0;  // the most tokens in one forward call; 0 suits the device
+  int64_t memory_limit = 0;   // bytes of cache that a batch may hold; 0 suits the device
   uint64_t seed = 42;
   Sampling sampling{};
   bool kl = false;

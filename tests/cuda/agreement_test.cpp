@@ -100,6 +100,25 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("kept sets that end within a byte, or leave a sliding window, are those of the CPU") {
+  if (lacks_gpu()) return;
+  engine::Request request{.question = random_tokens(2, 3),
+                          .decoding = {.max_new_tokens = 3, .ignore_eos = true},
+                          .evidence = {0, 20, 68}};
+  for (const char* press : {"none", "streaming_llm", "adakv(knorm)", "key_rerotation(keydiff)"}) {
+    for (const double ratio : {0.3, 0.7}) request.cells.push_back(cell_of(press, ratio));
+  }
+  const Tokens context = random_tokens(1, 69);
+  for (const char* file : {"tiny.pt", "tiny_mistral.pt"}) {
+    const auto on_gpu = load_on_gpu(file, "float32");
+    const auto on_cpu = model::load_model(on_gpu->bundle(), {"cpu", "float32", 2});
+    const std::vector<engine::Outcome> actual = answers(context, request, {}, *on_gpu);
+    const std::vector<engine::Outcome> expected = answers(context, request, {}, *on_cpu);
+    check_equal(request, actual, expected);
+    CHECK(actual[5].metrics.at("evidence_kept") == expected[5].metrics.at("evidence_kept"));
+  }
+}
+
 TEST_CASE("steps launched as a CUDA graph, diagnostics and sampling give what the CPU does") {
   if (lacks_gpu()) return;
   const engine::Request request{.question = random_tokens(2, 3),

@@ -276,7 +276,7 @@ TEST_CASE("every kind of shortage of device memory is tried again with fewer cel
 
 TEST_CASE("a broken CUDA context ends the study, and is no cell's error") {
   // These run in a press's scores, in the model, and in a quantised cache.
-  for (const std::string operation : {"aten::isnan", "aten::silu", "aten::amin"}) {
+  for (const std::string operation : {"aten::sort", "aten::silu", "aten::amin"}) {
     CAPTURE(operation);
     const SmallStudy study("cuda");
     {

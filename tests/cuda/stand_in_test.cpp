@@ -1,11 +1,17 @@
 // Tests what only the stand-in can observe: synchronisation, memory, CUDA graphs and faults.
 #include "cuda/stand_in.h"
 
+#include <c10/core/InferenceMode.h>
 #include <sys/mman.h>
+
+#include <list>
 
 #include "cuda/device_runs.h"
 #include "cuda/emulation.h"
+#include "engine/prefill/shared_prefill.h"
+#include "kernels/aten/kernels.h"
 #include "kernels/device.h"
+#include "kernels/gpu_log.h"
 #include "kernels/kernels.h"
 #include "run/plan/placement.h"
 #include "support/variable.h"
@@ -94,6 +100,47 @@ TEST_CASE("a decode step waits for the device only to learn its tokens") {
   };
   // Each further step reads back only the best logits and their ids, once for all cells.
   CHECK(waits_for(7) - waits_for(3) == 4);
+}
+
+TEST_CASE("a shared prefill waits twice, and further budgets of a scorer cost no launch") {
+  const auto model = load_on_gpu("tiny.pt", "bfloat16");
+  const Tokens context = random_tokens(1, 37);
+  const auto rise_for = [&](int64_t StandIn::* counter, const std::vector<double>& ratios) {
+    std::list<engine::Compression> compressions;
+    std::vector<engine::Compression*> all;
+    for (const char* press : {"random", "knorm", "tova", "adakv(snapkv(8))"}) {
+      for (const double ratio : ratios)
+        all.push_back(&compressions.emplace_back(cell_of(press, ratio)));
+    }
+    const c10::InferenceMode inference;
+    return rise_of(counter, [&] { engine::SharedPrefill(*model, context, {}, all); });
+  };
+  // One wait is for the checks for NaN, and the other for the kept sets.
+  CHECK(rise_for(&StandIn::waits, {0.2, 0.4, 0.6, 0.8}) == 2);
+  CHECK(rise_for(&StandIn::launches, {0.2, 0.4, 0.6, 0.8}) == rise_for(&StandIn::launches, {0.5}));
+}
+
+TEST_CASE("a score that is NaN fails the cells that read it, however late it is checked") {
+  struct SpoilsSecondLayer : aten::AtenKernels {
+    [[nodiscard]] Tensor norms(const Tensor& vectors) const override {
+      Tensor scores = AtenKernels::norms(vectors);
+      // The log is empty during the check at start-up.
+      if (!gpu_log().ran.empty() && ++calls >= 2) scores[0][0].fill_(NAN);
+      return scores;
+    }
+    mutable int calls = 0;
+  };
+  const SpoilsSecondLayer kernels;
+  const Setting<const Kernels*> swapped(stand_in().own_kernels, &kernels);
+  const Tokens context = random_tokens(1, 30);
+  const engine::Request request{.cells = {cell_of("tova", 0.5), cell_of("knorm", 0.5),
+                                          cell_of("adakv(knorm)", 0.3),
+                                          cell_of("chunkkv(knorm, 6)", 0.5)}};
+  const std::vector<engine::Outcome> outcomes =
+      answers(context, request, {}, *load_on_gpu("tiny.pt", "float32"));
+  CHECK(outcomes[0].kept == answers(context, request)[0].kept);
+  for (const size_t cell : {1, 2, 3})
+    CHECK(outcomes[cell].error == "knorm: a score in layer 1 is NaN");
 }
 
 TEST_CASE("a CUDA graph is launched again until the batch changes or a cache must grow") {

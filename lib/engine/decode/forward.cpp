@@ -23,6 +23,12 @@ Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& 
   const auto is_watched = [&](const BatchInput& input) {
     return memory_of(input).watches_passes() || input.trace != nullptr;
   };
+  if (!rows.keys.is_cpu()) {
+    cache::Clearing clearing;
+    for (const BatchInput& input : inputs)
+      memory_of(input).prepare(std::ssize(input.tokens), clearing);
+    clearing.moves.run();
+  }
   kernels::RowMoves appends;
   cache::NewEntries entries{.keys = rows.keys,
                             .values = rows.raw.values.contiguous(),

@@ -25,7 +25,7 @@ cache::RaggedCache edited_copy(const PressedLayer& layer, const Tensor& wanted) 
 }
 
 std::unique_ptr<LayerMemory> protected_memory(const PressedLayer& layer, int64_t planned_tokens) {
-  const Tensor& kept = layer.kept.flags();
+  const Tensor kept = layer.kept.flags();
   const Tensor others = kept.index_fill(1, to_tensor(layer.protected_positions).to(at::kLong), 0);
   cache::RaggedCache apart = edited_copy(layer, kept.logical_xor(others));
   apart.set_state({});

@@ -44,6 +44,8 @@ class LayerMemory {
   // A memory that goes on independently. It shares the entries that neither can change.
   [[nodiscard]] virtual std::unique_ptr<LayerMemory> fork() const = 0;
 
+  // On a GPU, this may allocate for a pass of `count` tokens, before any sequence admits it.
+  virtual void prepare(int64_t /*count*/, cache::Clearing& /*clearing*/) {}
   // Stores the pass's entries.
   virtual void admit(const presses::Pass& pass) { own_.append(pass.entries); }
   // Says what the pass's queries read. If a policy needs weights, Pass::weights will receive them.

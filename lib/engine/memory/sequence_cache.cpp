@@ -157,7 +157,6 @@ bool SequenceCache::evicted_after_context() const {
 void SequenceCache::report_shares(const KeptSet& kept, const std::vector<int32_t>& evidence,
                                   Outcome& outcome) const {
   const int64_t kv_heads = account_.model->manifest().kv_heads;
-  const Tensor columns = to_tensor(evidence);
   const bool is_later = account_.kept_at_turn && &kept == account_.kept.get();
   std::vector<double> pressed;
   std::vector<double> of_evidence;
@@ -169,8 +168,7 @@ void SequenceCache::report_shares(const KeptSet& kept, const std::vector<int32_t
     std::ranges::copy(shares, std::back_inserter(pressed));
     if (evidence.empty()) continue;
     const KeptSet& asked = is_later ? *account_.kept_at_turn : kept;
-    const Tensor& flags = asked.layers()[index].flags();
-    of_evidence.push_back(flags.index_select(1, columns).mean(at::kDouble).item<double>());
+    of_evidence.push_back(asked.layers()[index].share_of(evidence));
   }
   outcome.measured_ratio = 1 - mean_of(pressed);
   outcome.metrics["cache_heads"] = static_cast<double>(kv_heads);
@@ -186,10 +184,7 @@ void SequenceCache::report(const std::vector<int32_t>& evidence, bool details,
   const bool evicted = outcome.evicted_while_decoding = evicted_after_context();
   outcome.kept_hash = evicted ? held(next_position(), kept.hash()).hash().hex() : kept.hash().hex();
   // A press that acts only while decoding is measured by what it has left of the context.
-  const auto is_whole = [](const KeptLayer& layer) {
-    return layer.entries() == layer.flags().numel();
-  };
-  if (evicted && std::ranges::all_of(kept.layers(), is_whole)) {
+  if (evicted && std::ranges::all_of(kept.layers(), &KeptLayer::is_whole)) {
     report_shares(held(context_tokens()), evidence, outcome);
   } else {
     report_shares(kept, evidence, outcome);

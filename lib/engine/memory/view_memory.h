@@ -21,6 +21,9 @@ class ViewMemory : public LayerMemory {
   [[nodiscard]] std::unique_ptr<LayerMemory> fork() const override {
     return std::make_unique<ViewMemory>(*this);
   }
+  void prepare(int64_t count, cache::Clearing& clearing) override {
+    if (own_.slots() == 0) own_.allocate(count, clearing);
+  }
   void attend(presses::Pass& pass, BatchAttention& attention) const override;
   // Only the tail is cut. What the window held of the context stays allocated.
   void expire(int64_t next_position) override;

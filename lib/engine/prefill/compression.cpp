@@ -1,5 +1,8 @@
 #include "engine/prefill/compression.h"
 
+#include <cmath>
+#include <map>
+
 #include "engine/failure.h"
 #include "presses/core/standing.h"
 #include "presses/decode/turn_eviction.h"
@@ -130,12 +133,64 @@ void Compression::observe(presses::LayerView& layer) {
   });
 }
 
-void Compression::settle() {
-  if (!error_.empty()) return;
-  for (size_t layer = kept_layers_.size(); layer < decided_layers_; ++layer) {
-    kept_layers_.emplace_back(std::exchange(selections_[layer].kept, {}), *places_[layer].spec);
+void Compression::observe(std::span<Compression* const> all, presses::LayerView& layer) {
+  std::vector<std::pair<const presses::Scorer*, presses::Budget>> wanted;
+  for (const Compression* one : all) {
+    const bool evicts = one->budget_.kept(layer.tokens()) < layer.tokens();
+    if (one->parts_.scorer != nullptr && evicts && one->error_.empty()) {
+      wanted.emplace_back(one->parts_.scorer, one->budget_);
+    }
   }
-  if (has_seen_all_) kept_ = std::make_shared<KeptSet>(kept_layers_);
+  if (!layer.device().is_cpu() && layer.place().spec->pressed) layer.rank_ahead(wanted);
+  for (Compression* one : all) {
+    // Ranks are valid whatever the scores are. A press that computes with scores must check first.
+    layer.defer_checks(one->parts_.scorer != nullptr ? &one->unchecked_ : nullptr);
+    one->observe(layer);
+  }
+  layer.defer_checks(nullptr);
+}
+
+void Compression::check_scores(std::span<Compression* const> all) {
+  std::map<at::DeviceIndex, std::vector<Tensor>> by_device;
+  for (const Compression* one : all) {
+    for (const auto& [largest, error] : one->unchecked_) {
+      by_device[largest.device().index()].push_back(largest);
+    }
+  }
+  std::map<at::DeviceIndex, std::vector<double>> read;
+  for (auto& [device, largest] : by_device) {
+    std::ranges::reverse(largest);
+    read[device] = to_vector<double>(at::cat(largest));
+  }
+  for (Compression* one : all) {
+    bool has_nan = false;
+    for (const auto& [largest, error] : std::exchange(one->unchecked_, {})) {
+      std::vector<double>& left = read[largest.device().index()];
+      if (std::isnan(left.back()) && !std::exchange(has_nan, true)) one->error_ = error;
+      left.pop_back();
+    }
+  }
+}
+
+void Compression::settle(std::span<Compression* const> all) {
+  check_scores(all);
+  std::vector<KeptLayer::Source> sources;
+  std::vector<Compression*> owners;
+  for (Compression* one : all) {
+    if (!one->error_.empty()) continue;
+    for (size_t layer = one->kept_layers_.size(); layer < one->decided_layers_; ++layer) {
+      sources.push_back(
+          {std::exchange(one->selections_[layer].kept, {}), one->places_[layer].spec});
+      owners.push_back(one);
+    }
+  }
+  std::vector<KeptLayer> layers = KeptLayer::from_all(sources);
+  for (size_t i = 0; i < layers.size(); ++i)
+    owners[i]->kept_layers_.push_back(std::move(layers[i]));
+  for (Compression* one : all) {
+    if (one->has_seen_all_ && one->error_.empty())
+      one->kept_ = std::make_shared<KeptSet>(one->kept_layers_);
+  }
 }
 
 PressedLayer Compression::settled_layer(size_t layer,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,7 +38,11 @@ class Compression {
   void observe(presses::LayerView& layer);
   // Makes the kept sets of the layers that are decided, which waits for the device. A press that
   // spans layers has decided none until it has seen the last.
-  void settle();
+  void settle() { settle(std::array{this}); }
+  // The same for many cells, with few launches and waits. On a GPU, a score that is NaN may then be
+  // found only when they settle.
+  static void observe(std::span<Compression* const> all, presses::LayerView& layer);
+  static void settle(std::span<Compression* const> all);
   [[nodiscard]] PressedLayer settled_layer(size_t layer,
                                            std::shared_ptr<const cache::RaggedCache> full) const;
   // Adds a memory for each settled layer that has none yet, and lets go of that layer in `full`.
@@ -62,6 +67,7 @@ class Compression {
   [[nodiscard]] Compression evictions_only() const;
 
  private:
+  static void check_scores(std::span<Compression* const> all);
   void share_budget();
   void finalize(size_t layer);
   void reconcile();
@@ -74,6 +80,7 @@ class Compression {
   std::string error_;
   std::vector<presses::LayerPlace> places_;
   std::vector<presses::Selection> selections_;
+  std::vector<presses::UncheckedScores> unchecked_;
   size_t decided_layers_ = 0;
   bool has_seen_all_ = false;
   std::vector<KeptLayer> kept_layers_;

@@ -1,5 +1,8 @@
 #include "engine/prefill/prefill.h"
 
+#include <map>
+#include <string>
+
 #include "engine/prefill/replay.h"
 #include "model/layer.h"
 
@@ -78,8 +81,10 @@ Prefilled prefill_layers(const model::Model& model, std::span<const Token> conte
                    .sequences = {{count, &recurrent}}};
   PrefillReplay replay(model, recurrent, count, options.chunk);
   presses::LayerView::Statistics wanted;
+  const auto constants = std::make_shared<std::map<std::string, Tensor>>();
   const auto show_and_attend = [&](const model::Projected& projected) {
     presses::LayerTensors tensors = tensors_of(projected, tokens, replay);
+    tensors.constants = constants;
     const presses::LayerPlace place =
         place_of(model, projected.layer, std::ssize(context), options);
     auto full = std::make_shared<const cache::RaggedCache>(stored(tensors, place, options));

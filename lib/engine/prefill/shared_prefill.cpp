@@ -11,10 +11,10 @@ SharedPrefill::SharedPrefill(const model::Model& model, std::span<const Token> c
   prefilled_ = prefill_layers(
       model, context, context_tokens_, options,
       [&](presses::LayerView& layer, std::shared_ptr<const cache::RaggedCache> full) {
-        for (Compression* compression : compressions) compression->observe(layer);
+        Compression::observe(compressions, layer);
         full_.push_back(std::move(full));
       });
-  for (Compression* compression : compressions) compression->settle();
+  Compression::settle(compressions);
 }
 
 Sequence SharedPrefill::start(const Compression& compression, int64_t planned_tokens) const {

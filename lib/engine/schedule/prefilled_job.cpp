@@ -81,7 +81,9 @@ PrefilledJob::Key PrefilledJob::key_of(const Request& request, const Cell& cell)
 }
 
 PrefillOptions PrefilledJob::prefill_options(bool wants_output) const {
-  return {.chunk = options_.prefill_chunk,
+  // A CPU wants activations that fit its caches, and a GPU wants few launches.
+  const int64_t usual_chunk = model_.options().device().is_cpu() ? 512 : 4096;
+  return {.chunk = options_.prefill_chunk > 0 ? options_.prefill_chunk : usual_chunk,
           .seed = Hasher().add(options_.seed).add(job_->context).value(),
           .question_tokens = job_->question_tokens,
           .wants_output = wants_output};

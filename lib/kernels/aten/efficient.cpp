@@ -1,5 +1,6 @@
 #include <ATen/ops/_efficient_attention_forward.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/threshold.h>
 
 #include "kernels/aten/operators.h"
 
@@ -50,8 +51,9 @@ Partial run_split(const Tensor& rows, const Tensor& keys, const Tensor& values, 
                                       bias.slice(3, whole), scale);
     parts = {at::cat({parts.output, rest.output}), at::cat({parts.log_sum_exp, rest.log_sum_exp})};
   }
+  // On a GPU, logsumexp takes several launches, and logcumsumexp takes one.
   return {parts.output.mul(parts.log_sum_exp.softmax(0).unsqueeze(3)).sum(0, /*keepdim=*/true),
-          parts.log_sum_exp.logsumexp(0, /*keepdim=*/true)};
+          parts.log_sum_exp.logcumsumexp(0).slice(0, -1)};
 }
 
 }  // namespace
@@ -81,9 +83,8 @@ Partial efficient_attention(const Tensor& vectors, const Tensor& keys, const Ten
       rows.size(0) == 1 && rows.size(2) <= kMostSplitRows && length >= 2 * kSplitKeys;
   const auto [output, log_sum_exp] =
       (splits ? run_split : run_operator)(rows, aligned(keys), aligned(values), bias, scale);
-  return {
-      output.narrow(3, 0, vectors.size(4)).unflatten(2, {-1, group}),
-      log_sum_exp.masked_fill(log_sum_exp.lt(kMasked / 2), -kInfinity).unflatten(2, {-1, group})};
+  return {output.narrow(3, 0, vectors.size(4)).unflatten(2, {-1, group}),
+          at::threshold(log_sum_exp, kMasked / 2, -kInfinity).unflatten(2, {-1, group})};
 }
 
 }  // namespace kvbench::kernels::aten

@@ -1,4 +1,5 @@
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/add.h>
 
 #include "kernels/aten/operators.h"
 
@@ -79,7 +80,10 @@ Partial ragged(const Queries& queries, const Bucket& bucket) {
   }
   const Tensor sent = to_tensor(table, keys.device()).view({3, -1});
   Tensor lengths = sent[2].narrow(0, 0, count);
-  if (bucket.call().step.defined()) lengths = lengths.add(bucket.call().step.to(at::kInt));
+  if (const Tensor& step = bucket.call().step; step.defined()) {
+    Tensor filled = at::empty_like(lengths);
+    lengths = at::add_out(filled, lengths, step);
+  }
 
   // With fewer queries than keys, this operator aligns its causal mask to the last key.
   const Window window(queries.window);
@@ -89,8 +93,8 @@ Partial ragged(const Queries& queries, const Bucket& bucket) {
       /*return_debug_mask=*/false, queries.scale, window.before, window.after, lengths);
   // The log-sum-exp comes as [group, all rows], and is +infinity for an empty head.
   const Tensor log_sum_exp = std::get<1>(result).t().reshape(vectors.sizes().slice(0, 4));
-  return {arranged(std::get<0>(result).reshape(vectors.sizes())),
-          arranged(log_sum_exp.masked_fill(log_sum_exp.isposinf(), -kInfinity))};
+  if (flash_has_empty_rows(bucket)) log_sum_exp.masked_fill_(log_sum_exp.isposinf(), -kInfinity);
+  return {arranged(std::get<0>(result).reshape(vectors.sizes())), arranged(log_sum_exp)};
 }
 
 }  // namespace
@@ -110,6 +114,11 @@ Partial flash_attention(const Queries& queries, const Bucket& bucket) {
                                                    : ragged(queries, bucket);
 }
 
+bool flash_has_empty_rows(const Bucket& bucket) {
+  const int64_t least = bucket.call().order == KeyOrder::kLatest ? bucket.ranges[0]->rows : 1;
+  return std::ranges::min(bucket.spans(), {}, &HeadSpan::length).length < least;
+}
+
 bool suits_flash_sums(const Queries& queries, const Bucket& bucket) {
   return suits_flash(queries, bucket) && bucket.call().order == KeyOrder::kPrefill &&
          queries.vectors.size(2) + kAlignment <= kWidestHead;
@@ -125,10 +134,13 @@ void add_flash_sums(const Queries& queries, const Bucket& bucket, const Partial&
   Tensor rest = attention.log_sum_exp[0].transpose(0, 1).flatten(1);
   if (queries.sink_logits.defined()) rest = rest.logaddexp(queries.sink_logits);
   rest = rest.div(-queries.scale);
-  for (int64_t channel = 0; channel < 3; ++channel) {
+  for (int64_t channel = 0; channel < 2; ++channel) {
     rest = rest.sub(normalisers.select(2, channel).copy_(rest));
   }
-  const Tensor keys = by_token(bucket, bucket.call().cache.keys)
+  normalisers.select(2, 2).copy_(rest);
+  const Tensor keys = bucket.call()
+                          .cache.keys.unflatten(0, {bucket.heads(), -1})
+                          .transpose(0, 1)
                           .unsqueeze(2)
                           .expand({-1, -1, vectors.size(1) / bucket.heads(), -1})
                           .flatten(1, 2);

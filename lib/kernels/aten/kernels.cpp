@@ -1,9 +1,20 @@
 #include "kernels/aten/kernels.h"
 
+#include <ATen/ops/logaddexp.h>
+
 #include "kernels/aten/operators.h"
 
 namespace kvbench::kernels::aten {
 namespace {
+
+// merge_attention in a third of the launches, and in one pass over the output.
+void merge(const Tensor& output, Tensor log_sum_exp, const Partial& part, bool has_empty_rows) {
+  const Tensor share = part.log_sum_exp.sub(log_sum_exp).sigmoid_();
+  // The share is NaN in a row that has seen no key in either part.
+  if (has_empty_rows) share.nan_to_num_(0);
+  output.lerp_(part.output.to(at::kFloat), share.unsqueeze(-1));
+  at::logaddexp_out(log_sum_exp, log_sum_exp, part.log_sum_exp);
+}
 
 void attend_with_bias(const Queries& queries, const Bucket& bucket, const Attention& state) {
   const PaddedBucket padded(queries, bucket);
@@ -14,8 +25,7 @@ void attend_with_bias(const Queries& queries, const Bucket& bucket, const Attent
     const Partial part =
         efficient_attention(rows_of(queries.vectors), block.keys_of(keys), block.keys_of(values),
                             padded.excluded(block), padded.bias(block), queries.scale);
-    merge_attention(rows_of(state.output), rows_of(state.log_sum_exp), part.output,
-                    part.log_sum_exp);
+    merge(rows_of(state.output), rows_of(state.log_sum_exp), part, /*has_empty_rows=*/true);
   }
 }
 
@@ -62,8 +72,8 @@ void AtenKernels::attend(const Queries& queries, std::span<const AttentionCall> 
     bool wants_sums = bucket.call().column_sums.defined();
     if (suits_flash(queries, bucket)) {
       const Partial part = flash_attention(queries, bucket);
-      merge_attention(bucket.rows_of(state.output), bucket.rows_of(state.log_sum_exp), part.output,
-                      part.log_sum_exp);
+      merge(bucket.rows_of(state.output), bucket.rows_of(state.log_sum_exp), part,
+            flash_has_empty_rows(bucket));
       if (wants_sums && suits_flash_sums(queries, bucket)) {
         add_flash_sums(queries, bucket, part);
         wants_sums = false;

@@ -8,6 +8,8 @@ namespace kvbench::kernels::aten {
 // Flash attention takes only bfloat16, no bias, and no mask but a causal one or a sliding window.
 bool suits_flash(const Queries& queries, const Bucket& bucket);
 Partial flash_attention(const Queries& queries, const Bucket& bucket);
+// Whether a row of that result may have seen no key.
+bool flash_has_empty_rows(const Bucket& bucket);
 
 // For a prefill, a second run of flash attention gives the column sums.
 bool suits_flash_sums(const Queries& queries, const Bucket& bucket);

@@ -18,12 +18,24 @@ struct HeadShares {
     return std::max<int64_t>(1, share_of(count, alpha_safeguard));
   }
 
-  // bool [heads, tokens], with `count` for each head on average
-  [[nodiscard]] Tensor winners(const Ranking& ranking, int64_t count) const {
+  // bool [counts, heads, tokens], with each count for each head on average
+  [[nodiscard]] Tensor all_winners(const Ranking& ranking,
+                                   const std::vector<int64_t>& counts) const {
+    const Tensor& priority = ranking.priority;
+    std::vector<int64_t> limits;
+    for (const int64_t count : counts)
+      limits.insert(limits.end(), {floor(count), priority.size(0) * count});
+    const Tensor sent = to_tensor(limits, priority.device()).view({-1, 2, 1});
     const Tensor guaranteed =
-        ranking.ranks.lt(floor(count)).logical_and(ranking.priority.isfinite());
-    const Tensor contest = ranking.priority.masked_fill(guaranteed, kInfinity);
-    return rank_descending(contest.flatten()).lt(contest.size(0) * count).view_as(contest);
+        ranking.ranks.lt(sent.narrow(1, 0, 1)).logical_and_(priority.gt(-kInfinity));
+    const Tensor contest = priority.masked_fill(guaranteed, kInfinity);
+    return rank_descending(contest.flatten(1)).lt(sent.select(1, 1)).view_as(contest);
+  }
+
+  // bool [heads, tokens]
+  [[nodiscard]] Tensor winners(const Ranking& ranking, int64_t count) const {
+    return ranking.for_count(fmt::format("winners {}", alpha_safeguard), count,
+                             [&](const auto& counts) { return all_winners(ranking, counts); });
   }
 };
 

@@ -1,5 +1,7 @@
 #include "presses/core/expected_attention.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 #include "model/rope.h"
@@ -8,11 +10,16 @@
 namespace kvbench::presses {
 
 Tensor mean_rotation(const LayerView& layer, int64_t positions) {
-  const at::TensorOptions options = at::device(layer.device()).dtype(at::kFloat);
-  const model::Rotation future(layer.place().spec->rope,
-                               at::arange(positions, options).add(layer.next_position()));
-  const Tensor identity = at::ones({layer.stored_keys().size(2)}, options).diag().unsqueeze(0);
-  return kernels::rotate(identity, future.cos.mean(0, true), future.sin.mean(0, true)).squeeze(0);
+  const model::RopeSpec& rope = layer.place().spec->rope;
+  const model::RopeSpec plain = rope.at_length(layer.next_position() + positions);
+  const std::string key = fmt::format("mean rotation {} {} {} {}", layer.next_position(), positions,
+                                      plain.amplitude, fmt::join(plain.frequencies, " "));
+  return layer.constant(key, [&] {
+    const at::TensorOptions options = at::device(layer.device()).dtype(at::kFloat);
+    const model::Rotation future(rope, at::arange(positions, options).add(layer.next_position()));
+    const Tensor identity = at::ones({layer.stored_keys().size(2)}, options).diag().unsqueeze(0);
+    return kernels::rotate(identity, future.cos.mean(0, true), future.sin.mean(0, true)).squeeze(0);
+  });
 }
 
 void ExpectedAttentionScorer::declare(PressParams& params) {

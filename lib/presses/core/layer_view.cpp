@@ -1,9 +1,12 @@
 #include "presses/core/layer_view.h"
 
 #include <cmath>
+#include <deque>
 #include <numbers>
+#include <set>
 
 #include "base/hash.h"
+#include "kernels/device.h"
 #include "model/rope.h"
 #include "presses/core/attention_weights.h"
 #include "presses/core/scorer.h"
@@ -61,7 +64,10 @@ LayerView LayerView::gathered(const Tensor& indices) const {
   return {place_, std::move(part)};
 }
 
-Tensor LayerView::indices() const { return at::arange(tokens_, at::device(device())); }
+Tensor LayerView::indices() const {
+  return constant(fmt::format("indices {}", tokens_),
+                  [&] { return at::arange(tokens_, at::device(device())); });
+}
 
 Tensor LayerView::all_tokens() const {
   return at::ones({heads_, tokens_}, at::device(device()).dtype(at::kBool));
@@ -108,7 +114,9 @@ Tensor LayerView::output_projection() const {
 }
 
 Tensor LayerView::query_positions(int64_t rows) const {
-  return at::arange(next_position() - rows, next_position(), tensors_.positions.options());
+  return constant(fmt::format("positions {} {}", next_position(), rows), [&] {
+    return at::arange(next_position() - rows, next_position(), tensors_.positions.options());
+  });
 }
 
 Tensor LayerView::window_attention(int64_t rows, bool own_scale) {
@@ -122,9 +130,11 @@ Tensor LayerView::window_attention(int64_t rows, bool own_scale) {
                             .bmm(keys().transpose(1, 2))
                             .div_(divisor)
                             .unflatten(1, {-1, rows});
-  // Only the last entries can lie in a query's future.
-  const Tensor newest = tensors_.positions.slice(1, -rows).view({heads_, 1, 1, -1});
-  logits.slice(3, -rows).masked_fill_(newest.gt(query_positions(rows).unsqueeze(1)), -kInfinity);
+  // Only the last entries can lie in a query's future, and none lies in that of the last query.
+  if (rows > 1) {
+    const Tensor newest = tensors_.positions.slice(1, -rows).view({heads_, 1, 1, -1});
+    logits.slice(3, -rows).masked_fill_(newest.gt(query_positions(rows).unsqueeze(1)), -kInfinity);
+  }
   weights = attention_weights(logits, *place_.spec, place_.first_head);
   return weights;
 }
@@ -167,7 +177,11 @@ Tensor LayerView::column_sums() {
   return column_sums_.unflatten(0, {heads_, tokens_}).transpose(1, 2);
 }
 
-Tensor LayerView::column_means() { return column_sums().mean(1).div(indices().flip(0).add(1)); }
+Tensor LayerView::column_means() {
+  const Tensor queries =
+      constant(fmt::format("later tokens {}", tokens_), [&] { return indices().flip(0).add(1); });
+  return column_sums().mean(1).div(queries);
+}
 
 Tensor LayerView::log_sum_exp() { return by_group(attention().log_sum_exp); }
 
@@ -195,16 +209,86 @@ const Tensor& LayerView::remembered(const std::string& key,
   return known;
 }
 
+Tensor LayerView::constant(const std::string& key, const std::function<Tensor()>& compute) const {
+  if (!tensors_.constants) return compute();
+  Tensor& known = (*tensors_.constants)[key];
+  if (!known.defined() || known.device() != device()) known = compute();
+  return known;
+}
+
+std::string LayerView::key_at(const Press& press, const Budget& budget) const {
+  return fmt::format("{} {} {}", press.spec(), budget.evicted_share(tokens_), budget.kept(tokens_));
+}
+
+std::string LayerView::nan_error(const Press& press) const {
+  return fmt::format("{}: a score in layer {} is NaN", press.name(), place_.index);
+}
+
+const Ranking& LayerView::checked(Ranking& ranking) {
+  UncheckedScores& scores = ranking.unchecked;
+  if (!scores.largest.defined()) return ranking;
+  if (deferred_checks_ != nullptr) {
+    deferred_checks_->push_back(scores);
+  } else if (std::isnan(scores.largest.item<double>())) {
+    throw RunError("{}", scores.error);
+  } else {
+    scores = {};
+  }
+  return ranking;
+}
+
+void LayerView::rank_ahead(std::span<const std::pair<const Scorer*, Budget>> wanted) {
+  struct Scored {
+    const Scorer* scorer;
+    Scores scores;
+    std::set<int64_t> counts;
+  };
+  std::map<std::string, Scored> scored;
+  for (const auto& [scorer, budget] : wanted) {
+    const std::string at_budget = key_at(*scorer, budget);
+    auto found = scored.find(scored.contains(at_budget) ? at_budget : scorer->spec());
+    if (found == scored.end()) {
+      try {
+        bool reads_budget = false;
+        Scores scores = scorer->score(*this, {budget, reads_budget});
+        const std::string& key = reads_budget ? at_budget : scorer->spec();
+        found = scored.emplace(key, Scored{scorer, std::move(scores)}).first;
+      } catch (const Interrupted&) {
+        throw;
+      } catch (const std::exception& error) {
+        if (kernels::is_device_fault(error)) throw;
+        continue;
+      }
+    }
+    found->second.counts.insert(budget.kept(tokens_));
+  }
+
+  std::map<std::set<int64_t>, std::deque<std::string>> keys_by_counts;
+  for (const auto& [key, one] : scored) {
+    std::deque<std::string>& keys = keys_by_counts[one.counts];
+    keys.insert(one.scores.values.scalar_type() == at::kDouble ? keys.begin() : keys.end(), key);
+  }
+  for (const auto& [counts, keys] : keys_by_counts) {
+    std::vector<Scores> all;
+    for (const std::string& key : keys) all.push_back(scored.at(key).scores);
+    std::vector<Ranking> rankings = Ranking::together(all, heads_, {counts.begin(), counts.end()});
+    for (size_t index = 0; index < keys.size(); ++index) {
+      rankings[index].unchecked.error = nan_error(*scored.at(keys[index]).scorer);
+      rankings_.emplace(keys[index], std::move(rankings[index]));
+    }
+  }
+}
+
 const Ranking& LayerView::ranking(const Scorer& scorer, const Budget& budget) {
   return ranking(scorer, std::bind_front(&Scorer::score, &scorer), budget);
 }
 
 const Ranking& LayerView::ranking(const Press& press, const ScoreFunction& score,
                                   const Budget& budget) {
-  const std::string at_budget =
-      fmt::format("{} {} {}", press.spec(), budget.evicted_share(tokens_), budget.kept(tokens_));
+  const std::string at_budget = key_at(press, budget);
   for (const std::string* key : {&press.spec(), &at_budget}) {
-    if (const auto known = rankings_.find(*key); known != rankings_.end()) return known->second;
+    const auto known = rankings_.find(*key);
+    if (known != rankings_.end()) return checked(known->second);
   }
   if (!uneven_heads_.empty()) {
     std::vector<Ranking> heads;
@@ -214,9 +298,7 @@ const Ranking& LayerView::ranking(const Press& press, const ScoreFunction& score
   }
   bool reads_budget = false;
   const Scores scores = score(*this, {budget, reads_budget});
-  if (scores.values.isnan().any().item<bool>()) {
-    throw RunError("{}: a score in layer {} is NaN", press.name(), place_.index);
-  }
+  if (scores.values.isnan().any().item<bool>()) throw RunError("{}", nan_error(press));
   return rankings_.emplace(reads_budget ? at_budget : press.spec(), Ranking(scores, heads_))
       .first->second;
 }
@@ -227,9 +309,9 @@ Random LayerView::random(const Press& press) const {
 }
 
 Tensor draw_uniform(Random& random, int64_t count, at::Device device) {
-  std::vector<double> draws(count);
-  for (double& draw : draws) draw = random.uniform();
-  return to_tensor(draws, device);
+  const Tensor draws = at::empty({count}, at::kDouble);
+  for (double& draw : std::span(draws.data_ptr<double>(), count)) draw = random.uniform();
+  return upload(draws, device);
 }
 
 Tensor draw_normal(Random& random, int64_t count, at::Device device) {

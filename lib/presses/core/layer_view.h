@@ -70,6 +70,8 @@ struct LayerTensors {
   // Keys before RoPE. If undefined, they are recovered by the inverse rotation.
   Tensor raw_keys{};
   Replay* replay = nullptr;  // null unless the view shows the whole prefill
+  // If given, the layers of a prefill share it; see LayerView::constant.
+  std::shared_ptr<std::map<std::string, Tensor>> constants{};
 };
 
 // One layer as presses see it. Each statistic and ranking is computed once, on first use, and
@@ -99,7 +101,7 @@ class LayerView {
   [[nodiscard]] int64_t next_position() const { return tensors_.next_position; }
   [[nodiscard]] std::span<const Token> token_ids() const { return tensors_.token_ids; }
   [[nodiscard]] at::Device device() const { return tensors_.keys.device(); }
-  // 0, 1, ... tokens - 1
+  // 0, 1, ... tokens - 1. It is a constant(), and so must not be written to.
   [[nodiscard]] Tensor indices() const;
   // bool [heads, tokens], all true
   [[nodiscard]] Tensor all_tokens() const;
@@ -152,15 +154,27 @@ class LayerView {
 
   // Calls `compute` once for each key, so that all budgets can share a term.
   const Tensor& remembered(const std::string& key, const std::function<Tensor()>& compute);
+  // The same once for all layers of a prefill, so the key must name all that the result depends on.
+  [[nodiscard]] Tensor constant(const std::string& key,
+                                const std::function<Tensor()>& compute) const;
   // Scores and sorts once for all budgets, or once for each if the scorer looks at the budget.
   // Throws RunError if a score is NaN.
   const Ranking& ranking(const Scorer& scorer, const Budget& budget);
   // The same for a press that has scores but offers them to no wrapper.
   const Ranking& ranking(const Press& press, const ScoreFunction& score, const Budget& budget);
+  // Makes the rankings that cells are about to ask for, in few launches and without waiting for the
+  // device. It leaves out a scorer that fails, which fails again when ranking() is called.
+  void rank_ahead(std::span<const std::pair<const Scorer*, Budget>> wanted);
+  // While a list is given, ranking() does not check those for NaN, but adds them to the list.
+  void defer_checks(std::vector<UncheckedScores>* list) { deferred_checks_ = list; }
   // Random draws that depend on the seed, context, press, layer and position, and on nothing else.
   [[nodiscard]] Random random(const Press& press) const;
 
  private:
+  // The key of a ranking whose scorer looks at the budget. That of any other is the press's call.
+  [[nodiscard]] std::string key_at(const Press& press, const Budget& budget) const;
+  [[nodiscard]] std::string nan_error(const Press& press) const;
+  const Ranking& checked(Ranking& ranking);
   [[nodiscard]] Tensor by_group(const Tensor& by_row) const;
   [[nodiscard]] Tensor query_positions(int64_t rows) const;
   [[nodiscard]] kernels::Queries observers(int64_t window) const;
@@ -180,6 +194,7 @@ class LayerView {
   Tensor column_sums_;
   std::map<std::string, Tensor> remembered_;
   std::map<std::string, Ranking> rankings_;
+  std::vector<UncheckedScores>* deferred_checks_ = nullptr;
   std::map<std::pair<int64_t, int64_t>, std::shared_ptr<LayerView>> narrowed_;
 };
 

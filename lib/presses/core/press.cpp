@@ -50,7 +50,7 @@ Selection Scorer::select(LayerView& layer, const Budget& budget) const {
   // As in kvpress, a press with nothing to evict is skipped, its length checks included.
   if (count == layer.tokens()) return {.kept = layer.all_tokens(), .scorer = std::move(self)};
   const Ranking& ranking = layer.ranking(*this, budget);
-  return {.kept = ranking.ranks.lt(count),
+  return {.kept = ranking.best(count),
           .ranks = ranking.ranks,
           .pinned = ranking.pinned,
           .scorer = std::move(self),

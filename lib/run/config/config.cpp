@@ -96,8 +96,8 @@ class Declarations {
 
   void declare_engine(Config& config) {
     engine_.add("share", config.share, "Whether the cells of a context share one prefill.");
-    engine_.add("prefill_chunk", config.prefill_chunk, at_least(1),
-                "The most tokens in one forward call.");
+    engine_.add("prefill_chunk", config.prefill_chunk, at_least(0),
+                "The most tokens in one forward call. 0 means 512 on a CPU and 4096 on a GPU.");
     engine_.add(
         {.name = "memory_limit",
          .help = R"(The cache that cells decoded together may hold: "auto", or such as "8GiB".)",
