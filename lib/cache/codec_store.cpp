@@ -1,5 +1,7 @@
 #include "cache/codec_store.h"
 
+#include <fmt/format.h>
+
 #include <map>
 
 namespace kvbench::cache {
@@ -63,6 +65,12 @@ class CodecStore final : public PackedStore {
   }
   [[nodiscard]] double read_bytes_per_row(int64_t /*slots*/) const override {
     return static_cast<double>(codec_.row_bytes());
+  }
+  [[nodiscard]] std::optional<TokenCoding> token_coding() const override {
+    return TokenCoding{.format = fmt::format("codec {} {} {}", static_cast<int>(codec_.format),
+                                             codec_.bits, rotation_),
+                       .slot_bytes = codec_.row_bytes(),
+                       .waiting_bytes = row_bytes(exact_)};
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "cache/quantized_store.h"
 
+#include <fmt/format.h>
+
 #include "kernels/rows.h"
 
 namespace kvbench::cache {
@@ -77,6 +79,16 @@ class QuantizedStore final : public PackedStore {
            allocated_bytes(exact_);
   }
 
+  [[nodiscard]] std::optional<TokenCoding> token_coding() const override {
+    if (format_.sharing != Sharing::kSlot || format_.residual > 0) return std::nullopt;
+    const int64_t range_bytes = 2 * ranges_.table.element_size();
+    return TokenCoding{
+        .format = fmt::format("slot {} {} {}", format_.bits, range_bytes, format_.rotation),
+        .slot_bytes = row_bytes(codes_) + ranges_.ids.element_size(),
+        .token_bytes = range_bytes,
+        .waiting_bytes = row_bytes(exact_)};
+  }
+
  private:
   [[nodiscard]] std::span<int32_t> ids() const {
     return {ranges_.ids.data_ptr<int32_t>(), static_cast<size_t>(ranges_.ids.numel())};
@@ -122,7 +134,7 @@ class QuantizedStore final : public PackedStore {
     const Tensor codes = kernels::quantize(values.flatten(1),
                                            {to_tensor(groups).to(at::kInt), ranges, format_.bits});
     kernels::copy_rows(codes, count_up(slots.size()), codes_, slots);
-    ranges_.table = at::cat({ranges_.table, ranges});
+    ranges_.table = ranges_.table.size(0) == 0 ? ranges : at::cat({ranges_.table, ranges});
   }
 
   // Frees the ranges and exact rows that no entry refers to.
@@ -152,7 +164,9 @@ class QuantizedStore final : public PackedStore {
       rows.push_back(exact_row(id[slot]));
     }
     std::ranges::copy(new_ids, id.begin());
-    ranges_.table = rearrange(ranges_.table, ranges, count_up(ranges.size()), std::ssize(ranges));
+    if (ranges != count_up(ranges_.table.size(0))) {
+      ranges_.table = rearrange(ranges_.table, ranges, count_up(ranges.size()), std::ssize(ranges));
+    }
     exact_ = rearrange(exact_, rows, count_up(rows.size()), std::ssize(rows));
   }
 

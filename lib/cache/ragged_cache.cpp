@@ -194,6 +194,13 @@ void RaggedCache::append(const NewEntries& entries) {
   write(entries, {ends}, entries.deferred);
 }
 
+void RaggedCache::replace_last(const NewEntries& entries) {
+  if (!entries.step.defined()) {
+    for (kernels::HeadSpan& head : heads_) head.length -= entries.count;
+  }
+  append(entries);
+}
+
 void RaggedCache::place(const NewEntries& token, kernels::Indices indices) {
   TORCH_CHECK(token.count == 1 && indices.size() == heads_.size(), "place takes one token");
   lengthen(indices, 1);

@@ -62,6 +62,8 @@ class RaggedCache {
   // used only once the clearing's moves have run.
   void allocate(int64_t count, Clearing& clearing);
   void append(const NewEntries& entries);
+  // Writes over the entries that were just appended.
+  void replace_last(const NewEntries& entries);
   // Puts one token at the given index of each head, which may be that of an entry or the head's
   // end. A head whose index is kSkip does not get the token.
   void place(const NewEntries& token, kernels::Indices indices);
@@ -119,6 +121,8 @@ class RaggedCache {
   [[nodiscard]] double read_bytes_per_entry() const;
 
  private:
+  friend class Ledger;
+
   RaggedCache() = default;
 
   using SlotLists = std::vector<std::vector<int64_t>>;

@@ -3,14 +3,24 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 
 #include "kernels/attention.h"
 #include "kernels/codecs.h"
 #include "kernels/row_moves.h"
 
 namespace kvbench::cache {
+
+// What a store costs that codes each token by itself, in the RowStore::settle after its pass.
+struct TokenCoding {
+  std::string format{};  // It is equal for stores that round alike, and empty for exact rows.
+  int64_t slot_bytes = 0;
+  int64_t token_bytes = 0;    // what all heads share for one token
+  int64_t waiting_bytes = 0;  // what a row takes in addition until it is coded
+};
 
 // One row for each slot of a cache: its keys, or its values.
 class RowStore {
@@ -33,6 +43,7 @@ class RowStore {
   // Called once the rows last written have been attended to, so that they may lose precision.
   virtual void settle(std::span<const kernels::HeadSpan> /*heads*/) {}
   [[nodiscard]] virtual int64_t bytes() const = 0;
+  [[nodiscard]] virtual std::optional<TokenCoding> token_coding() const { return std::nullopt; }
   // What a step reads for one filled row, on average.
   [[nodiscard]] virtual double read_bytes_per_row(int64_t slots) const {
     return static_cast<double>(bytes()) / static_cast<double>(slots);
@@ -86,6 +97,8 @@ inline std::vector<int64_t> count_up(size_t count) {
   return indices;
 }
 
+inline int64_t row_bytes(const Tensor& rows) { return rows.size(1) * rows.element_size(); }
+
 // An empty tensor for rows like these.
 inline Tensor without_rows(const Tensor& rows) { return at::empty_like(rows.slice(0, 0, 0)); }
 
@@ -116,6 +129,9 @@ class ExactStore final : public RowStore {
     return std::make_unique<ExactStore>(rearrange(rows_, from, to, slots));
   }
   [[nodiscard]] int64_t bytes() const override { return allocated_bytes(rows_); }
+  [[nodiscard]] std::optional<TokenCoding> token_coding() const override {
+    return TokenCoding{.slot_bytes = row_bytes(rows_)};
+  }
 
  private:
   Tensor rows_;

@@ -145,6 +145,31 @@ TEST_CASE("steps launched as a CUDA graph, diagnostics and sampling give what th
   }
 }
 
+TEST_CASE("quantised cells run as a CUDA graph, and count the bytes of the CPU's packed codes") {
+  if (lacks_gpu()) return;
+  // The answer is long enough for the caches to grow, both inside a graph and between two.
+  engine::Request request{.question = random_tokens(2, 3),
+                          .decoding = {.max_new_tokens = 44, .ignore_eos = true}};
+  for (const char* press :
+       {"quantize(knorm, bits=8)", "quantize(adakv(keydiff), bits=8)",
+        "quantize(tova, bits=8, rotate=true, value_scheme=none, boundary_layers=1)",
+        "quantize(knorm, scheme=fp8, value_scheme=slot, value_bits=4)", "knorm"}) {
+    request.cells.push_back(cell_of(press, 0.5));
+  }
+  const Tokens context = random_tokens(1, 40);
+  // A given continuation keeps a near tie from changing what follows.
+  request.decoding.continuation = random_tokens(3, 44);
+  const auto model = load_on_gpu("tiny.pt", "float32");
+  const std::vector<engine::Outcome> actual = answers(context, request, {}, *model);
+  const std::vector<engine::Outcome> expected = answers(context, request);
+  CHECK(gpu_log().used_cuda_graphs);
+  CHECK(gpu_log().warnings.empty());
+  check_equal(request, actual, expected);
+  for (size_t cell = 0; cell < actual.size(); ++cell) {
+    CHECK(actual[cell].bytes.held == expected[cell].bytes.held);
+  }
+}
+
 TEST_CASE("experts give what the CPU does, in a prefill and in CUDA graphs of one or more rows") {
   if (lacks_gpu()) return;
   const auto on_gpu = load_on_gpu("tiny_qwen3_moe.pt", "float32", "aten");

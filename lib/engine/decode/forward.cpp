@@ -56,6 +56,7 @@ Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& 
   for (size_t i = 0; i < inputs.size(); ++i) memory_of(inputs[i]).attend(passes[i], reads);
   const kernels::Attention attention = reads.run();
 
+  BatchRounding rounding;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const BatchInput& input = inputs[i];
     presses::Pass& pass = passes[i];
@@ -63,9 +64,13 @@ Tensor attend_batch(std::span<const BatchInput> inputs, const model::Projected& 
       pass.log_sum_exp =
           attention.log_sum_exp.narrow(0, pass.entries.first_row, pass.entries.count);
     }
-    unless_failed(*input.error, [&] { memory_of(input).update(pass); });
+    unless_failed(*input.error, [&] {
+      memory_of(input).update(pass);
+      memory_of(input).round(pass, rounding);
+    });
     if (input.trace != nullptr) input.trace->at(rows.layer).push_back(std::move(pass));
   }
+  rounding.moves.run();
   return rows.wanted.defined() ? attention.output.index_select(0, rows.wanted) : attention.output;
 }
 

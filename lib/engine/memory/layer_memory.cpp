@@ -1,5 +1,6 @@
 #include "engine/memory/layer_memory.h"
 
+#include "engine/memory/decoded_memory.h"
 #include "engine/memory/protected_memory.h"
 #include "engine/memory/reader_memory.h"
 #include "engine/memory/view_memory.h"
@@ -32,6 +33,14 @@ std::unique_ptr<LayerMemory> protected_memory(const PressedLayer& layer, int64_t
   if (layer.selection.store) apart.recode(*layer.selection.store);
   return std::make_unique<ProtectedMemory>(layer, std::move(apart), edited_copy(layer, others),
                                            planned_tokens);
+}
+
+// Whether the layer is on a GPU, and does nothing after the prefill but code its entries.
+bool can_be_held_decoded(const PressedLayer& layer) {
+  const presses::Selection& selection = layer.selection;
+  return !layer.full->positions().is_cpu() && layer.spec.sliding_window == 0 && !selection.policy &&
+         !selection.reader && !selection.renumbering &&
+         std::ssize(layer.kept.counts()) == layer.full->head_count();
 }
 
 // A memory made from the arguments, through which the selection's reader reads if there is one.
@@ -93,8 +102,14 @@ std::unique_ptr<LayerMemory> make_memory(const PressedLayer& layer, bool compact
     return protected_memory(layer, planned_tokens);
   }
   if (layer.selection.needs_own_entries()) {
-    return with_reader<OwnMemory>(layer, nullptr, layer.spec, edited_copy(layer, kept.flags()),
-                                  layer.selection, planned_tokens);
+    auto memory =
+        with_reader<OwnMemory>(layer, nullptr, layer.spec, edited_copy(layer, kept.flags()),
+                               layer.selection, planned_tokens);
+    if (compacts || !can_be_held_decoded(layer)) return memory;
+    std::optional<cache::Ledger> ledger = cache::Ledger::of(memory->own());
+    if (!ledger) return memory;
+    return std::make_unique<DecodedMemory>(layer, memory->own(), std::move(*ledger),
+                                           planned_tokens);
   }
   const bool is_copy = !layer.selection.edits.empty() || kept.mask().defined();
   ViewMemory::Context context{

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/memory/kept_set.h"
@@ -34,7 +37,14 @@ class BatchAttention {
   std::vector<std::function<void(kernels::Attention&)>> apart_;
 };
 
-// What one layer of one sequence remembers. A pass goes through admit, attend and update.
+// Lets the sequences of a batch code and restore their new entries together, in one layer.
+struct BatchRounding {
+  // The keys and the values of the whole batch, as they come back from each format.
+  std::array<std::map<std::string, Tensor>, 2> rows;
+  kernels::RowMoves moves;
+};
+
+// What one layer of one sequence remembers. A pass goes through admit, attend, update and round.
 class LayerMemory {
  public:
   LayerMemory(const model::LayerSpec& spec, cache::RaggedCache own)
@@ -52,6 +62,8 @@ class LayerMemory {
   virtual void attend(presses::Pass& pass, BatchAttention& attention) const = 0;
   // Evicts, once attention has run.
   virtual void update(const presses::Pass& /*pass*/) {}
+  // Replaces the pass's entries by what a store would make of them, once the moves have run.
+  virtual void round(const presses::Pass& /*pass*/, BatchRounding& /*rounding*/) {}
   // See DecodePolicy::vote and hold_vote.
   [[nodiscard]] virtual Tensor vote() const { return {}; }
   virtual void follow_vote(const Tensor& /*mean*/) {}
@@ -63,7 +75,7 @@ class LayerMemory {
   // How many steps would only append, into slots that exist. A CUDA graph can run those.
   [[nodiscard]] virtual int64_t capturable_steps() const { return 0; }
   // Counts the entry that such a graph has appended.
-  void count_captured_step() { own_.extend(); }
+  virtual void count_captured_step() { own_.extend(); }
 
   // bool [heads, limit] on the CPU: which positions below `limit` no press has evicted.
   [[nodiscard]] virtual Tensor held(int64_t limit) const { return own_.held(limit); }
