@@ -18,7 +18,10 @@ std::vector<int64_t> Targets::on_host() const {
 }
 
 std::vector<RowMove> addresses_of(std::span<const RowCopy> copies) {
-  std::vector<RowMove> moves;
+  size_t count = 0;
+  for (const RowCopy& copy : copies) count += copy.to.size();
+  std::vector<RowMove> moves(count);
+  auto next = moves.begin();
   for (const auto& [source, from, target, to, shifts] : copies) {
     const auto bytes = static_cast<int64_t>(target.nbytes()) / target.size(0);
     const auto* read = static_cast<const char*>(source.defined() ? source.data_ptr() : nullptr);
@@ -26,8 +29,8 @@ std::vector<RowMove> addresses_of(std::span<const RowCopy> copies) {
     const int64_t* shift = shifts.defined() ? shifts.const_data_ptr<int64_t>() : nullptr;
     const int64_t shift_step = shifts.defined() && shifts.numel() > 1 ? 1 : 0;
     for (size_t i = 0; i < to.size(); ++i, shift += shift_step) {
-      moves.push_back({read == nullptr ? nullptr : read + from[i] * bytes, written + to[i] * bytes,
-                       shift, bytes});
+      *next++ = {read == nullptr ? nullptr : read + from[i] * bytes, written + to[i] * bytes, shift,
+                 bytes};
     }
   }
   return moves;

@@ -1,5 +1,6 @@
 #include "engine/memory/kept_set.h"
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <map>
@@ -28,6 +29,23 @@ int64_t count_bits(std::string_view bits, int64_t first, int64_t end) {
   }
   for (; first < end; ++first) count += bit_at(bits, first) ? 1 : 0;
   return count;
+}
+
+// Hasher::add for several texts of one length. Each step of a hash waits for a multiplication, and
+// the steps of the other hashes fill that time.
+constexpr size_t kHashLanes = 8;
+void add_side_by_side(std::array<Hasher, kHashLanes>& hashes,
+                      const std::array<const char*, kHashLanes>& texts, size_t length) {
+  constexpr uint64_t kFnvPrime = 0x100000001b3;
+  for (Hasher& hash : hashes) hash.add(length);
+  auto states = std::bit_cast<std::array<uint64_t, kHashLanes>>(hashes);
+  for (size_t i = 0; i < length; ++i) {
+#pragma GCC unroll 8
+    for (size_t lane = 0; lane < kHashLanes; ++lane) {
+      states[lane] = (states[lane] ^ static_cast<uint8_t>(texts[lane][i])) * kFnvPrime;
+    }
+  }
+  hashes = std::bit_cast<std::array<Hasher, kHashLanes>>(states);
 }
 
 // kernels::pack_flags for tensors on one GPU. Each starts a new byte of the result.
@@ -150,6 +168,35 @@ double KeptLayer::share_of(std::span<const int32_t> positions) const {
 KeptSet::KeptSet(std::vector<KeptLayer> layers, Hasher before)
     : layers_(std::move(layers)), hash_(before) {
   for (const KeptLayer& layer : layers_) hash_.add(layer.bits());
+}
+
+std::vector<KeptSet> KeptSet::from_all(std::vector<std::vector<KeptLayer>> all) {
+  std::vector<KeptSet> sets;
+  for (size_t first = 0; first < all.size(); first += kHashLanes) {
+    const size_t count = std::min(kHashLanes, all.size() - first);
+    std::array<Hasher, kHashLanes> hashes;
+    for (size_t layer = 0; layer < all[first].size(); ++layer) {
+      std::array<const char*, kHashLanes> texts{};
+      const size_t length = all[first][layer].bits().size();
+      bool is_even = true;
+      for (size_t lane = 0; lane < kHashLanes; ++lane) {
+        const std::string_view bits = all[first + lane % count].at(layer).bits();
+        texts.at(lane) = bits.data();
+        is_even &= bits.size() == length;
+      }
+      if (is_even) {
+        add_side_by_side(hashes, texts, length);
+        continue;
+      }
+      for (size_t lane = 0; lane < count; ++lane)
+        hashes.at(lane).add(all[first + lane][layer].bits());
+    }
+    for (size_t lane = 0; lane < count; ++lane) {
+      sets.emplace_back(std::vector<KeptLayer>(), hashes.at(lane)).layers_ =
+          std::move(all[first + lane]);
+    }
+  }
+  return sets;
 }
 
 int64_t KeptSet::entries() const {

@@ -61,6 +61,8 @@ class KeptSet {
  public:
   // The hash continues from `before`.
   explicit KeptSet(std::vector<KeptLayer> layers, Hasher before = {});
+  // The same for many sets of equally many layers, which are hashed several times as fast together.
+  static std::vector<KeptSet> from_all(std::vector<std::vector<KeptLayer>> all);
 
   [[nodiscard]] const std::vector<KeptLayer>& layers() const { return layers_; }
   [[nodiscard]] const Hasher& hash() const { return hash_; }

@@ -13,6 +13,11 @@ ViewMemory::ViewMemory(const model::LayerSpec& spec, Context context, cache::Rag
   own_.limit_growth(planned_tokens);
 }
 
+void ViewMemory::admit(const presses::Pass& pass) {
+  LayerMemory::admit(pass);
+  tail_bytes_ = LayerMemory::bytes();
+}
+
 void ViewMemory::attend(presses::Pass& pass, BatchAttention& attention) const {
   const cache::NewEntries& rows = pass.entries;
   attention.read_context(*context_.entries, {rows.first_row, rows.count, context_.mask});
@@ -32,6 +37,7 @@ void ViewMemory::expire(int64_t next_position) {
   if (limit <= tail_start_ || own_.room() > 0) return;
   own_.retain(own_.positions().ge(limit));
   tail_start_ = limit;
+  tail_bytes_ = LayerMemory::bytes();
 }
 
 Tensor ViewMemory::held(int64_t limit) const {

@@ -187,10 +187,17 @@ void Compression::settle(std::span<Compression* const> all) {
   std::vector<KeptLayer> layers = KeptLayer::from_all(sources);
   for (size_t i = 0; i < layers.size(); ++i)
     owners[i]->kept_layers_.push_back(std::move(layers[i]));
+
+  std::vector<Compression*> finished;
+  std::vector<std::vector<KeptLayer>> whole;
   for (Compression* one : all) {
-    if (one->has_seen_all_ && one->error_.empty())
-      one->kept_ = std::make_shared<KeptSet>(one->kept_layers_);
+    if (!one->has_seen_all_ || !one->error_.empty()) continue;
+    finished.push_back(one);
+    whole.push_back(one->kept_layers_);
   }
+  std::vector<KeptSet> sets = KeptSet::from_all(std::move(whole));
+  for (size_t i = 0; i < sets.size(); ++i)
+    finished[i]->kept_ = std::make_shared<KeptSet>(std::move(sets[i]));
 }
 
 PressedLayer Compression::settled_layer(size_t layer,
