@@ -27,8 +27,9 @@ struct Compared : aten::AtenKernels {
                              &call.cache.bias, &call.pages.flags, &call.column_sums}) {
         if (tensor->defined()) *tensor = tensor->cpu();
       }
-      // ATen's operator takes a bias only in the type of the queries.
-      if (Tensor& bias = call.cache.bias; bias.defined()) bias = bias.to(at::kBFloat16).to(at::kFloat);
+      // ATen's operator takes a bias only in the type of the keys.
+      if (Tensor& bias = call.cache.bias; bias.defined())
+        bias = bias.to(call.cache.keys.scalar_type()).to(at::kFloat);
       for (QueryRange& range : call.ranges) {
         if (!range.visible.defined()) continue;
         const Tensor slots = at::arange(call.cache.keys.size(0));
