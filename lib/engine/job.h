@@ -137,7 +137,7 @@ struct Job {
   // It is called once for each cell and turn of each request, as soon as that answer is finished.
   std::function<void(size_t request, size_t cell, Outcome outcome)> on_outcome;
   int64_t question_tokens = 0;  // how many of the context's last tokens are the question
-  // Ascending positions of the context that the press `protect` keeps.
+  // Ascending positions of the context that a press keeps if it has Parts::protects.
   std::vector<int32_t> protected_positions{};
 };
 

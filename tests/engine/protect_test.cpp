@@ -75,7 +75,7 @@ TEST_CASE("entries that are set apart from a decode policy are still attended to
 
 TEST_CASE("protected tokens beyond the budget fail the cell, with both numbers") {
   CHECK(protected_answer(cell_of("protect(knorm)", 0.875)).error ==
-        "protect: the 10 protected tokens leave nothing of the budget of 7");
+        "the 10 protected tokens leave nothing of the budget of 7");
 }
 
 }  // namespace kvbench::engine

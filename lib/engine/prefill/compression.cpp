@@ -55,7 +55,7 @@ void Compression::share_budget() {
   const int64_t left = capacity - std::ssize(options_.protected_positions);
   if (capacity >= tokens && !cell_.press.evicts_while_decoding) return;
   if (left < 1) {
-    error_ = fmt::format("protect: the {} protected tokens leave nothing of the budget of {}",
+    error_ = fmt::format("the {} protected tokens leave nothing of the budget of {}",
                          options_.protected_positions.size(), capacity);
   } else if (budget_.tokens) {
     budget_.tokens = left;
@@ -229,7 +229,7 @@ Outcome Compression::notes() const {
   }
   if (parts_.protects && options_.protected_positions.empty()) {
     outcome.warnings.emplace_back(
-        "protect: what was prefilled has no system turn and no protected piece");
+        "nothing is protected, since what was prefilled has no system turn and no marked piece");
   }
   for (const presses::Selection& selection : selections_) {
     for (const auto& [name, value] : selection.metrics)

@@ -25,7 +25,7 @@ struct CompressionOptions {
 // What one cell's press decides for one context, layer by layer.
 class Compression {
  public:
-  // The context is needed only to protect or to recompress, and must outlive every sequence.
+  // The context is needed only for protection and recompress, and must outlive every sequence.
   explicit Compression(Cell cell, CompressionOptions options = {},
                        std::span<const Token> context = {});
   // A compression that has failed before it began.
