@@ -73,6 +73,15 @@ def test_a_cell_stops_at_the_first_round_that_is_precise_enough(stopped, full):
     stopped.kvbench("compare", "out", full.folder / "out", "--max-drop=0")
 
 
+def test_compare_fails_a_stopped_cell_that_took_other_samples(study, stopped):
+    write(study)
+    rows = (study.folder / "rows.jsonl").read_text().splitlines()
+    (study.folder / "rows.jsonl").write_text("\n".join(rows[:-10]))  # This changes the shuffle.
+    study.run()
+    done = study.kvbench("compare", stopped.folder / "out", "out", "--max-drop=100", status=1)
+    assert "samples missing" in done.stdout
+
+
 def test_kills_and_other_batches_give_the_same_records(study, stopped):
     write(study, engine={"share": False})
     for lines in (7, 65):

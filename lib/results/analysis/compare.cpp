@@ -96,9 +96,13 @@ double drop_of(const CellInfo& cell, double change) {
 void check_samples(const CellResults& base, const CellResults& fresh, const Gate& gate,
                    std::vector<std::string>& failures) {
   const Overlap overlap = overlap_of(base, fresh);
-  const int64_t missing = gate.unpaired || fresh.stopped_after > 0
-                              ? std::max(fresh.errors, fresh.planned - std::ssize(fresh.scored))
-                              : std::ssize(base.scored) - overlap.shared;
+  const int64_t unfinished = std::max(fresh.errors, fresh.planned - std::ssize(fresh.scored));
+  int64_t missing = gate.unpaired ? unfinished : std::ssize(base.scored) - overlap.shared;
+  if (!gate.unpaired && fresh.stopped_after > 0) {
+    // The cell may lack the baseline's later samples, but it must have started with the same ones.
+    const int64_t fewer = std::min(std::ssize(base.scored), std::ssize(fresh.scored));
+    missing = std::max(unfinished, fewer - overlap.shared);
+  }
   if (missing > 0 || fresh.scored.empty()) {
     failures.push_back(
         fmt::format("{} missing{}", counted(missing, "sample"),

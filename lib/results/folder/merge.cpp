@@ -106,11 +106,15 @@ std::vector<ShardResults> read_parts(const std::vector<fs::path>& sources, const
   for (const ShardResults& part : parts) {
     const Mismatches found = compare_parts(parts[0], part);
     if (found.empty()) continue;
+    const char* advice = "";
+    if (needs_only_rescoring(found)) {
+      advice = ". Run the older shard again, which only scores its answers anew";
+    } else if (part.provenance.value("build", Json()) !=
+               parts[0].provenance.value("build", Json())) {
+      advice = ". Different builds of kvbench wrote them, so try running the older shard again";
+    }
     throw InputError("{}: from another study than {}; they differ in {}{}", part.folder.string(),
-                     parts[0].folder.string(), mismatch_text(found),
-                     needs_only_rescoring(found)
-                         ? ". Run the older shard again, which only scores its answers anew"
-                         : "");
+                     parts[0].folder.string(), mismatch_text(found), advice);
   }
   return parts;
 }
