@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -15,6 +16,12 @@ class Hasher {
   Hasher& add(uint64_t number);
   Hasher& add(std::string_view text);
   Hasher& add(std::span<const int32_t> numbers);
+
+  // Adds one text to each hash. The texts have the same length. Each step of a hash waits for a
+  // multiplication, and the steps of the other hashes fill that time.
+  static constexpr size_t kLanes = 8;
+  static void add_side_by_side(std::array<Hasher, kLanes>& hashes,
+                               const std::array<const char*, kLanes>& texts, size_t length);
 
   [[nodiscard]] uint64_t value() const { return state_; }
   [[nodiscard]] std::string hex() const;

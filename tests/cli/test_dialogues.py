@@ -93,3 +93,17 @@ def test_recommend_judges_only_a_decode_policy_by_its_fullest_step(study):
     cap = f"--max-bytes={policy['final_cache_bytes']}B"
     study.kvbench("recommend", "out", cap, "--press", policy["press"], status=1)
     study.kvbench("recommend", "out", f"--max-bytes={once['cache_bytes']}B", "--press=knorm")
+
+
+def test_score_counts_a_dialogue_as_one_sample(study):
+    study.write([dialogue(study, seed) for seed in range(2)])
+    study.run()
+    scores = json.loads(study.kvbench("score", "out", "--task=jsonl", "--json").stdout)
+    assert scores["samples"] == {"rows": 2}
+
+
+def test_protected_tokens_beyond_the_budget_are_reported_with_the_row(study):
+    rows = [study.row(0, system="Hi."), study.row(1, system="Be brief. " * 30)]
+    study.write(rows, presses=["protect(knorm)"], compression_ratios=[], token_budgets=[40])
+    message = study.run(status=3).stderr
+    assert "protected tokens leave nothing of the budget of 40, as in sample rows-1" in message

@@ -188,7 +188,7 @@ TEST_CASE("each alarm sounds for its fault, and none for a healthy study") {
   CHECK(warnings_beside_none(changed(healthy, [](Record& one) { one.truncated_tokens = 9; })) ==
         "contexts were truncated: niah at 1024 tokens, question_hidden (4 of 4)");
   CHECK(warnings_beside_none(changed(healthy, [](Record& one) { one.error = "no memory"; })) ==
-        "failed, and left out of the scores (no memory): a at 0.5 (4 of 4)");
+        "failed, and left out of the scores (no memory, as in sample niah/0): a at 0.5 (4 of 4)");
   CHECK(warnings_beside_none(changed(healthy, [](Record& one) {
           one.prompt_hash = "other";
         })).starts_with("the prompts are not those of none"));

@@ -47,7 +47,7 @@ TEST_CASE("nothing passes the gate by being absent") {
   records[0].metrics.clear();
   CHECK(failures(records) == "kl is missing");
   records[0].error = "NaN score";
-  CHECK(failures(records) == "1 sample missing: NaN score");
+  CHECK(failures(records) == "1 sample missing: NaN score, as in sample niah/0");
 }
 
 TEST_CASE("a press that stopped evicting fails, although it scores better") {

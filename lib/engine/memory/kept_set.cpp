@@ -31,23 +31,6 @@ int64_t count_bits(std::string_view bits, int64_t first, int64_t end) {
   return count;
 }
 
-// Hasher::add for several texts of one length. Each step of a hash waits for a multiplication, and
-// the steps of the other hashes fill that time.
-constexpr size_t kHashLanes = 8;
-void add_side_by_side(std::array<Hasher, kHashLanes>& hashes,
-                      const std::array<const char*, kHashLanes>& texts, size_t length) {
-  constexpr uint64_t kFnvPrime = 0x100000001b3;
-  for (Hasher& hash : hashes) hash.add(length);
-  auto states = std::bit_cast<std::array<uint64_t, kHashLanes>>(hashes);
-  for (size_t i = 0; i < length; ++i) {
-#pragma GCC unroll 8
-    for (size_t lane = 0; lane < kHashLanes; ++lane) {
-      states[lane] = (states[lane] ^ static_cast<uint8_t>(texts[lane][i])) * kFnvPrime;
-    }
-  }
-  hashes = std::bit_cast<std::array<Hasher, kHashLanes>>(states);
-}
-
 // kernels::pack_flags for tensors on one GPU. Each starts a new byte of the result.
 Tensor pack_on_device(std::span<const Tensor> all) {
   std::vector<Tensor> parts;
@@ -172,20 +155,20 @@ KeptSet::KeptSet(std::vector<KeptLayer> layers, Hasher before)
 
 std::vector<KeptSet> KeptSet::from_all(std::vector<std::vector<KeptLayer>> all) {
   std::vector<KeptSet> sets;
-  for (size_t first = 0; first < all.size(); first += kHashLanes) {
-    const size_t count = std::min(kHashLanes, all.size() - first);
-    std::array<Hasher, kHashLanes> hashes;
+  for (size_t first = 0; first < all.size(); first += Hasher::kLanes) {
+    const size_t count = std::min(Hasher::kLanes, all.size() - first);
+    std::array<Hasher, Hasher::kLanes> hashes;
     for (size_t layer = 0; layer < all[first].size(); ++layer) {
-      std::array<const char*, kHashLanes> texts{};
+      std::array<const char*, Hasher::kLanes> texts{};
       const size_t length = all[first][layer].bits().size();
       bool is_even = true;
-      for (size_t lane = 0; lane < kHashLanes; ++lane) {
+      for (size_t lane = 0; lane < Hasher::kLanes; ++lane) {
         const std::string_view bits = all[first + lane % count].at(layer).bits();
         texts.at(lane) = bits.data();
         is_even &= bits.size() == length;
       }
       if (is_even) {
-        add_side_by_side(hashes, texts, length);
+        Hasher::add_side_by_side(hashes, texts, length);
         continue;
       }
       for (size_t lane = 0; lane < count; ++lane)

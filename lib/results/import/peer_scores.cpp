@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <set>
 #include <tuple>
 
 #include "base/json.h"
@@ -43,7 +44,9 @@ PeerScores::Subtask sum_subtask(const Lines& lines) {
   // A subtask that mixes kinds of questions scores the mean of the kinds' means.
   std::map<double, double> class_sizes;
   for (const Record* record : lines) ++class_sizes[metric_or(*record, "weight_class", 0)];
+  std::set<std::string_view> samples;  // Each has a record for every turn and repeat.
   for (const Record* record : lines) {
+    samples.insert(record->sample_id);
     const double size = class_sizes[metric_or(*record, "weight_class", 0)];
     score.add(record->score, *record, "weight", static_cast<double>(lines.size()) / size);
     for (const auto& [metric, value] : record->metrics) {
@@ -52,7 +55,7 @@ PeerScores::Subtask sum_subtask(const Lines& lines) {
       }
     }
   }
-  PeerScores::Subtask sum{lines.front()->cell.metric, score.value(), std::ssize(lines)};
+  PeerScores::Subtask sum{lines.front()->cell.metric, score.value(), std::ssize(samples)};
   for (const auto& [name, mean] : further) sum.further[name] = mean.value();
   return sum;
 }

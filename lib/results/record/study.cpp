@@ -1,6 +1,7 @@
 #include "results/record/study.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -83,7 +84,7 @@ void StudyBuilder::add(const Record& record, LinePlace place) {
     store_columns(record, row, partial.cell);
     tally(record, 1, partial);
   } else {
-    partial.errors[row] = record.error;
+    partial.errors[row] = fmt::format("{}, as in sample {}", record.error, record.sample_id);
   }
 }
 
