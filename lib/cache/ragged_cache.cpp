@@ -92,6 +92,7 @@ void RaggedCache::reserve(kernels::Indices lengths) {
   for (int64_t head = 0; head < head_count(); ++head) fits &= lengths[head] <= capacity(head);
   if (fits) return;
   std::vector<int64_t> capacities;
+  capacities.reserve(heads_.size());
   for (int64_t head = 0; head < head_count(); ++head) {
     capacities.push_back(grown_capacity(heads_[head].length, lengths[head], growth_limit_));
   }
