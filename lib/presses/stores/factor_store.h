@@ -2,6 +2,7 @@
 
 #include "cache/row_store.h"
 #include "model/rope.h"
+#include "presses/stores/product.h"
 
 namespace kvbench::presses {
 
@@ -17,7 +18,7 @@ struct LayerFactors {
   // [heads, tokens, head_dim]
   [[nodiscard]] Tensor product() const {
     const Tensor own = left.slice(0, left.size(0) - tokens).to(right.device());
-    Tensor rows = own.mm(right.flatten(1)).unflatten(1, right.sizes().slice(1));
+    Tensor rows = stored_product(own, right.flatten(1)).unflatten(1, right.sizes().slice(1));
     if (rope) {
       const Tensor positions = at::arange(next_position - tokens, next_position, right.device());
       rows = model::Rotation(*rope, positions).apply(rows);

@@ -1,5 +1,6 @@
 #include "presses/core/subsets.h"
 #include "presses/registry/registry.h"
+#include "presses/stores/product.h"
 
 namespace kvbench::presses {
 namespace {
@@ -16,7 +17,7 @@ class NarrowKeys final : public cache::ReadOnlyStore {
   [[nodiscard]] Tensor read() const override {
     // Multiplying by a matrix of ones and zeros is exact, and several times faster than a scatter.
     const Tensor spread = channels_.unsqueeze(2).eq(at::arange(head_dim_, channels_.options()));
-    return narrow_.bmm(spread.to(narrow_.scalar_type())).flatten(0, 1);
+    return stored_product(narrow_, spread.to(narrow_.scalar_type())).flatten(0, 1);
   }
 
   [[nodiscard]] int64_t bytes() const override {

@@ -67,13 +67,18 @@ void factorize(LayerGroup group, size_t side, int64_t tokens, int64_t rank) {
         layer->matrices[side].last_rows(tokens, layer->next_position).to(vectors.device()));
   }
   const Tensor matrix = at::cat(columns, 1);
+  // The work grows with the cube of the vectors' length, so they are those of the shorter side.
+  const bool is_wide = tokens < matrix.size(1);
   if (vectors.numel() == 0) {
-    const Tensor found = singular_vectors(matrix);
+    const Tensor found = singular_vectors(is_wide ? matrix.t() : matrix);
     vectors.resize_(found.sizes()).copy_(found);
   }
   const Tensor basis = vectors.slice(1, 0, rank);
-  const Tensor left = matrix.mm(basis).to(group[0]->matrices[side].entries.scalar_type());
-  const std::vector<Tensor> parts = basis.t().chunk(std::ssize(group), 1);
+  const at::ScalarType dtype = group[0]->matrices[side].entries.scalar_type();
+  const Tensor left = matrix.new_empty({tokens, rank}, dtype);
+  left.copy_(is_wide ? basis : matrix.mm(basis));
+  const Tensor all_right = is_wide ? basis.t().mm(matrix) : basis.t();
+  const std::vector<Tensor> parts = all_right.chunk(std::ssize(group), 1);
   for (size_t i = 0; i < group.size(); ++i) {
     auto& [entries, rope, eigenvectors, factors] = group[i]->matrices[side];
     const Tensor right = entries.new_empty({rank, entries.size(0), entries.size(2)});
